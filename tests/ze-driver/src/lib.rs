@@ -1,0 +1,1 @@
+//! A strict Level Zero driver for tests.
