@@ -1,0 +1,161 @@
+//! Initialisation, and the description of the one driver and its one device.
+
+use super::pointers::{enumerate, header, output};
+use crate::abi::*;
+use crate::clock::{KERNEL_TIMESTAMP_VALID_BITS, NANOSECONDS_PER_TICK, TIMESTAMP_VALID_BITS};
+use crate::error::{Outcome, report, require};
+use crate::handle::Handle;
+use crate::list::{QUEUE_GROUPS, QUEUES_PER_GROUP};
+use crate::pool::counter_based_is_supported;
+
+pub fn check_driver(handle: Handle) -> Outcome {
+    require!(
+        handle == Handle::DRIVER,
+        INVALID_NULL_HANDLE,
+        "{handle:?} is not the driver"
+    );
+    Ok(())
+}
+
+pub fn check_device(handle: Handle) -> Outcome {
+    require!(
+        handle == Handle::DEVICE,
+        INVALID_NULL_HANDLE,
+        "{handle:?} is not the device"
+    );
+    Ok(())
+}
+
+fn zero_padded<const LENGTH: usize>(text: &str) -> [u8; LENGTH] {
+    let mut bytes = [0; LENGTH];
+    bytes[..text.len()].copy_from_slice(text.as_bytes());
+    bytes
+}
+
+pub extern "C" fn init(flags: u32) -> Status {
+    if flags == 0 || flags & INIT_GPU_ONLY != 0 {
+        SUCCESS
+    } else {
+        UNINITIALIZED
+    }
+}
+
+pub unsafe extern "C" fn drivers(count: *mut u32, drivers: *mut Handle) -> Status {
+    report("zeDriverGet", || {
+        // SAFETY: `drivers` is null or has room for `*count`, by the API's contract.
+        unsafe { enumerate(&[Handle::DRIVER], count, drivers, |&driver, _| Ok(driver)) }
+    })
+}
+
+pub unsafe extern "C" fn api_version(driver: Handle, answer: *mut u32) -> Status {
+    report("zeDriverGetApiVersion", || {
+        check_driver(driver)?;
+        // SAFETY: null or writable, by the API's contract.
+        unsafe { output(answer) }?.write(version(1, 9));
+        Ok(())
+    })
+}
+
+pub unsafe extern "C" fn driver_properties(
+    driver: Handle,
+    answer: *mut DriverProperties,
+) -> Status {
+    report("zeDriverGetProperties", || {
+        check_driver(driver)?;
+        // SAFETY: null, or writable with its header filled in, by the API's contract.
+        let (header, answer) =
+            unsafe { (header(answer, &[STYPE_DRIVER_PROPERTIES])?, output(answer)?) };
+        answer.write(DriverProperties {
+            header,
+            uuid: zero_padded("ze-test-driver"),
+            driver_version: 1,
+        });
+        Ok(())
+    })
+}
+
+pub unsafe extern "C" fn extensions(
+    driver: Handle,
+    count: *mut u32,
+    extensions: *mut ExtensionProperties,
+) -> Status {
+    report("zeDriverGetExtensionProperties", || {
+        check_driver(driver)?;
+        let name = counter_based_is_supported().then_some(COUNTER_BASED_EXTENSION);
+        let describe = |name: &&str, _| {
+            Ok(ExtensionProperties {
+                name: zero_padded(name),
+                version: version(1, 0),
+            })
+        };
+        // SAFETY: `extensions` is null or has room for `*count`, by the API's contract.
+        unsafe { enumerate(name.as_slice(), count, extensions, describe) }
+    })
+}
+
+pub unsafe extern "C" fn devices(driver: Handle, count: *mut u32, devices: *mut Handle) -> Status {
+    report("zeDeviceGet", || {
+        check_driver(driver)?;
+        // SAFETY: `devices` is null or has room for `*count`, by the API's contract.
+        unsafe { enumerate(&[Handle::DEVICE], count, devices, |&device, _| Ok(device)) }
+    })
+}
+
+pub unsafe extern "C" fn device_properties(
+    device: Handle,
+    answer: *mut DeviceProperties,
+) -> Status {
+    report("zeDeviceGetProperties", || {
+        check_device(device)?;
+        let stypes = [STYPE_DEVICE_PROPERTIES, STYPE_DEVICE_PROPERTIES_1_2];
+        // SAFETY: null, or writable with its header filled in, by the API's contract.
+        let (header, answer) = unsafe { (header(answer, &stypes)?, output(answer)?) };
+        answer.write(DeviceProperties {
+            header,
+            device_type: DEVICE_TYPE_GPU,
+            vendor_id: 0,
+            device_id: 0,
+            flags: 0,
+            subdevice_id: 0,
+            core_clock_rate: 1000,
+            max_mem_alloc_size: 0,
+            max_hardware_contexts: 1 << 16,
+            max_command_queue_priority: 0,
+            threads_per_eu: 1,
+            physical_eu_simd_width: 1,
+            eus_per_subslice: 1,
+            subslices_per_slice: 1,
+            slices: 1,
+            timer_resolution: match header.stype {
+                STYPE_DEVICE_PROPERTIES => NANOSECONDS_PER_TICK,
+                _ => 1_000_000_000 / NANOSECONDS_PER_TICK,
+            },
+            timestamp_valid_bits: TIMESTAMP_VALID_BITS,
+            kernel_timestamp_valid_bits: KERNEL_TIMESTAMP_VALID_BITS,
+            uuid: zero_padded("ze-test-device"),
+            name: zero_padded("Level Zero test device"),
+        });
+        Ok(())
+    })
+}
+
+pub unsafe extern "C" fn queue_groups(
+    device: Handle,
+    count: *mut u32,
+    groups: *mut QueueGroupProperties,
+) -> Status {
+    report("zeDeviceGetCommandQueueGroupProperties", || {
+        check_device(device)?;
+        let describe = |&flags: &u32, group| {
+            Ok(QueueGroupProperties {
+                // SAFETY: each element comes with its header filled in, by the API's contract.
+                header: unsafe { header(group, &[STYPE_QUEUE_GROUP_PROPERTIES]) }?,
+                flags,
+                max_memory_fill_pattern_size: 1,
+                queues: QUEUES_PER_GROUP,
+            })
+        };
+        // SAFETY: `groups` is null or has room for `*count`, by the API's contract.
+        unsafe { enumerate(&QUEUE_GROUPS, count, groups, describe) }
+    })
+}
