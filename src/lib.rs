@@ -1,1 +1,51 @@
-//! x
+//! A lock-free pool of GPU events, for runtimes that take one per launch.
+//!
+//! An [`EventPool`] creates driver events a block at a time and leases them as [`PooledEvent`]s,
+//! which go back when dropped. Above it, a [`Timeline`], a [`Reactor`] and a [`Recycler`] learn that
+//! work has finished without asking about every event.
+//!
+//! ```
+//! use gpu_event_pool::{EventPool, host::Host};
+//!
+//! let host = Host::new();
+//! let (producer, consumer) = (host.stream()?, host.stream()?);
+//! let pool = EventPool::new(host)?;
+//!
+//! producer.launch(|| println!("first"))?;
+//! pool.order(&producer, &consumer)?;
+//! consumer.launch(|| println!("second"))?;
+//! pool.record(&consumer)?.synchronize()?;
+//! # Ok::<(), gpu_event_pool::Error>(())
+//! ```
+//!
+//! | Module | Feature | Back end |
+//! |---|---|---|
+//! | [`host`] | always | Worker threads on the CPU |
+//! | `cuda` | `cuda`, on by default | NVIDIA GPUs, through cudarc 0.19 |
+//! | `level_zero` | `level-zero` | Intel GPUs; not yet run on hardware |
+//! | [`backend`] | always | The trait for adding your own |
+
+#![warn(missing_docs)]
+
+pub mod backend;
+#[cfg(feature = "cuda")]
+pub mod cuda;
+pub mod host;
+
+mod completion;
+mod error;
+mod fork;
+mod free_list;
+mod lanes;
+mod place;
+mod pool;
+mod restraint;
+#[cfg(any(feature = "cuda", feature = "level-zero"))]
+mod symbols;
+mod sync;
+mod unpoisoned;
+
+pub use backend::{Backend, StreamId};
+pub use completion::{Completion, Fence, Mark, Reactor, Recycled, Recycler, Timeline};
+pub use error::Error;
+pub use pool::{Builder, EventPool, PooledEvent, Stats, Status, Timer};

@@ -15,10 +15,7 @@ pub struct Clock {
 
 impl Clock {
     pub fn starting_at(ticks: u64) -> Self {
-        Self {
-            set_at: Instant::now(),
-            ticks_when_set: ticks,
-        }
+        Self { set_at: Instant::now(), ticks_when_set: ticks }
     }
 
     pub fn kernel_timestamp(&self) -> u64 {
@@ -32,9 +29,6 @@ impl Clock {
         // Scrambled, because a constant offset would cancel when two starts are subtracted.
         let garbage = (end ^ 0x5bd1_e995).wrapping_mul(0x9e37_79b9_7f4a_7c15)
             >> (u64::BITS - KERNEL_TIMESTAMP_VALID_BITS);
-        TickSpan {
-            start: kernel_start.unwrap_or(garbage),
-            end,
-        }
+        TickSpan { start: kernel_start.unwrap_or(garbage), end }
     }
 }

@@ -99,11 +99,7 @@ impl Context {
         flag: impl Fn(&mut State) -> Outcome<&mut bool>,
     ) -> Outcome<Locked> {
         let raced = std::mem::replace(flag(&mut state)?, true);
-        require!(
-            !raced,
-            INVALID_ARGUMENT,
-            "another thread is using the same handle"
-        );
+        require!(!raced, INVALID_ARGUMENT, "another thread is using the same handle");
         // On a busy machine a yield costs a whole time slice, so long runs only take samples.
         let calls = state.calls.count(function);
         drop(state);
@@ -194,11 +190,7 @@ impl State {
     pub fn destroy(&mut self, handle: Handle) -> Outcome {
         self.check_live_context(handle)?;
         let live = self.live_objects();
-        require!(
-            live == 0,
-            OBJECT_IN_USE,
-            "context {handle:?} still has {live} objects"
-        );
+        require!(live == 0, OBJECT_IN_USE, "context {handle:?} still has {live} objects");
         self.destroyed = true;
         self.pools.live.shrink_to_fit();
         self.events.live.shrink_to_fit();
@@ -214,10 +206,7 @@ pub struct Objects<T> {
 
 impl<T> Objects<T> {
     fn new(kind: &'static str) -> Self {
-        Self {
-            kind,
-            live: HashMap::new(),
-        }
+        Self { kind, live: HashMap::new() }
     }
 
     pub fn insert(&mut self, handle: Handle, object: T) {
@@ -236,8 +225,5 @@ impl<T> Objects<T> {
 }
 
 fn not_live(kind: &str, handle: Handle) -> Error {
-    Error::Breach(
-        INVALID_NULL_HANDLE,
-        format!("{handle:?} is not a live {kind}"),
-    )
+    Error::Breach(INVALID_NULL_HANDLE, format!("{handle:?} is not a live {kind}"))
 }

@@ -129,12 +129,7 @@ impl Event {
         self.unrun_signals -= 1;
         match &reference.completion {
             Some(completion) => _ = completion.set(span),
-            None => {
-                self.progress = Progress::Ordinary {
-                    signalled: true,
-                    span,
-                }
-            }
+            None => self.progress = Progress::Ordinary { signalled: true, span },
         }
     }
 }
@@ -150,14 +145,9 @@ impl State {
             index,
             traits: pool.traits,
             progress: if pool.traits.counter_based {
-                Progress::CounterBased {
-                    latest: Arc::new(span.into()),
-                }
+                Progress::CounterBased { latest: Arc::new(span.into()) }
             } else {
-                Progress::Ordinary {
-                    signalled: false,
-                    span,
-                }
+                Progress::Ordinary { signalled: false, span }
             },
             unrun_signals: 0,
             unpassed_waits: 0,

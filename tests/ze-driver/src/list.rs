@@ -96,9 +96,11 @@ impl Context {
 
     pub fn synchronize_list(&self, mut state: Locked, handle: Handle, timeout_ns: u64) -> Outcome {
         let appended = state.lists.get(handle)?.appended;
-        self.wait_until(state, timeout_ns, |state| {
-            Ok(state.lists.get(handle)?.finished >= appended)
-        })
+        self.wait_until(
+            state,
+            timeout_ns,
+            |state| Ok(state.lists.get(handle)?.finished >= appended),
+        )
     }
 
     pub fn append(
@@ -140,9 +142,7 @@ impl State {
                 INVALID_SYNCHRONIZATION_OBJECT,
                 "event {event:?} is not in the context of list {handle:?}"
             );
-            self.events
-                .get(event)?
-                .check_usable_on_list(event, in_order)?;
+            self.events.get(event)?.check_usable_on_list(event, in_order)?;
         }
         self.check_not_lost()?;
         match request.signal {
@@ -161,10 +161,6 @@ impl State {
             Some(event) => Some(self.events.get(event)?.begin_signal(event)),
             None => None,
         };
-        Ok(Command {
-            waits,
-            kernel: request.kernel,
-            signal,
-        })
+        Ok(Command { waits, kernel: request.kernel, signal })
     }
 }

@@ -32,16 +32,8 @@ pub struct Pool {
 impl Pool {
     pub fn take_index(&mut self, index: u32) -> Outcome {
         let count = self.count;
-        require!(
-            index < count,
-            INVALID_ARGUMENT,
-            "index {index} is outside a pool of {count}"
-        );
-        require!(
-            self.taken.insert(index),
-            INVALID_ARGUMENT,
-            "index {index} is in use"
-        );
+        require!(index < count, INVALID_ARGUMENT, "index {index} is outside a pool of {count}");
+        require!(self.taken.insert(index), INVALID_ARGUMENT, "index {index} is in use");
         Ok(())
     }
 
@@ -53,11 +45,7 @@ impl Pool {
 impl State {
     pub fn create_pool(&mut self, desc: PoolDesc, counter_flags: Option<u32>) -> Outcome<Handle> {
         // Not the validation layer's code, by which tests tell that the layer is on.
-        require!(
-            desc.count > 0,
-            INVALID_ARGUMENT,
-            "a pool must hold an event"
-        );
+        require!(desc.count > 0, INVALID_ARGUMENT, "a pool must hold an event");
         self.check_not_lost()?;
         if counter_flags.is_some() && !counter_based_is_supported() {
             return Err(Error::Status(UNSUPPORTED_FEATURE));
@@ -81,11 +69,7 @@ impl State {
 
     pub fn destroy_pool(&mut self, handle: Handle) -> Outcome {
         let events = self.pools.get(handle)?.taken.len();
-        require!(
-            events == 0,
-            OBJECT_IN_USE,
-            "pool {handle:?} still has {events} events"
-        );
+        require!(events == 0, OBJECT_IN_USE, "pool {handle:?} still has {events} events");
         self.pools.remove(handle).map(drop)
     }
 }

@@ -24,7 +24,5 @@ pub unsafe extern "C" fn create(
 }
 
 pub extern "C" fn destroy(context: Handle) -> Status {
-    Context::call(Function::ContextDestroy, context, |_, mut state| {
-        state.destroy(context)
-    })
+    Context::call(Function::ContextDestroy, context, |_, mut state| state.destroy(context))
 }

@@ -41,9 +41,7 @@ pub extern "C" fn breaches(context: Handle) -> u64 {
 
 #[unsafe(export_name = "zeTestLiveObjects")]
 pub extern "C" fn live_objects(context: Handle) -> u64 {
-    ask("zeTestLiveObjects", context, |state| {
-        Ok(state.live_objects() as u64)
-    })
+    ask("zeTestLiveObjects", context, |state| Ok(state.live_objects() as u64))
 }
 
 #[unsafe(export_name = "zeTestCalls")]

@@ -9,20 +9,12 @@ use crate::list::{QUEUE_GROUPS, QUEUES_PER_GROUP};
 use crate::pool::counter_based_is_supported;
 
 pub fn check_driver(handle: Handle) -> Outcome {
-    require!(
-        handle == Handle::DRIVER,
-        INVALID_NULL_HANDLE,
-        "{handle:?} is not the driver"
-    );
+    require!(handle == Handle::DRIVER, INVALID_NULL_HANDLE, "{handle:?} is not the driver");
     Ok(())
 }
 
 pub fn check_device(handle: Handle) -> Outcome {
-    require!(
-        handle == Handle::DEVICE,
-        INVALID_NULL_HANDLE,
-        "{handle:?} is not the device"
-    );
+    require!(handle == Handle::DEVICE, INVALID_NULL_HANDLE, "{handle:?} is not the device");
     Ok(())
 }
 
@@ -33,11 +25,7 @@ fn zero_padded<const LENGTH: usize>(text: &str) -> [u8; LENGTH] {
 }
 
 pub extern "C" fn init(flags: u32) -> Status {
-    if flags == 0 || flags & INIT_GPU_ONLY != 0 {
-        SUCCESS
-    } else {
-        UNINITIALIZED
-    }
+    if flags == 0 || flags & INIT_GPU_ONLY != 0 { SUCCESS } else { UNINITIALIZED }
 }
 
 pub unsafe extern "C" fn drivers(count: *mut u32, drivers: *mut Handle) -> Status {
@@ -83,10 +71,7 @@ pub unsafe extern "C" fn extensions(
         check_driver(driver)?;
         let name = counter_based_is_supported().then_some(COUNTER_BASED_EXTENSION);
         let describe = |name: &&str, _| {
-            Ok(ExtensionProperties {
-                name: zero_padded(name),
-                version: version(1, 0),
-            })
+            Ok(ExtensionProperties { name: zero_padded(name), version: version(1, 0) })
         };
         // SAFETY: `extensions` is null or has room for `*count`, by the API's contract.
         unsafe { enumerate(name.as_slice(), count, extensions, describe) }

@@ -21,11 +21,7 @@ pub unsafe extern "C" fn create_pool(
         state.check_live_context(context)?;
         // SAFETY: each is null or valid for its use, by the API's contract.
         let (desc, devices, created) = unsafe {
-            (
-                descriptor(desc, STYPE_POOL_DESC)?,
-                array(devices, device_count)?,
-                output(created)?,
-            )
+            (descriptor(desc, STYPE_POOL_DESC)?, array(devices, device_count)?, output(created)?)
         };
         devices.iter().copied().try_for_each(check_device)?;
         let extension = desc.header.next.cast::<CounterBasedDesc>();
@@ -41,9 +37,7 @@ pub unsafe extern "C" fn create_pool(
 }
 
 pub extern "C" fn destroy_pool(pool: Handle) -> Status {
-    Context::call(Function::EventPoolDestroy, pool, |_, mut state| {
-        state.destroy_pool(pool)
-    })
+    Context::call(Function::EventPoolDestroy, pool, |_, mut state| state.destroy_pool(pool))
 }
 
 pub unsafe extern "C" fn create(
@@ -72,9 +66,7 @@ pub extern "C" fn destroy(event: Handle) -> Status {
 }
 
 pub extern "C" fn host_reset(event: Handle) -> Status {
-    Context::call(Function::EventHostReset, event, |_, mut state| {
-        state.reset_event(event)
-    })
+    Context::call(Function::EventHostReset, event, |_, mut state| state.reset_event(event))
 }
 
 pub extern "C" fn host_signal(event: Handle) -> Status {
@@ -103,18 +95,11 @@ fn wait_from_host(function: Function, event: Handle, timeout_ns: u64) -> Status 
 }
 
 pub unsafe extern "C" fn query_timestamps(event: Handle, answer: *mut KernelTimestamps) -> Status {
-    Context::call(
-        Function::EventQueryKernelTimestamp,
-        event,
-        |_, mut state| {
-            // SAFETY: null or writable, by the API's contract.
-            let answer = unsafe { output(answer) }?;
-            let span = state.timestamps(event)?;
-            answer.write(KernelTimestamps {
-                global: span,
-                context: span,
-            });
-            Ok(())
-        },
-    )
+    Context::call(Function::EventQueryKernelTimestamp, event, |_, mut state| {
+        // SAFETY: null or writable, by the API's contract.
+        let answer = unsafe { output(answer) }?;
+        let span = state.timestamps(event)?;
+        answer.write(KernelTimestamps { global: span, context: span });
+        Ok(())
+    })
 }

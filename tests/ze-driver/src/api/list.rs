@@ -15,19 +15,14 @@ pub unsafe extern "C" fn create_immediate(
     desc: *const QueueDesc,
     created: *mut Handle,
 ) -> Status {
-    Context::call(
-        Function::CommandListCreateImmediate,
-        handle,
-        |context, mut state| {
-            state.check_live_context(handle)?;
-            check_device(device)?;
-            // SAFETY: each is null or valid for its use, by the API's contract.
-            let (desc, created) =
-                unsafe { (descriptor(desc, STYPE_QUEUE_DESC)?, output(created)?) };
-            created.write(context.create_list(&mut state, desc)?);
-            Ok(())
-        },
-    )
+    Context::call(Function::CommandListCreateImmediate, handle, |context, mut state| {
+        state.check_live_context(handle)?;
+        check_device(device)?;
+        // SAFETY: each is null or valid for its use, by the API's contract.
+        let (desc, created) = unsafe { (descriptor(desc, STYPE_QUEUE_DESC)?, output(created)?) };
+        created.write(context.create_list(&mut state, desc)?);
+        Ok(())
+    })
 }
 
 pub extern "C" fn destroy(list: Handle) -> Status {
@@ -37,11 +32,9 @@ pub extern "C" fn destroy(list: Handle) -> Status {
 }
 
 pub extern "C" fn host_synchronize(list: Handle, timeout_ns: u64) -> Status {
-    Context::call(
-        Function::CommandListHostSynchronize,
-        list,
-        |context, state| context.synchronize_list(state, list, timeout_ns),
-    )
+    Context::call(Function::CommandListHostSynchronize, list, |context, state| {
+        context.synchronize_list(state, list, timeout_ns)
+    })
 }
 
 fn append<'a>(
@@ -56,10 +49,7 @@ fn append<'a>(
 
 pub extern "C" fn append_signal(list: Handle, event: Handle) -> Status {
     append(Function::CommandListAppendSignalEvent, list, || {
-        Ok(Request {
-            signal: Some(event),
-            ..Request::default()
-        })
+        Ok(Request { signal: Some(event), ..Request::default() })
     })
 }
 
@@ -71,10 +61,7 @@ pub unsafe extern "C" fn append_waits(
     append(Function::CommandListAppendWaitOnEvents, list, || {
         // SAFETY: null or `wait_count` handles, by the API's contract.
         let waits = unsafe { array(waits, wait_count) }?;
-        Ok(Request {
-            waits,
-            ..Request::default()
-        })
+        Ok(Request { waits, ..Request::default() })
     })
 }
 
@@ -87,11 +74,7 @@ pub unsafe extern "C" fn append_barrier(
     append(Function::CommandListAppendBarrier, list, || {
         // SAFETY: null or `wait_count` handles, by the API's contract.
         let waits = unsafe { array(waits, wait_count) }?;
-        Ok(Request {
-            waits,
-            kernel: None,
-            signal: signal.non_null(),
-        })
+        Ok(Request { waits, kernel: None, signal: signal.non_null() })
     })
 }
 
@@ -105,17 +88,8 @@ pub unsafe extern "C" fn append_launch(
 ) -> Status {
     append(Function::CommandListAppendLaunchKernel, list, || {
         // SAFETY: each is null or valid for its use, by the API's contract.
-        let (kernel, _, waits) = unsafe {
-            (
-                input(kernel)?,
-                input(group_counts)?,
-                array(waits, wait_count)?,
-            )
-        };
-        Ok(Request {
-            waits,
-            kernel: Some(kernel),
-            signal: signal.non_null(),
-        })
+        let (kernel, _, waits) =
+            unsafe { (input(kernel)?, input(group_counts)?, array(waits, wait_count)?) };
+        Ok(Request { waits, kernel: Some(kernel), signal: signal.non_null() })
     })
 }

@@ -8,11 +8,7 @@ use crate::error::{Outcome, require};
 /// # Safety
 /// `pointer` is null or valid for reads.
 pub unsafe fn input<T: Copy>(pointer: *const T) -> Outcome<T> {
-    require!(
-        !pointer.is_null(),
-        INVALID_NULL_POINTER,
-        "an input pointer is null"
-    );
+    require!(!pointer.is_null(), INVALID_NULL_POINTER, "an input pointer is null");
     // SAFETY: not null, so readable by the caller's promise.
     Ok(unsafe { pointer.read() })
 }
@@ -20,11 +16,7 @@ pub unsafe fn input<T: Copy>(pointer: *const T) -> Outcome<T> {
 /// # Safety
 /// `pointer` is null, or valid for writes and not otherwise used during `'a`.
 pub unsafe fn output<'a, T>(pointer: *mut T) -> Outcome<&'a mut MaybeUninit<T>> {
-    require!(
-        !pointer.is_null(),
-        INVALID_NULL_POINTER,
-        "an output pointer is null"
-    );
+    require!(!pointer.is_null(), INVALID_NULL_POINTER, "an output pointer is null");
     // SAFETY: not null, so writable by the caller's promise; the contents may be anything.
     Ok(unsafe { &mut *pointer.cast() })
 }
@@ -35,11 +27,7 @@ pub unsafe fn array<'a, T>(pointer: *const T, count: u32) -> Outcome<&'a [T]> {
     if count == 0 {
         return Ok(&[]);
     }
-    require!(
-        !pointer.is_null(),
-        INVALID_NULL_POINTER,
-        "an array of {count} is null"
-    );
+    require!(!pointer.is_null(), INVALID_NULL_POINTER, "an array of {count} is null");
     // SAFETY: not null, so it holds `count` values by the caller's promise.
     Ok(unsafe { std::slice::from_raw_parts(pointer, count as usize) })
 }
@@ -50,11 +38,7 @@ pub unsafe fn header<T>(pointer: *const T, stypes: &[u32]) -> Outcome<Header> {
     // SAFETY: the caller promises a leading header.
     let header = unsafe { input(pointer.cast::<Header>()) }?;
     let stype = header.stype;
-    require!(
-        stypes.contains(&stype),
-        INVALID_ARGUMENT,
-        "stype {stype:#x} is wrong here"
-    );
+    require!(stypes.contains(&stype), INVALID_ARGUMENT, "stype {stype:#x} is wrong here");
     Ok(header)
 }
 
@@ -77,11 +61,7 @@ pub unsafe fn enumerate<S, T>(
 ) -> Outcome {
     // SAFETY: the caller promises that `count` is null or valid.
     let room = unsafe { input(count) }? as usize;
-    let answer = if room == 0 {
-        sources.len()
-    } else {
-        room.min(sources.len())
-    };
+    let answer = if room == 0 { sources.len() } else { room.min(sources.len()) };
     if !items.is_null() {
         for (index, source) in sources.iter().take(room).enumerate() {
             let item = items.wrapping_add(index);

@@ -37,9 +37,7 @@ fn a_second_signal_needs_a_reset() {
     let gpu = Gpu::new();
     let ((list, gate), event) = (gpu.gated_list(), gpu.event());
     let assert_signals_refused = || {
-        gpu.assert_breach(INVALID_SYNCHRONIZATION_OBJECT, || {
-            list::append_signal(list, event)
-        });
+        gpu.assert_breach(INVALID_SYNCHRONIZATION_OBJECT, || list::append_signal(list, event));
         gpu.assert_breach(INVALID_SYNCHRONIZATION_OBJECT, || event::host_signal(event));
     };
     ok(list::append_signal(list, event));
@@ -54,20 +52,10 @@ fn a_second_signal_needs_a_reset() {
 #[test]
 fn an_index_must_be_free_and_in_range() {
     let gpu = Gpu::new();
-    let pool = gpu
-        .try_pool(
-            PoolDesc {
-                count: 2,
-                ..pool_desc(0)
-            },
-            None,
-        )
-        .unwrap();
+    let pool = gpu.try_pool(PoolDesc { count: 2, ..pool_desc(0) }, None).unwrap();
     let first = try_event(pool, event_desc(1)).unwrap();
     for index in [1, 2] {
-        gpu.assert_breach(INVALID_ARGUMENT, || {
-            try_event(pool, event_desc(index)).unwrap_err()
-        });
+        gpu.assert_breach(INVALID_ARGUMENT, || try_event(pool, event_desc(index)).unwrap_err());
     }
     ok(event::destroy(first));
     assert_ne!(try_event(pool, event_desc(1)).unwrap(), first);
@@ -90,15 +78,7 @@ fn assert_race_is_caught(gpu: &Gpu, call: impl Fn() + Sync) {
 #[test]
 fn concurrent_creation_in_one_pool_is_caught() {
     let gpu = Gpu::new();
-    let pool = gpu
-        .try_pool(
-            PoolDesc {
-                count: u32::MAX,
-                ..pool_desc(0)
-            },
-            None,
-        )
-        .unwrap();
+    let pool = gpu.try_pool(PoolDesc { count: u32::MAX, ..pool_desc(0) }, None).unwrap();
     let next_index = AtomicU32::new(0);
     assert_race_is_caught(&gpu, || {
         _ = try_event(pool, event_desc(next_index.fetch_add(1, Relaxed)))
@@ -142,12 +122,8 @@ fn a_busy_list_cannot_be_destroyed() {
 fn events_stay_in_their_context_and_a_refused_append_holds_nothing() {
     let (gpu, other) = (Gpu::new(), Gpu::new());
     let (list, own, foreign) = (gpu.list(), gpu.event(), other.event());
-    gpu.assert_breach(INVALID_SYNCHRONIZATION_OBJECT, || {
-        barrier(list, foreign, &[own])
-    });
-    gpu.assert_breach(INVALID_SYNCHRONIZATION_OBJECT, || {
-        barrier(list, own, &[foreign])
-    });
+    gpu.assert_breach(INVALID_SYNCHRONIZATION_OBJECT, || barrier(list, foreign, &[own]));
+    gpu.assert_breach(INVALID_SYNCHRONIZATION_OBJECT, || barrier(list, own, &[foreign]));
     ok(event::destroy(own));
     assert_eq!(other.breaches(), 0);
 }
@@ -156,25 +132,17 @@ fn events_stay_in_their_context_and_a_refused_append_holds_nothing() {
 fn the_host_cannot_see_a_device_only_pool() {
     let gpu = Gpu::new();
     let event = try_event(gpu.pool(POOL_FLAG_KERNEL_TIMESTAMP), event_desc(0)).unwrap();
-    gpu.assert_breach(INVALID_SYNCHRONIZATION_OBJECT, || {
-        event::query_status(event)
-    });
-    gpu.assert_breach(INVALID_SYNCHRONIZATION_OBJECT, || {
-        event::host_synchronize(event, 1)
-    });
+    gpu.assert_breach(INVALID_SYNCHRONIZATION_OBJECT, || event::query_status(event));
+    gpu.assert_breach(INVALID_SYNCHRONIZATION_OBJECT, || event::host_synchronize(event, 1));
     gpu.assert_breach(INVALID_SYNCHRONIZATION_OBJECT, || event::host_signal(event));
-    gpu.assert_breach(INVALID_SYNCHRONIZATION_OBJECT, || {
-        timestamps(event).unwrap_err()
-    });
+    gpu.assert_breach(INVALID_SYNCHRONIZATION_OBJECT, || timestamps(event).unwrap_err());
 }
 
 #[test]
 fn an_untimed_pool_has_no_timestamps() {
     let gpu = Gpu::new();
     let event = try_event(gpu.pool(POOL_FLAG_HOST_VISIBLE), event_desc(0)).unwrap();
-    gpu.assert_breach(INVALID_SYNCHRONIZATION_OBJECT, || {
-        timestamps(event).unwrap_err()
-    });
+    gpu.assert_breach(INVALID_SYNCHRONIZATION_OBJECT, || timestamps(event).unwrap_err());
 }
 
 #[test]
@@ -184,58 +152,23 @@ fn a_wrong_stype_is_caught() {
     let refused = |create: &dyn Fn() -> Result<Handle, Status>| {
         gpu.assert_breach(INVALID_ARGUMENT, || create().unwrap_err());
     };
-    refused(&|| {
-        gpu.try_pool(
-            PoolDesc {
-                header,
-                ..pool_desc(0)
-            },
-            None,
-        )
-    });
+    refused(&|| gpu.try_pool(PoolDesc { header, ..pool_desc(0) }, None));
     refused(&|| gpu.try_pool(pool_desc(0), Some(CounterBasedDesc { header, flags: 0 })));
-    refused(&|| {
-        try_event(
-            gpu.pool(0),
-            EventDesc {
-                header,
-                ..event_desc(0)
-            },
-        )
-    });
-    refused(&|| {
-        gpu.try_list(QueueDesc {
-            header,
-            ..queue_desc()
-        })
-    });
+    refused(&|| try_event(gpu.pool(0), EventDesc { header, ..event_desc(0) }));
+    refused(&|| gpu.try_list(QueueDesc { header, ..queue_desc() }));
 }
 
 #[test]
 fn descriptors_must_fit_the_device() {
     let gpu = Gpu::new();
-    let empty = PoolDesc {
-        count: 0,
-        ..pool_desc(0)
-    };
+    let empty = PoolDesc { count: 0, ..pool_desc(0) };
     gpu.assert_breach(INVALID_ARGUMENT, || gpu.try_pool(empty, None).unwrap_err());
     for (ordinal, index) in [(2, 0), (1, 1)] {
-        let desc = QueueDesc {
-            ordinal,
-            index,
-            ..queue_desc()
-        };
+        let desc = QueueDesc { ordinal, index, ..queue_desc() };
         gpu.assert_breach(INVALID_ARGUMENT, || gpu.try_list(desc).unwrap_err());
     }
-    let copier = gpu
-        .try_list(QueueDesc {
-            ordinal: 0,
-            ..queue_desc()
-        })
-        .unwrap();
-    gpu.assert_breach(INVALID_COMMAND_LIST_TYPE, || {
-        launch(copier, Handle::NULL, &[], || ())
-    });
+    let copier = gpu.try_list(QueueDesc { ordinal: 0, ..queue_desc() }).unwrap();
+    gpu.assert_breach(INVALID_COMMAND_LIST_TYPE, || launch(copier, Handle::NULL, &[], || ()));
 }
 
 #[test]
@@ -251,13 +184,9 @@ fn stale_handles_are_charged_to_their_context() {
     gpu.assert_breach(INVALID_NULL_HANDLE, || event::query_status(event));
     gpu.assert_breach(INVALID_NULL_HANDLE, || event::host_reset(event));
     gpu.assert_breach(INVALID_NULL_HANDLE, || event::destroy(event));
-    gpu.assert_breach(INVALID_NULL_HANDLE, || {
-        try_event(pool, event_desc(0)).unwrap_err()
-    });
+    gpu.assert_breach(INVALID_NULL_HANDLE, || try_event(pool, event_desc(0)).unwrap_err());
     gpu.assert_breach(INVALID_NULL_HANDLE, || barrier(list, Handle::NULL, &[]));
-    gpu.assert_breach(INVALID_NULL_HANDLE, || {
-        gpu.try_list(queue_desc()).unwrap_err()
-    });
+    gpu.assert_breach(INVALID_NULL_HANDLE, || gpu.try_list(queue_desc()).unwrap_err());
     gpu.assert_breach(INVALID_NULL_HANDLE, || context::destroy(gpu.0));
 }
 

@@ -10,9 +10,8 @@ fn objects_and_calls_are_counted_by_context() {
     const EVENTS: u32 = 100_000;
     let (gpu, other) = (Gpu::new(), Gpu::new());
     let (pool, list) = (gpu.pool(TIMED), gpu.list());
-    let events: Vec<_> = (0..EVENTS)
-        .map(|index| try_event(pool, event_desc(index)).unwrap())
-        .collect();
+    let events: Vec<_> =
+        (0..EVENTS).map(|index| try_event(pool, event_desc(index)).unwrap()).collect();
     assert_eq!(controls::live_objects(gpu.0), u64::from(EVENTS) + 2);
     assert_eq!(controls::live_objects(other.0), 0);
     for event in events {
@@ -69,10 +68,7 @@ fn losing_the_device_wakes_waiters_fails_calls_and_allows_teardown() {
         gpu.calls(c"zeEventHostSynchronize") + gpu.calls(c"zeCommandListHostSynchronize") == 2
     });
     controls::lose_device(gpu.0);
-    assert_eq!(
-        waiters.map(|waiter| waiter.join().unwrap()),
-        [DEVICE_LOST; 2]
-    );
+    assert_eq!(waiters.map(|waiter| waiter.join().unwrap()), [DEVICE_LOST; 2]);
     assert_eq!(event::query_status(event), DEVICE_LOST);
     assert_eq!(event::host_reset(event), DEVICE_LOST);
     assert_eq!(list::append_signal(list, event), DEVICE_LOST);
@@ -97,16 +93,10 @@ fn a_lost_list_starts_no_more_kernels_and_its_destroy_does_not_block() {
         first.send(()).unwrap();
         released.recv().unwrap()
     }));
-    ok(launch(list, Handle::NULL, &[], move || {
-        second.send(()).unwrap()
-    }));
+    ok(launch(list, Handle::NULL, &[], move || second.send(()).unwrap()));
     started.recv().unwrap();
     controls::lose_device(gpu.0);
     ok(list::destroy(list));
     release.send(()).unwrap();
-    assert!(
-        started
-            .recv_timeout(std::time::Duration::from_nanos(BRIEF_NS))
-            .is_err()
-    );
+    assert!(started.recv_timeout(std::time::Duration::from_nanos(BRIEF_NS)).is_err());
 }

@@ -22,11 +22,7 @@ fn they_start_complete_and_follow_their_latest_signal() {
 fn earlier_waits_keep_their_meaning() {
     let gpu = Gpu::new();
     let ((first, first_gate), (last, _)) = (gpu.gated_list(), gpu.gated_list());
-    let (waiter, fast, event) = (
-        gpu.list(),
-        gpu.list(),
-        gpu.counter_event(COUNTER_FLAG_IMMEDIATE),
-    );
+    let (waiter, fast, event) = (gpu.list(), gpu.list(), gpu.counter_event(COUNTER_FLAG_IMMEDIATE));
     ok(list::append_signal(first, event));
     ok(wait(waiter, event));
     ok(list::append_signal(fast, event));
@@ -60,17 +56,10 @@ fn the_host_may_not_reset_or_signal_them() {
 fn they_need_an_in_order_list_of_the_kind_their_pool_names() {
     const NON_IMMEDIATE: u32 = 1 << 1;
     let gpu = Gpu::new();
-    let unordered = gpu
-        .try_list(QueueDesc {
-            flags: 0,
-            ..queue_desc()
-        })
-        .unwrap();
+    let unordered = gpu.try_list(QueueDesc { flags: 0, ..queue_desc() }).unwrap();
     for (list, flags) in [(unordered, 0), (gpu.list(), NON_IMMEDIATE)] {
         let event = gpu.counter_event(flags);
-        gpu.assert_breach(INVALID_SYNCHRONIZATION_OBJECT, || {
-            list::append_signal(list, event)
-        });
+        gpu.assert_breach(INVALID_SYNCHRONIZATION_OBJECT, || list::append_signal(list, event));
         gpu.assert_breach(INVALID_SYNCHRONIZATION_OBJECT, || wait(list, event));
     }
 }

@@ -38,23 +38,14 @@ fn only_the_second_queue_group_computes() {
         let mut count = room;
         // SAFETY: the array has room for every count tried.
         ok(unsafe { discovery::queue_groups(Handle::DEVICE, &mut count, groups.as_mut_ptr()) });
-        assert_eq!(
-            (count, groups.each_ref().map(|group| group.flags)),
-            (answer, flags)
-        );
+        assert_eq!((count, groups.each_ref().map(|group| group.flags)), (answer, flags));
     }
 }
 
 #[test]
 fn the_environment_can_withdraw_counter_based_pools() {
     const SWITCH: &str = "ZE_TEST_NO_COUNTER_BASED";
-    let (mut count, mut extension) = (
-        1,
-        ExtensionProperties {
-            name: [0; 256],
-            version: 0,
-        },
-    );
+    let (mut count, mut extension) = (1, ExtensionProperties { name: [0; 256], version: 0 });
     // SAFETY: both pointers come from references, and the count is 1.
     ok(unsafe { discovery::extensions(Handle::DRIVER, &mut count, &mut extension) });
     let pool = Gpu::new().try_pool(pool_desc(0), Some(counter_desc(0)));
@@ -81,14 +72,8 @@ fn a_table_that_may_be_too_short_is_left_alone() {
     let mut table = [null(); 29];
     // SAFETY: the table is null, or has every slot of the version given.
     unsafe {
-        assert_eq!(
-            tables::list_table(version(1, 9), null_mut()),
-            INVALID_NULL_POINTER
-        );
-        assert_eq!(
-            tables::list_table(version(1, 5), table.as_mut_ptr()),
-            UNSUPPORTED_VERSION
-        );
+        assert_eq!(tables::list_table(version(1, 9), null_mut()), INVALID_NULL_POINTER);
+        assert_eq!(tables::list_table(version(1, 5), table.as_mut_ptr()), UNSUPPORTED_VERSION);
         assert!(table.iter().all(|slot| slot.is_null()));
         ok(tables::list_table(version(1, 9), table.as_mut_ptr()));
     }

@@ -15,16 +15,11 @@ fn kernels_run_in_order_between_their_waits_and_their_signal() {
     ok(launch(list, Handle::NULL, &[gate], move || {
         first.send((1, event::query_status(gate))).unwrap()
     }));
-    ok(launch(list, done, &[], move || {
-        second.send((2, event::query_status(done))).unwrap()
-    }));
+    ok(launch(list, done, &[], move || second.send((2, event::query_status(done))).unwrap()));
     assert_eq!(event::host_synchronize(done, BRIEF_NS), NOT_READY);
     ok(event::host_signal(gate));
     ok(event::host_synchronize(done, u64::MAX));
-    assert_eq!(
-        ran.try_iter().collect::<Vec<_>>(),
-        [(1, SUCCESS), (2, NOT_READY)]
-    );
+    assert_eq!(ran.try_iter().collect::<Vec<_>>(), [(1, SUCCESS), (2, NOT_READY)]);
     assert_eq!(gpu.breaches(), 0);
 }
 
@@ -54,10 +49,7 @@ fn threads_with_their_own_pools_and_lists_do_not_race() {
             scope.spawn(|| {
                 let (pool, list) = (gpu.pool(TIMED), gpu.list());
                 for index in 0..200 {
-                    ok(list::append_signal(
-                        list,
-                        try_event(pool, event_desc(index)).unwrap(),
-                    ));
+                    ok(list::append_signal(list, try_event(pool, event_desc(index)).unwrap()));
                 }
                 drain(list);
             });
@@ -69,16 +61,9 @@ fn threads_with_their_own_pools_and_lists_do_not_race() {
 #[test]
 fn a_synchronous_list_finishes_each_command_within_the_append() {
     let gpu = Gpu::new();
-    let list = gpu
-        .try_list(QueueDesc {
-            mode: QUEUE_MODE_SYNCHRONOUS,
-            ..queue_desc()
-        })
-        .unwrap();
+    let list = gpu.try_list(QueueDesc { mode: QUEUE_MODE_SYNCHRONOUS, ..queue_desc() }).unwrap();
     let event = gpu.event();
-    ok(launch(list, event, &[], || {
-        thread::sleep(Duration::from_millis(5))
-    }));
+    ok(launch(list, event, &[], || thread::sleep(Duration::from_millis(5))));
     assert_eq!(event::query_status(event), SUCCESS);
 }
 
@@ -103,22 +88,12 @@ fn a_bare_signal_has_a_true_end_and_a_garbage_start() {
     let gpu = Gpu::new();
     let (list, events) = (gpu.list(), [(); 8].map(|()| gpu.event()));
     controls::set_clock(gpu.0, 1 << 30);
-    events
-        .iter()
-        .for_each(|&event| ok(list::append_signal(list, event)));
+    events.iter().for_each(|&event| ok(list::append_signal(list, event)));
     drain(list);
     let spans = events.map(|event| timestamps(event).unwrap());
-    assert!(
-        spans
-            .iter()
-            .all(|span| (1 << 30..1 << 31).contains(&span.end))
-    );
+    assert!(spans.iter().all(|span| (1 << 30..1 << 31).contains(&span.end)));
     assert!(spans.is_sorted_by_key(|span| span.end));
-    assert!(
-        spans
-            .iter()
-            .any(|span| span.start.abs_diff(span.end) > 1 << 20)
-    );
+    assert!(spans.iter().any(|span| span.start.abs_diff(span.end) > 1 << 20));
 }
 
 #[test]

@@ -15,10 +15,7 @@ pub const BRIEF_NS: u64 = 20_000_000;
 pub const TIMED: u32 = POOL_FLAG_HOST_VISIBLE | POOL_FLAG_KERNEL_TIMESTAMP;
 
 pub fn header(stype: u32) -> Header {
-    Header {
-        stype,
-        next: null(),
-    }
+    Header { stype, next: null() }
 }
 
 #[track_caller]
@@ -55,37 +52,22 @@ pub fn queue_desc() -> QueueDesc {
 }
 
 pub fn pool_desc(flags: u32) -> PoolDesc {
-    PoolDesc {
-        header: header(STYPE_POOL_DESC),
-        flags,
-        count: 1 << 20,
-    }
+    PoolDesc { header: header(STYPE_POOL_DESC), flags, count: 1 << 20 }
 }
 
 pub fn event_desc(index: u32) -> EventDesc {
-    EventDesc {
-        header: header(STYPE_EVENT_DESC),
-        index,
-        signal_scope: 0,
-        wait_scope: 0,
-    }
+    EventDesc { header: header(STYPE_EVENT_DESC), index, signal_scope: 0, wait_scope: 0 }
 }
 
 pub fn counter_desc(flags: u32) -> CounterBasedDesc {
-    CounterBasedDesc {
-        header: header(STYPE_COUNTER_BASED_DESC),
-        flags,
-    }
+    CounterBasedDesc { header: header(STYPE_COUNTER_BASED_DESC), flags }
 }
 
 pub struct Gpu(pub Handle);
 
 impl Gpu {
     pub fn new() -> Self {
-        let desc = ContextDesc {
-            header: header(STYPE_CONTEXT_DESC),
-            flags: 0,
-        };
+        let desc = ContextDesc { header: header(STYPE_CONTEXT_DESC), flags: 0 };
         // SAFETY: both pointers come from references.
         Self(created(|out| unsafe { context::create(Handle::DRIVER, &desc, out) }).unwrap())
     }
@@ -177,20 +159,10 @@ pub fn launch(
         // SAFETY: `data` is the box made below, and a kernel runs at most once.
         unsafe { Box::from_raw(data.cast::<Body>())() }
     }
-    let kernel = Kernel {
-        run,
-        data: Box::into_raw(Box::<Body>::new(Box::new(body))).cast(),
-    };
+    let kernel = Kernel { run, data: Box::into_raw(Box::<Body>::new(Box::new(body))).cast() };
     // SAFETY: the pointers come from references, and the kernel's body is `Send` and `'static`.
     unsafe {
-        list::append_launch(
-            list,
-            &kernel,
-            &[1; 3],
-            signal,
-            waits.len() as u32,
-            waits.as_ptr(),
-        )
+        list::append_launch(list, &kernel, &[1; 3], signal, waits.len() as u32, waits.as_ptr())
     }
 }
 

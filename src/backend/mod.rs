@@ -1,0 +1,228 @@
+//! What a driver must offer to be pooled. Only authors of back ends need this module.
+
+mod stream_id;
+
+use std::fmt::Debug;
+use std::hash::Hash;
+use std::time::{Duration, Instant};
+
+pub use stream_id::StreamId;
+
+use crate::Error;
+use crate::sync::Backoff;
+
+/// When a released event may serve its next lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ReuseRule {
+    /// At once. Events are never reset, and may be recorded again in flight. Streams that already
+    /// wait keep the old meaning.
+    Immediate,
+    /// After a reset, which is safe once the signal has landed and every wait has been passed.
+    ExplicitReset,
+}
+
+/// What the events of a block must be like.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct BlockSpec {
+    /// The number of events, above zero.
+    pub len: usize,
+    /// Whether they keep timestamps.
+    pub timing: bool,
+    /// Whether host waits on them should sleep rather than spin.
+    pub blocking_sync: bool,
+}
+
+/// How the host should wait for an event.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct WaitSpec {
+    /// How long to wait at most. `None` is for ever.
+    pub timeout: Option<Duration>,
+    /// Whether to sleep rather than spin.
+    pub blocking_sync: bool,
+}
+
+impl WaitSpec {
+    /// Waits by calling `query` until it gives `true`, fails, or the time is up.
+    pub fn poll(&self, mut query: impl FnMut() -> Result<bool, Error>) -> Result<bool, Error> {
+        const SHORTEST_NAP: Duration = Duration::from_micros(25);
+        let start = Instant::now();
+        let mut backoff = Backoff::new();
+        while !query()? {
+            let left = self.timeout.unwrap_or(Duration::MAX).saturating_sub(start.elapsed());
+            if left.is_zero() {
+                return Ok(false);
+            }
+            match backoff.nap().or(self.blocking_sync.then_some(SHORTEST_NAP)) {
+                Some(nap) => std::thread::sleep(nap.min(left)),
+                None => backoff.pause(),
+            }
+        }
+        Ok(true)
+    }
+}
+
+/// A stream as the calling thread sees it now.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct StreamInfo {
+    /// Work under one id runs in order.
+    pub id: StreamId,
+    /// The stream belongs to another context, so this back end's events cannot be recorded on it.
+    pub is_foreign: bool,
+    /// The same handle means another stream on another thread.
+    pub is_per_thread: bool,
+    /// The graph capture that the stream is in.
+    pub capture: Option<u64>,
+    /// Waiting on a captured event would add the stream to that capture.
+    pub can_join_capture: bool,
+}
+
+impl StreamInfo {
+    /// Describes an ordinary stream of the back end's own context.
+    pub fn new(id: StreamId) -> Self {
+        Self { id, is_foreign: false, is_per_thread: false, capture: None, can_join_capture: false }
+    }
+}
+
+/// A driver's events and streams.
+///
+/// The pool decides when each call is safe, and a back end only makes it. So every `unsafe` method
+/// may assume that its blocks, events and tickets came from this back end or a clone of it, and that
+/// the [`ReuseRule`] is kept: under `ExplicitReset` an event is recorded only when new or reset, and
+/// is reset or destroyed only when no stream refers to it. Under `Immediate` it is destroyed only
+/// once [`may_destroy`](Self::may_destroy) agrees.
+///
+/// # Safety
+///
+/// Callers free memory that the device was using on the strength of these answers. A back end
+/// guarantees that:
+///
+/// - Work on a stream runs in order, and [`query`](Self::query), [`wait`](Self::wait) and
+///   [`is_idle`](Self::is_idle) give `true` only when the work concerned has finished and its
+///   writes are visible to the caller.
+/// - A `record` or `enqueue_wait` that fails or panics leaves nothing on the stream.
+/// - [`has_passed`](Self::has_passed) and [`is_fault`](Self::is_fault) give `true` only when the
+///   stream no longer refers to the event for that operation.
+/// - The reuse rule never changes, and every method may be called from any thread.
+pub unsafe trait Backend: Clone + Send + Sync + 'static {
+    /// An in-order queue of work.
+    type Stream: Send + Sync + 'static;
+    /// What a block's events are made from, or `()`.
+    type Block: Send + 'static;
+    /// One event.
+    type Event: Send + Sync + 'static;
+    /// Finds out whether a stream has passed a wait. `()` will do under [`ReuseRule::Immediate`].
+    type Ticket: Send + 'static;
+    /// The driver's handle for an event.
+    type Raw: Copy + Eq + Hash + Debug;
+
+    /// When a released event may be used again.
+    fn reuse_rule(&self) -> ReuseRule;
+
+    /// Whether the two back ends' events can be timed against each other.
+    fn shares_context(&self, other: &Self) -> bool;
+
+    /// Whether this error, from a query or a ticket, means that the device has given up that work.
+    /// After any other error the pool assumes that the work may still be running.
+    fn is_fault(&self, error: &Error) -> bool;
+
+    /// The driver's handle for an event.
+    fn raw(&self, event: &Self::Event) -> Self::Raw;
+
+    /// Describes a stream. It is called for each record and wait, so it should be cheap.
+    fn stream_info(&self, stream: &Self::Stream) -> Result<StreamInfo, Error>;
+
+    /// Whether all work on the stream has finished. It does not wait.
+    fn is_idle(&self, stream: &Self::Stream) -> Result<bool, Error>;
+
+    /// Prepares to make the events of one block.
+    fn create_block(&self, spec: &BlockSpec) -> Result<Self::Block, Error>;
+
+    /// Makes one event.
+    ///
+    /// # Safety
+    /// `spec` is the block's own, and each `index` below its `len` is used once.
+    unsafe fn create_event(
+        &self,
+        block: &mut Self::Block,
+        spec: &BlockSpec,
+        index: usize,
+    ) -> Result<Self::Event, Error>;
+
+    /// Whether an idle event may be destroyed now. Override this where events may be reused in
+    /// flight, but not destroyed.
+    ///
+    /// # Safety
+    /// See the trait.
+    unsafe fn may_destroy(&self, _event: &Self::Event) -> Result<bool, Error> {
+        Ok(true)
+    }
+
+    /// Destroys an event. It is not tried again after an error.
+    ///
+    /// # Safety
+    /// See the trait.
+    unsafe fn destroy_event(&self, event: Self::Event) -> Result<(), Error>;
+
+    /// Destroys a block.
+    ///
+    /// # Safety
+    /// All its events have been through `destroy_event`.
+    unsafe fn destroy_block(&self, block: Self::Block) -> Result<(), Error>;
+
+    /// Makes an event unsignalled. Only [`ReuseRule::ExplicitReset`] calls for this.
+    ///
+    /// # Safety
+    /// See the trait.
+    unsafe fn reset(&self, event: &Self::Event) -> Result<(), Error>;
+
+    /// Has the stream signal the event after the work that it holds now.
+    ///
+    /// # Safety
+    /// See the trait. The stream is not foreign.
+    unsafe fn record(&self, event: &Self::Event, stream: &Self::Stream) -> Result<(), Error>;
+
+    /// Has later work on the stream wait for the event. The stream may be foreign.
+    ///
+    /// # Safety
+    /// See the trait. The event is recorded.
+    unsafe fn enqueue_wait(
+        &self,
+        event: &Self::Event,
+        stream: &Self::Stream,
+    ) -> Result<Self::Ticket, Error>;
+
+    /// Whether the stream has passed that wait. Only [`ReuseRule::ExplicitReset`] calls for this.
+    ///
+    /// # Safety
+    /// See the trait.
+    unsafe fn has_passed(&self, ticket: &Self::Ticket) -> Result<bool, Error>;
+
+    /// Whether the event has been signalled. It does not wait, and a device fault is an error.
+    ///
+    /// # Safety
+    /// See the trait. The event is recorded, outside any capture.
+    unsafe fn query(&self, event: &Self::Event) -> Result<bool, Error>;
+
+    /// Waits for the event, and gives `false` only if the time ran out. The default polls.
+    ///
+    /// # Safety
+    /// As for [`query`](Self::query).
+    unsafe fn wait(&self, event: &Self::Event, spec: &WaitSpec) -> Result<bool, Error> {
+        // SAFETY: passed on from the caller.
+        spec.poll(|| unsafe { self.query(event) })
+    }
+
+    /// The time between two signals, or `None` if `end` came first.
+    ///
+    /// # Safety
+    /// Both are complete timing events, from back ends that share a context.
+    unsafe fn elapsed(
+        &self,
+        start: &Self::Event,
+        end: &Self::Event,
+    ) -> Result<Option<Duration>, Error>;
+}

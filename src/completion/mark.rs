@@ -1,0 +1,161 @@
+//! Numbered points on one stream, of which the newest known to be complete proves all before it.
+
+use std::collections::VecDeque;
+use std::fmt;
+
+use crossbeam_utils::CachePadded;
+
+use crate::backend::StreamInfo;
+use crate::place::Place;
+use crate::sync::Ordering::{Acquire, Release};
+use crate::sync::{Arc, AtomicU64, Mutex};
+use crate::unpoisoned::lock;
+use crate::{Backend, Error, PooledEvent};
+
+/// What a timeline shares with its marks. It holds no pool clone, so marks that have passed do not
+/// keep the pool alive.
+pub(super) struct Track<B: Backend> {
+    /// Every number up to this one is complete. On its own line, because all marks read it.
+    passed: CachePadded<AtomicU64>,
+    pub(super) backend: B,
+    pub(super) stream: std::sync::Arc<B::Stream>,
+    /// Never held across a driver call, so a stream that blocks its recorder blocks no query.
+    points: Mutex<Points<B>>,
+}
+
+struct Points<B: Backend> {
+    /// The last number given out. Numbers follow stream order, and start at 1.
+    issued: u64,
+    /// The events of the numbers above `passed`, in order. A number may have none.
+    events: VecDeque<(u64, Arc<PooledEvent<B>>)>,
+}
+
+impl<B: Backend> Track<B> {
+    pub(super) fn new(backend: B, stream: std::sync::Arc<B::Stream>) -> Self {
+        let points = Mutex::new(Points { issued: 0, events: VecDeque::new() });
+        Self { passed: CachePadded::new(AtomicU64::new(0)), backend, stream, points }
+    }
+
+    #[inline]
+    pub(super) fn passed(&self) -> u64 {
+        // Acquire, with `pass`: we see the finished work's writes as that thread did.
+        self.passed.load(Acquire)
+    }
+
+    pub(super) fn issued(&self) -> u64 {
+        lock(&self.points).issued
+    }
+
+    /// Numbers the stream's present end. Calls come in stream order.
+    pub(super) fn issue(&self, event: Option<PooledEvent<B>>) -> u64 {
+        let mut points = lock(&self.points);
+        points.issued += 1;
+        let number = points.issued;
+        points.events.extend(event.map(|event| (number, Arc::new(event))));
+        number
+    }
+
+    /// The first event at or after `number` that is not known to be complete.
+    fn event(&self, number: u64) -> Option<(u64, Arc<PooledEvent<B>>)> {
+        let events = &lock(&self.points).events;
+        events.get(events.partition_point(|(other, _)| *other < number)).cloned()
+    }
+
+    /// Notes that the stream has finished everything up to `number`, and releases those events.
+    ///
+    /// # Safety
+    /// The back end has said so.
+    pub(super) unsafe fn pass(&self, number: u64) {
+        let mut points = lock(&self.points);
+        // Release, with `passed`.
+        self.passed.fetch_max(number, Release);
+        let count = points.events.partition_point(|(other, _)| *other <= number);
+        let done: Vec<_> = points.events.drain(..count).collect();
+        drop(points);
+        for (_, event) in done {
+            // SAFETY: it was recorded on this stream, no later than `number`.
+            unsafe { event.assume_complete() };
+        }
+    }
+
+    /// Finds out whether `number` has passed, by putting `question` to its event if need be.
+    /// Without an event at or after it, the answer is no.
+    pub(super) fn ask(
+        &self,
+        number: u64,
+        question: impl FnOnce(&PooledEvent<B>) -> Result<bool, Error>,
+    ) -> Result<bool, Error> {
+        let found = self.event(number);
+        if self.passed() >= number {
+            return Ok(true);
+        }
+        let Some((number, event)) = found else { return Ok(false) };
+        let is_complete = question(&event)?;
+        if is_complete {
+            // SAFETY: the event of this number is complete.
+            unsafe { self.pass(number) };
+        }
+        Ok(is_complete)
+    }
+
+    pub(super) fn synchronize(&self, number: u64) -> Result<bool, Error> {
+        self.ask(number, |event| event.synchronize().map(|()| true))
+    }
+
+    /// Describes a stream that is about to be used outside any capture.
+    pub(super) fn uncaptured(&self, stream: &B::Stream) -> Result<StreamInfo, Error> {
+        let info = self.backend.stream_info(stream)?;
+        info.capture.map_or(Ok(info), |_| Err(Error::Captured))
+    }
+}
+
+/// A point on a [`Timeline`](crate::Timeline): the work that its stream held when the mark was made.
+///
+/// Once this mark or a later one has been seen complete, asking about it is a single load.
+#[derive(Clone)]
+pub struct Mark<B: Backend> {
+    pub(super) track: Arc<Track<B>>,
+    pub(super) number: u64,
+    pub(super) place: Place,
+}
+
+impl<B: Backend> Mark<B> {
+    /// Whether the work has finished. It does not wait.
+    #[inline]
+    pub fn is_complete(&self) -> Result<bool, Error> {
+        if self.has_passed() { Ok(true) } else { self.query() }
+    }
+
+    #[inline]
+    fn has_passed(&self) -> bool {
+        self.track.passed() >= self.number
+    }
+
+    #[inline(never)]
+    fn query(&self) -> Result<bool, Error> {
+        self.track.ask(self.number, PooledEvent::is_complete)
+    }
+
+    /// Waits until the work has finished.
+    pub fn synchronize(&self) -> Result<(), Error> {
+        if self.has_passed() { Ok(()) } else { self.track.synchronize(self.number).map(drop) }
+    }
+
+    /// Makes later work on `stream` wait for this mark. Nothing is queued if the mark is known to
+    /// have passed, or if `stream` is the timeline's own.
+    pub fn enqueue_wait(&self, stream: &B::Stream) -> Result<(), Error> {
+        if self.track.uncaptured(stream)?.id == self.place.stream {
+            return Ok(());
+        }
+        self.track.ask(self.number, |event| event.enqueue_wait(stream).map(|()| false)).map(drop)
+    }
+}
+
+impl<B: Backend> fmt::Debug for Mark<B> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (formatter.debug_struct("Mark"))
+            .field("stream", &self.place.stream)
+            .field("number", &self.number)
+            .finish()
+    }
+}

@@ -1,0 +1,108 @@
+use std::sync::Arc;
+
+/// Why a call failed. Match the variants with `{ .. }`.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Every event that the pool may have is leased, parked or retired.
+    #[error("all {max_events} events are in use; drop some, let work finish or raise max_events")]
+    #[non_exhaustive]
+    Exhausted {
+        /// The pool's cap.
+        max_events: usize,
+    },
+
+    /// The lease has not been recorded, or its last record failed.
+    #[error("the event has not been recorded; record it on a stream first")]
+    #[non_exhaustive]
+    NotRecorded,
+
+    /// The event's pool keeps no timestamps.
+    #[error("the pool's events keep no time; build it with .timing(true)")]
+    #[non_exhaustive]
+    TimingDisabled,
+
+    /// The end of an interval came before its start.
+    #[error("the end event came before the start event; swap them")]
+    #[non_exhaustive]
+    Reversed,
+
+    /// The stream or the other event belongs to another context.
+    #[error("the stream or event belongs to another context; use a pool made for that context")]
+    #[non_exhaustive]
+    WrongContext,
+
+    /// The call has no meaning in a graph capture, or would have invalidated one.
+    #[error(
+        "the event or stream is part of a graph capture that this call does not fit; \
+         make the call outside the capture, or use an external record or wait"
+    )]
+    #[non_exhaustive]
+    Captured,
+
+    /// A setting is out of range.
+    #[error("invalid setting: {reason}")]
+    #[non_exhaustive]
+    InvalidConfig {
+        /// The setting and the values that it allows.
+        reason: String,
+    },
+
+    /// [`close`](crate::EventPool::close) found other users. The last of them tears the pool down.
+    #[error("the pool still has clones or leases; it is torn down when the last one is dropped")]
+    #[non_exhaustive]
+    InUse,
+
+    /// A library, a device or a thread cannot be had.
+    #[error("unavailable: {reason}")]
+    #[non_exhaustive]
+    Unavailable {
+        /// What is missing and how to get it.
+        reason: String,
+    },
+
+    /// The driver or the stream cannot do this.
+    #[error("unsupported: {reason}")]
+    #[non_exhaustive]
+    Unsupported {
+        /// What was asked and what to do instead.
+        reason: String,
+    },
+
+    /// A [`Recycler`](crate::Recycler)'s factory failed.
+    #[error("the recycler's factory failed: {source}; the next take calls it again")]
+    #[non_exhaustive]
+    Create {
+        /// The factory's error.
+        source: Arc<dyn std::error::Error + Send + Sync>,
+    },
+
+    /// A driver call failed, or reported a device fault.
+    #[error("{call} failed with {name} ({code}); after a device fault, replace the context")]
+    #[non_exhaustive]
+    Driver {
+        /// The name of the call.
+        call: &'static str,
+        /// The driver's result code.
+        code: i64,
+        /// The name of the code.
+        name: &'static str,
+    },
+}
+
+impl Error {
+    /// Builds [`Error::Driver`], for a [`Backend`](crate::Backend) to return.
+    pub fn driver(call: &'static str, code: i64, name: &'static str) -> Self {
+        Self::Driver { call, code, name }
+    }
+
+    /// Builds [`Error::Unavailable`], for a [`Backend`](crate::Backend) to return.
+    pub fn unavailable(reason: impl Into<String>) -> Self {
+        Self::Unavailable { reason: reason.into() }
+    }
+
+    /// Builds [`Error::Unsupported`], for a [`Backend`](crate::Backend) to return.
+    pub fn unsupported(reason: impl Into<String>) -> Self {
+        Self::Unsupported { reason: reason.into() }
+    }
+}

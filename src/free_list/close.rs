@@ -1,0 +1,145 @@
+//! The end of a list: finding its last user without counting leases while it is open.
+//!
+//! Closing empties the magazines, and a release that sees the list closed empties its own. Each
+//! item taken out gives up its claim, so the claims left are exactly the leases. Those items wait on
+//! the `returned` stack, because a lease may still need another item.
+
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
+use std::ptr::NonNull;
+
+use super::cache::Cache;
+use super::magazine::Token;
+use super::resize::Resizing;
+use super::{FreeList, Node, Source};
+use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+/// The claim that keeps a list open. There is one for each list.
+pub(crate) struct Owner<S: Source>(NonNull<FreeList<S>>);
+
+// SAFETY: this is a counted reference to a list that is `Send + Sync`.
+unsafe impl<S: Source> Send for Owner<S> {}
+// SAFETY: as for `Send`.
+unsafe impl<S: Source> Sync for Owner<S> {}
+
+impl<S: Source> Owner<S> {
+    /// Both sizes are above zero.
+    pub(crate) fn new(source: S, block_size: usize, max_items: usize) -> Self {
+        Self(FreeList::allocate(source, block_size, max_items))
+    }
+
+    /// Grows, by whole blocks, to at least `items` or to the cap.
+    pub(crate) fn prewarm(&self, items: usize) -> Result<(), S::Error> {
+        (**self).prewarm(items)
+    }
+
+    /// Destroys the blocks whose items are all idle, and returns how many items that was.
+    pub(crate) fn trim(&self) -> Result<usize, S::Error> {
+        (**self).trim()
+    }
+
+    /// Returns the list if no lease is left. Otherwise the last lease tears it down.
+    pub(crate) fn close(self) -> Option<Box<FreeList<S>>> {
+        // SAFETY: `self` is not used or dropped again.
+        unsafe { ManuallyDrop::new(self).leave() }
+    }
+
+    /// # Safety
+    /// This is the owner's last use.
+    unsafe fn leave(&mut self) -> Option<Box<FreeList<S>>> {
+        if self.source.is_abandoned() {
+            return None;
+        }
+        let resizing = self.resizing();
+        // The heavy fence in `drain` orders this against `Cache::push`.
+        self.depot.shelves.closed.store(true, Relaxed);
+        for token in self.depot.drain() {
+            // SAFETY: `drain` made the item ours. The owner's claim means that it is not the last.
+            unsafe { FreeList::<S>::return_item(token) };
+        }
+        drop(resizing);
+        // SAFETY: this gives up the owner's claim, once.
+        unsafe { FreeList::drop_claim(self.0) }
+    }
+}
+
+impl<S: Source> Deref for Owner<S> {
+    type Target = FreeList<S>;
+
+    #[inline]
+    fn deref(&self) -> &FreeList<S> {
+        // SAFETY: our claim keeps the list alive.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl<S: Source> Drop for Owner<S> {
+    fn drop(&mut self) {
+        // SAFETY: nothing follows a drop.
+        if let Some(list) = unsafe { self.leave() } {
+            S::tear_down(list);
+        }
+    }
+}
+
+impl<S: Source> FreeList<S> {
+    /// Returns the list if this was its last claim.
+    ///
+    /// # Safety
+    /// The caller holds a claim, and does not use it again.
+    pub(super) unsafe fn drop_claim(home: NonNull<Self>) -> Option<Box<Self>> {
+        // SAFETY: the claim keeps the list alive up to the subtraction.
+        let claims = unsafe { &*(*home.as_ptr()).claims };
+        // AcqRel, with itself, as in `Arc`: all use of the list happens before its teardown.
+        let last = claims.fetch_sub(1, AcqRel) == 1;
+        // SAFETY: `home` is the list's box, and nobody else has a claim on it.
+        last.then(|| unsafe { Box::from_raw(home.as_ptr()) })
+    }
+
+    /// Empties the magazine that a release has just pushed to on a closed list.
+    ///
+    /// # Safety
+    /// `cache` serves a `FreeList<S>`, which may already be gone.
+    #[cold]
+    #[inline(never)]
+    pub(super) unsafe fn return_cached(cache: &mut Cache) -> Option<Box<Self>> {
+        // SAFETY: an item that we can still pop has its claim, so its list is alive.
+        std::iter::from_fn(|| cache.pop_loaded())
+            .find_map(|token| unsafe { Self::return_item(token) })
+    }
+
+    /// # Safety
+    /// `token` is a lease on a closed `FreeList<S>`, given up by this call.
+    unsafe fn return_item(token: Token) -> Option<Box<Self>> {
+        let node = token.cast::<Node<S>>().as_ptr();
+        // SAFETY: the lease's claim keeps both alive until `drop_claim`.
+        let (home, next) = unsafe { ((*node).list, &(*node).next) };
+        // SAFETY: as above.
+        let returned = unsafe { &home.as_ref().returned };
+        let mut head = returned.load(Relaxed);
+        loop {
+            next.store(head, Relaxed);
+            // Release, with the load in `take_returned`: hands over the item and its link.
+            match returned.compare_exchange(head, node, Release, Relaxed) {
+                // SAFETY: this gives up the lease's claim, once.
+                Ok(_) => return unsafe { Self::drop_claim(home) },
+                Err(current) => head = current,
+            }
+        }
+    }
+
+    /// The lock makes us the only taker, so the head cannot leave and come back under our swap.
+    pub(super) fn take_returned(&self, _lock: &Resizing<'_, S>) -> Option<Token> {
+        loop {
+            // Acquire, with the swap in `return_item`.
+            let head = NonNull::new(self.returned.load(Acquire))?;
+            // SAFETY: a closed list frees no node before teardown, and our caller has a claim.
+            let next = unsafe { (*head.as_ptr()).next.load(Relaxed) };
+            // Release, with the load in `still_at_cap`.
+            if self.returned.compare_exchange(head.as_ptr(), next, Release, Relaxed).is_ok() {
+                self.claims.fetch_add(1, Relaxed);
+                return Some(head.cast());
+            }
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! The shared side of a list: all its magazines, and the ways to reach what is in them.
+
+use crossbeam_utils::CachePadded;
+
+use super::magazine::{Magazine, Theft, Token};
+use super::seat::Seat;
+use super::shelf::Shelf;
+use super::table::Table;
+use crate::sync::Ordering::Relaxed;
+use crate::sync::{
+    Arc, AtomicBool, AtomicU32, AtomicUsize, Fences, MAGAZINE_CAPACITY, SPARES_PER_CACHE,
+};
+
+/// The part of a depot that caches keep alive, so that they can use it after the list is gone.
+pub(super) struct Shelves {
+    /// Set once, when the list's owner leaves.
+    pub(super) closed: AtomicBool,
+    /// Caches alive.
+    pub(super) caches: CachePadded<AtomicUsize>,
+    // Each magazine is shelved by its length at the time. Thieves may shorten it afterwards.
+    empty: CachePadded<Shelf>,
+    partial: CachePadded<Shelf>,
+    full: CachePadded<Shelf>,
+}
+
+impl Shelves {
+    /// # Safety
+    /// The caller is the keeper of this magazine, which belongs to this list.
+    pub(super) unsafe fn put(&self, magazine: Arc<Magazine>) {
+        let shelf = match magazine.len() {
+            0 => &self.empty,
+            MAGAZINE_CAPACITY => &self.full,
+            _ => &self.partial,
+        };
+        // SAFETY: passed on from the caller, whose `Arc` ends here.
+        unsafe { shelf.put(&magazine) };
+    }
+}
+
+pub(super) struct Depot {
+    pub(super) seat: Seat,
+    pub(super) shelves: Arc<Shelves>,
+    pub(super) fences: Fences,
+    table: CachePadded<Table>,
+    /// Items that exist, wherever they are. Written only while resizing.
+    pub(super) total: CachePadded<AtomicUsize>,
+    /// Where the last theft succeeded: a hint.
+    victim: CachePadded<AtomicU32>,
+}
+
+enum Sweep {
+    Took(Token),
+    /// Every magazine was exposed and empty. Two such sweeps with equal sums saw the same tops.
+    Empty {
+        sum: u64,
+    },
+    SomePrivate,
+}
+
+impl Depot {
+    pub(super) fn new() -> Self {
+        let shelf = || CachePadded::new(Shelf::new());
+        Self {
+            seat: Seat::take(),
+            shelves: Arc::new(Shelves {
+                closed: AtomicBool::new(false),
+                caches: CachePadded::new(AtomicUsize::new(0)),
+                empty: shelf(),
+                partial: shelf(),
+                full: shelf(),
+            }),
+            fences: Fences::new(),
+            table: CachePadded::new(Table::new()),
+            total: CachePadded::new(AtomicUsize::new(0)),
+            victim: CachePadded::new(AtomicU32::new(0)),
+        }
+    }
+
+    pub(super) fn magazines(&self) -> u32 {
+        self.table.len()
+    }
+
+    /// Idle items: exact at rest, a hint otherwise.
+    pub(super) fn idle(&self) -> usize {
+        self.table.iter().map(Magazine::len).sum()
+    }
+
+    /// Makes the caller the keeper of a magazine that had items when it was shelved.
+    pub(super) fn take_stocked(&self) -> Option<Arc<Magazine>> {
+        self.shelves.partial.take(&self.table).or_else(|| self.shelves.full.take(&self.table))
+    }
+
+    /// Makes the caller the keeper of a magazine with room.
+    pub(super) fn take_roomy(&self) -> Arc<Magazine> {
+        (self.shelves.partial.take(&self.table))
+            .or_else(|| self.shelves.empty.take(&self.table))
+            .unwrap_or_else(|| self.table.add())
+    }
+
+    /// Adds magazines for every item and cache ahead of time, to keep the allocator out of release.
+    pub(super) fn add_spares(&self) {
+        let wanted = self.total.load(Relaxed) / MAGAZINE_CAPACITY
+            + self.shelves.caches.load(Relaxed) * SPARES_PER_CACHE;
+        while (self.table.len() as usize) < wanted {
+            // SAFETY: `add` makes us the keeper.
+            unsafe { self.shelves.put(self.table.add()) };
+        }
+    }
+
+    /// Opens every magazine to thieves, with one heavy fence.
+    fn expose(&self) {
+        let warned: Vec<_> =
+            self.table.iter().filter_map(|magazine| Some((magazine, magazine.warn()?))).collect();
+        // With the light fences in `Magazine::pop_private` and `Cache::push`.
+        self.fences.heavy();
+        for (magazine, warning) in warned {
+            magazine.expose(warning);
+        }
+    }
+
+    /// Takes one item from anywhere.
+    ///
+    /// `None` means that, at one instant during the call, every magazine was empty. One sweep
+    /// cannot show that, because an item can move behind it. Two can: an exposed magazine loses
+    /// items only by moving its top, so one that ends empty with its top unmoved was empty all along.
+    pub(super) fn steal(&self) -> Option<Token> {
+        let mut previous = None;
+        loop {
+            match self.sweep() {
+                Sweep::Took(token) => return Some(token),
+                Sweep::Empty { sum } if previous == Some(sum) => return None,
+                Sweep::Empty { sum } => previous = Some(sum),
+                Sweep::SomePrivate => self.expose(),
+            }
+        }
+    }
+
+    fn sweep(&self) -> Sweep {
+        let len = self.table.len();
+        let start = self.victim.load(Relaxed).min(len);
+        let mut sum = Some(0u64);
+        for magazine in (start..len).chain(0..start).filter_map(|index| self.table.get(index)) {
+            match magazine.steal() {
+                Theft::Took(token) => {
+                    if magazine.index != start {
+                        self.victim.store(magazine.index, Relaxed);
+                    }
+                    return Sweep::Took(token);
+                }
+                // The extra one makes a new magazine change the sum.
+                Theft::Empty(top) => sum = sum.map(|sum| sum.wrapping_add(top + 1)),
+                Theft::Private => sum = None,
+            }
+        }
+        sum.map_or(Sweep::SomePrivate, |sum| Sweep::Empty { sum })
+    }
+
+    /// Takes every item that was pushed before the call and that nobody else takes first.
+    pub(super) fn drain(&self) -> Vec<Token> {
+        self.expose();
+        let mut tokens = Vec::new();
+        for magazine in self.table.iter() {
+            loop {
+                match magazine.steal() {
+                    Theft::Took(token) => tokens.push(token),
+                    Theft::Empty(_) => break,
+                    Theft::Private => self.expose(),
+                }
+            }
+        }
+        tokens
+    }
+}

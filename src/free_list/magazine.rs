@@ -1,0 +1,177 @@
+//! A bounded stack for one keeper, which any other thread can rob.
+//!
+//! The keeper pushes and pops at `bottom` with plain stores and a light fence. A thief first
+//! *exposes* the magazine: it flags `top` and runs a heavy fence. From then on everyone, the keeper
+//! too, takes from `top` by compare-and-swap. Unlike in a Chase-Lev deque, the last item costs the
+//! keeper nothing extra, and many thefts share one heavy fence.
+
+use std::ptr::{self, NonNull};
+
+use crate::sync::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::{AtomicPtr, AtomicU32, AtomicU64, EXPOSED_TAKES, Fences, MAGAZINE_CAPACITY};
+
+/// A magazine moves these around and never looks behind them.
+pub(super) type Token = NonNull<()>;
+
+/// In `top`: the keeper must stop popping, but may not have noticed yet.
+const WARNED: u64 = 1 << 63;
+/// In `top`, with `WARNED`: every pop that missed the warning shows in `bottom`.
+const EXPOSED: u64 = 1 << 62;
+const POSITION: u64 = EXPOSED - 1;
+const CAPACITY: u64 = MAGAZINE_CAPACITY as u64;
+
+/// What a thief found.
+pub(super) enum Theft {
+    Took(Token),
+    /// Exposed and empty, with `top` at this position.
+    Empty(u64),
+    /// Not exposed, so nothing is known.
+    Private,
+}
+
+// Two cache lines, because x86 fetches them in pairs.
+#[repr(C, align(128))]
+pub(super) struct Magazine {
+    /// One past the newest item's position. Only the keeper writes it.
+    bottom: AtomicU64,
+    /// The oldest item's position, and the flags. The position only grows, and flags are only
+    /// cleared as it does, so no value ever returns and a stale compare-and-swap always fails.
+    top: AtomicU64,
+    /// The magazine below this one on a shelf.
+    pub(super) below: AtomicU32,
+    /// This magazine's place in the table.
+    pub(super) index: u32,
+    /// A ring: position `p` is at `p % CAPACITY`. Positions `top..bottom` hold items.
+    items: [AtomicPtr<()>; MAGAZINE_CAPACITY],
+}
+
+impl Magazine {
+    pub(super) fn new(index: u32) -> Self {
+        Self {
+            bottom: AtomicU64::new(0),
+            top: AtomicU64::new(0),
+            below: AtomicU32::new(0),
+            index,
+            items: std::array::from_fn(|_| AtomicPtr::new(ptr::null_mut())),
+        }
+    }
+
+    #[inline]
+    fn item(&self, position: u64) -> &AtomicPtr<()> {
+        &self.items[(position % CAPACITY) as usize]
+    }
+
+    /// The number of items: exact at rest, a hint otherwise.
+    pub(super) fn len(&self) -> usize {
+        let top = self.top.load(Relaxed) & POSITION;
+        self.bottom.load(Relaxed).saturating_sub(top).min(CAPACITY) as usize
+    }
+
+    /// Adds an item, unless the magazine is full.
+    ///
+    /// # Safety
+    /// The caller is the magazine's only keeper.
+    #[inline]
+    pub(super) unsafe fn push(&self, token: Token) -> bool {
+        let bottom = self.bottom.load(Relaxed);
+        // Acquire, with the swap in `steal`: a thief has read a cell before we overwrite it.
+        let top = self.top.load(Acquire) & POSITION;
+        if bottom - top >= CAPACITY {
+            return false;
+        }
+        self.item(bottom).store(token.as_ptr(), Relaxed);
+        // Release, with `take_oldest`'s load of `bottom`: publishes the cell and what it points to.
+        self.bottom.store(bottom + 1, Release);
+        true
+    }
+
+    /// Takes the newest item. Gives `None` if the magazine is empty or flagged.
+    ///
+    /// # Safety
+    /// The caller is the magazine's only keeper.
+    #[inline]
+    pub(super) unsafe fn pop_private(&self, fences: Fences) -> Option<Token> {
+        let bottom = self.bottom.load(Relaxed);
+        // A flag makes `top` larger than any position, so this tests for both.
+        if self.top.load(Relaxed) >= bottom {
+            return None;
+        }
+        // Release, as in `push`: a thief may learn of the older items from this store.
+        self.bottom.store(bottom - 1, Release);
+        // With the heavy fence in `Depot::expose`: we see the warning, or thieves see our store.
+        fences.light();
+        if self.top.load(Relaxed) >= bottom {
+            // Release, as in `push`.
+            self.bottom.store(bottom, Release);
+            return None;
+        }
+        // SAFETY: the position is in `top..bottom`, so `push` stored a token there.
+        Some(unsafe { NonNull::new_unchecked(self.item(bottom - 1).load(Relaxed)) })
+    }
+
+    /// Takes an item, whatever the flags. Gives `None` only if the magazine is empty.
+    ///
+    /// # Safety
+    /// The caller is the magazine's only keeper.
+    pub(super) unsafe fn pop(&self, fences: Fences) -> Option<Token> {
+        // SAFETY: passed on from the caller.
+        if let Some(token) = unsafe { self.pop_private(fences) } {
+            return Some(token);
+        }
+        loop {
+            let top = self.top.load(Relaxed);
+            let next = (top & POSITION) + 1;
+            // Only the keeper may clear the flags, because only it knows that it is not mid-pop.
+            let flags = if next.is_multiple_of(EXPOSED_TAKES) { 0 } else { WARNED | EXPOSED };
+            if let Ok(taken) = self.take_oldest(top, next | flags) {
+                return taken;
+            }
+        }
+    }
+
+    /// Takes the oldest item from an exposed magazine. Any thread may call this.
+    pub(super) fn steal(&self) -> Theft {
+        loop {
+            // Acquire, with whoever set `EXPOSED`: `bottom` is no older than the last private pop.
+            let top = self.top.load(Acquire);
+            if top & EXPOSED == 0 {
+                return Theft::Private;
+            }
+            match self.take_oldest(top, top + 1) {
+                Ok(Some(token)) => return Theft::Took(token),
+                Ok(None) => return Theft::Empty(top & POSITION),
+                Err(Raced) => {}
+            }
+        }
+    }
+
+    fn take_oldest(&self, top: u64, new_top: u64) -> Result<Option<Token>, Raced> {
+        // Acquire, with the keeper's stores to `bottom`.
+        if top & POSITION >= self.bottom.load(Acquire) {
+            return Ok(None);
+        }
+        let token = self.item(top & POSITION).load(Relaxed);
+        // Release, with the loads of `top` in `push` and `steal`.
+        match self.top.compare_exchange(top, new_top, Release, Relaxed) {
+            Ok(_) => Ok(NonNull::new(token)),
+            Err(_) => Err(Raced),
+        }
+    }
+
+    /// The first half of exposing. Returns what to pass to `expose` after a heavy fence.
+    pub(super) fn warn(&self) -> Option<Warning> {
+        (self.top.load(Relaxed) & EXPOSED == 0)
+            .then(|| Warning(self.top.fetch_or(WARNED, Relaxed) | WARNED))
+    }
+
+    /// The second half. It fails only if someone else has since exposed or taken from the magazine.
+    pub(super) fn expose(&self, Warning(top): Warning) {
+        // Release, with the load of `top` in `steal`: passes on what the heavy fence showed us.
+        let _ = self.top.compare_exchange(top, top | EXPOSED, Release, Relaxed);
+    }
+}
+
+/// The value of `top` that a warning left.
+pub(super) struct Warning(u64);
+
+struct Raced;

@@ -1,0 +1,84 @@
+use super::EventPool;
+use super::source::Events;
+use crate::free_list::Owner;
+use crate::sync::Arc;
+use crate::{Backend, Error};
+
+const MAX_BLOCK_SIZE: usize = 1 << 16;
+const MAX_EVENTS: usize = 1 << 26;
+const DEFAULT_PREWARM: usize = 64;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Config {
+    pub(super) block_size: usize,
+    pub(super) max_events: usize,
+    pub(super) timing: bool,
+    pub(super) blocking_sync: bool,
+}
+
+/// The settings of an [`EventPool`], from [`EventPool::builder`].
+#[derive(Clone, Debug)]
+#[must_use = "call .build() to make the pool"]
+pub struct Builder<B: Backend> {
+    backend: B,
+    config: Config,
+    prewarm: Option<usize>,
+}
+
+impl<B: Backend> Builder<B> {
+    pub(super) fn new(backend: B) -> Self {
+        let config =
+            Config { block_size: 64, max_events: 1 << 20, timing: false, blocking_sync: false };
+        Self { backend, config, prewarm: None }
+    }
+
+    /// How many events are created at a time, from 1 to 65,536. The default is 64.
+    pub fn block_size(mut self, events: usize) -> Self {
+        self.config.block_size = events;
+        self
+    }
+
+    /// How many events `build` creates, rounded up to whole blocks within the cap. It may be 0, but
+    /// not above `max_events`. The default is 64, or the cap if that is lower.
+    pub fn prewarm(mut self, events: usize) -> Self {
+        self.prewarm = Some(events);
+        self
+    }
+
+    /// The exact number of events that the pool may have, from 1 to 2^26. The default is 2^20.
+    pub fn max_events(mut self, events: usize) -> Self {
+        self.config.max_events = events;
+        self
+    }
+
+    /// Whether events keep timestamps, which makes them dearer to record. The default is `false`.
+    pub fn timing(mut self, enabled: bool) -> Self {
+        self.config.timing = enabled;
+        self
+    }
+
+    /// Whether host waits sleep. By default they may spin, which wakes sooner but uses a core.
+    pub fn blocking_sync(mut self, enabled: bool) -> Self {
+        self.config.blocking_sync = enabled;
+        self
+    }
+
+    /// Makes the pool. A size out of range gives [`Error::InvalidConfig`].
+    pub fn build(self) -> Result<EventPool<B>, Error> {
+        let Config { block_size, max_events, .. } = self.config;
+        let prewarm = self.prewarm.unwrap_or(DEFAULT_PREWARM.min(max_events));
+        for (name, value, least, most) in [
+            ("block_size", block_size, 1, MAX_BLOCK_SIZE),
+            ("max_events", max_events, 1, MAX_EVENTS),
+            ("prewarm", prewarm, 0, max_events),
+        ] {
+            if !(least..=most).contains(&value) {
+                let reason = format!("{name} is {value}; set it between {least} and {most}");
+                return Err(Error::InvalidConfig { reason });
+            }
+        }
+        let list = Owner::new(Events::new(self.backend, self.config), block_size, max_events);
+        list.prewarm(prewarm)?;
+        Ok(EventPool { list: Arc::new(list) })
+    }
+}

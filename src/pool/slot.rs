@@ -1,0 +1,183 @@
+//! One event and what is known about it.
+
+use super::source::Events;
+use crate::free_list::Lease;
+use crate::place::Place;
+use crate::sync::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::{Arc, AtomicBool, Mutex};
+use crate::unpoisoned::lock;
+use crate::{Backend, Error, StreamId};
+
+/// The current lease's last successful record.
+#[derive(Clone, Copy)]
+pub(super) enum Recording {
+    Queued(Place),
+    Captured { stream: StreamId, capture: u64 },
+}
+
+/// With a pointer-sized event this fills its node's cache line, so `Recording` is stored packed.
+pub(crate) struct Slot<B: Backend> {
+    pub(super) event: B::Event,
+    /// `None` means unrecorded, as every idle slot is, and voids the four fields below.
+    stream: Option<StreamId>,
+    /// `Place::latest`, or the capture's id.
+    latest: u64,
+    /// `Place::latest - Place::earliest`.
+    overlap: u32,
+    is_captured: bool,
+    /// The driver has reported this recording complete.
+    seen_complete: AtomicBool,
+    /// Why the event cannot simply be reused. Never set in an idle slot.
+    pub(super) tie: Option<Box<Tie<B>>>,
+}
+
+pub(super) enum Tie<B: Backend> {
+    /// Recorded under the explicit-reset rule, and not reset since.
+    InFlight(InFlight<B>),
+    /// Its reset failed.
+    Broken,
+    /// Teardown could not learn whether the device is done with it, so it and its block are leaked.
+    Unknown,
+    /// Graphs record or wait on it.
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+    Replayed(Arc<Bequest<B>>),
+}
+
+/// Where a dropped handle leaves its lease. The last graph or handle to let go releases it.
+pub(crate) type Bequest<B> = Mutex<Option<Lease<Events<B>>>>;
+
+pub(super) struct InFlight<B: Backend> {
+    /// `None` once the signal is known to have landed.
+    signal: Option<Place>,
+    /// Waits not known to have been passed.
+    waits: Mutex<Vec<(Place, B::Ticket)>>,
+}
+
+/// Whether the device is done with an event. A failure to find out means no, unless it is a fault.
+pub(super) fn is_over<B: Backend>(backend: &B, answer: Result<bool, Error>) -> bool {
+    answer.unwrap_or_else(|error| backend.is_fault(&error))
+}
+
+/// How far `Slot::scrub` got.
+#[derive(Clone, Copy)]
+pub(super) enum Scrub {
+    Clean,
+    Blocked(Place),
+    Broken,
+}
+
+impl<B: Backend> Slot<B> {
+    pub(super) fn new(event: B::Event) -> Self {
+        Self {
+            event,
+            stream: None,
+            latest: 0,
+            overlap: 0,
+            is_captured: false,
+            seen_complete: AtomicBool::new(false),
+            tie: None,
+        }
+    }
+
+    pub(super) fn recording(&self) -> Option<Recording> {
+        let (stream, latest) = (self.stream?, self.latest);
+        Some(if self.is_captured {
+            Recording::Captured { stream, capture: latest }
+        } else {
+            Recording::Queued(Place { stream, earliest: latest - u64::from(self.overlap), latest })
+        })
+    }
+
+    pub(super) fn set_recording(&mut self, recording: Recording) {
+        (self.stream, self.latest, self.overlap, self.is_captured) = match recording {
+            Recording::Captured { stream, capture } => (Some(stream), capture, 0, true),
+            Recording::Queued(Place { stream, earliest, latest }) => {
+                (Some(stream), latest, (latest - earliest).try_into().unwrap_or(u32::MAX), false)
+            }
+        };
+    }
+
+    #[inline]
+    pub(super) fn forget_recording(&mut self) {
+        // An unrecorded release writes nothing, so the line can stay in several cores' caches.
+        if self.stream.is_some() {
+            self.stream = None;
+            if self.seen_complete.load(Relaxed) {
+                self.seen_complete.store(false, Relaxed);
+                if let Some(Tie::InFlight(flight)) = self.tie.as_deref_mut() {
+                    flight.signal = None;
+                }
+            }
+        }
+    }
+
+    pub(super) fn is_replayed(&self) -> bool {
+        matches!(self.tie.as_deref(), Some(Tie::Replayed(_)))
+    }
+
+    pub(super) fn seen_complete(&self) -> bool {
+        // Acquire, with `note_complete`: we see the finished work's writes as that thread did.
+        self.seen_complete.load(Acquire) && !self.is_replayed()
+    }
+
+    pub(super) fn note_complete(&self) {
+        // Release, with `seen_complete`.
+        self.seen_complete.store(true, Release);
+    }
+
+    pub(super) fn track_signal(&mut self, signal: Place) {
+        let flight = InFlight { signal: Some(signal), waits: Mutex::new(Vec::new()) };
+        self.tie = Some(Box::new(Tie::InFlight(flight)));
+    }
+
+    pub(super) fn track_wait(&self, place: Place, ticket: B::Ticket) {
+        if let Some(Tie::InFlight(flight)) = self.tie.as_deref() {
+            let mut waits = lock(&flight.waits);
+            waits.retain(|(earlier, _)| !earlier.precedes(&place));
+            waits.push((place, ticket));
+        }
+    }
+
+    /// The first operation that may still refer to the event. `is_over` judges the back end's answers.
+    pub(super) fn blocker(
+        &mut self,
+        backend: &B,
+        mut is_over: impl FnMut(Result<bool, Error>) -> bool,
+    ) -> Option<Place> {
+        let Some(Tie::InFlight(flight)) = self.tie.as_deref_mut() else { return None };
+        // SAFETY: the event is this back end's, and `signal` shows that it is recorded.
+        if flight.signal.is_some() && !is_over(unsafe { backend.query(&self.event) }) {
+            return flight.signal;
+        }
+        flight.signal = None;
+        let mut waits = lock(&flight.waits);
+        while let Some((place, ticket)) = waits.last() {
+            // SAFETY: the ticket is this back end's.
+            if !is_over(unsafe { backend.has_passed(ticket) }) {
+                return Some(*place);
+            }
+            waits.pop();
+        }
+        None
+    }
+
+    /// Resets the event if it needs that and it is safe. The recording is already forgotten.
+    pub(super) fn scrub(&mut self, backend: &B) -> Scrub {
+        if let Some(place) = self.blocker(backend, |answer| is_over(backend, answer)) {
+            return Scrub::Blocked(place);
+        }
+        match self.tie.as_deref_mut() {
+            None | Some(Tie::Replayed(_)) => Scrub::Clean,
+            Some(Tie::Broken | Tie::Unknown) => Scrub::Broken,
+            Some(tie @ Tie::InFlight(_)) => {
+                *tie = Tie::Broken;
+                // SAFETY: nothing blocks it, so no stream refers to the event.
+                if unsafe { backend.reset(&self.event) }.is_err() {
+                    return Scrub::Broken;
+                }
+                self.tie = None;
+                Scrub::Clean
+            }
+        }
+    }
+}
