@@ -10,7 +10,7 @@ use crate::Error;
 /// Forks between the first process and this one. Only a lone thread in a new child writes it.
 static FORKS: AtomicU32 = AtomicU32::new(0);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Origin(u32);
 
 impl Origin {

@@ -31,6 +31,8 @@ pub mod backend;
 #[cfg(feature = "cuda")]
 pub mod cuda;
 pub mod host;
+#[cfg(feature = "level-zero")]
+pub mod level_zero;
 
 mod completion;
 mod error;

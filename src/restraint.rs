@@ -14,6 +14,7 @@ pub(crate) enum Restraint {
     /// Others wait for this thread: it runs a host stream or the reactor.
     NoWaiting,
     /// The driver has called us back.
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
     NoDriverCalls,
 }
 

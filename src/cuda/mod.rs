@@ -182,9 +182,8 @@ unsafe impl Backend for Cuda {
     unsafe fn elapsed(&self, start: &Event, end: &Event) -> Result<Option<Duration>, Error> {
         let mut milliseconds = 0.0;
         // SAFETY: the events are alive, and `milliseconds` is ours.
-        match DRIVER
-            .relaxed(|| unsafe { DRIVER.cuEventElapsedTime(&mut milliseconds, start.0, end.0) })
-        {
+        let measure = || unsafe { DRIVER.cuEventElapsedTime(&mut milliseconds, start.0, end.0) };
+        match DRIVER.relaxed(measure) {
             Ok(()) => Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).ok()),
             // An external record that no replay has reached yet.
             Err(Error::Driver { code, .. }) if code == INVALID_HANDLE.into() => {

@@ -52,6 +52,11 @@ impl<B: Backend> PooledEvent<B> {
         &self.events().backend
     }
 
+    #[inline]
+    pub(crate) fn event(&self) -> &B::Event {
+        &self.lease.event
+    }
+
     /// Makes the lease stand for the work that `stream` holds now. After an error it is unrecorded.
     ///
     /// It may be called again. If the old event then cannot be reset yet, the lease takes another,
@@ -143,7 +148,7 @@ impl<B: Backend> PooledEvent<B> {
         if self.lease.seen_complete() {
             return Ok(true);
         }
-        let is_complete = driver(self.backend(), &self.lease.event)?;
+        let is_complete = driver(self.backend(), self.event())?;
         if is_complete {
             self.lease.note_complete();
         }
@@ -186,7 +191,7 @@ impl<B: Backend> PooledEvent<B> {
             _ => return Err(Error::Captured),
         };
         // SAFETY: the event is ours and recorded.
-        match Place::of(info.id, || unsafe { backend.enqueue_wait(&self.lease.event, stream) }) {
+        match Place::of(info.id, || unsafe { backend.enqueue_wait(self.event(), stream) }) {
             (place, Ok(ticket)) => {
                 self.track_wait(place, ticket);
                 Ok(())
@@ -214,7 +219,7 @@ impl<B: Backend> PooledEvent<B> {
     /// The pool does not see what you do with it. Never destroy it.
     #[inline]
     pub fn raw(&self) -> B::Raw {
-        self.backend().raw(&self.lease.event)
+        self.backend().raw(self.event())
     }
 
     /// Turns the lease into an opaque token that C code can hold. It is not the driver's handle.

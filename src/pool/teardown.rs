@@ -40,8 +40,8 @@ impl<B: Backend> Teardown<B> {
                     }
                     is_over(backend, answer)
                 };
-                // SAFETY: the event is this back end's.
                 if slot.blocker(backend, &mut judge).is_none()
+                    // SAFETY: the event is this back end's.
                     && judge(unsafe { backend.may_destroy(&slot.event) })
                 {
                     return;

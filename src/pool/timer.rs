@@ -42,7 +42,7 @@ impl<B: Backend> PooledEvent<B> {
             return Ok(None);
         }
         // SAFETY: both are complete timing events of one context.
-        match unsafe { self.backend().elapsed(&start.lease.event, &self.lease.event) } {
+        match unsafe { self.backend().elapsed(start.event(), self.event()) } {
             Ok(elapsed) => elapsed.map(Some).ok_or(Error::Reversed),
             // A replay got in between.
             Err(_) if !are_complete()? => Ok(None),

@@ -1,0 +1,4 @@
+//! One suite, run over every back end.
+
+#[path = "../support/mod.rs"]
+mod support;
