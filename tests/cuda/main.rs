@@ -1,0 +1,69 @@
+//! What only CUDA has: its kinds of stream, current contexts, graphs, and kernel faults.
+
+#![cfg(feature = "cuda")]
+
+macro_rules! assert_error {
+    ($outcome:expr, $variant:ident) => {
+        let outcome = $outcome.map(drop);
+        assert!(matches!(outcome, Err(gpu_event_pool::Error::$variant { .. })), "{outcome:?}");
+    };
+}
+
+mod capture;
+mod external;
+mod pools;
+mod process;
+mod streams;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
+use cudarc::driver::{CudaGraph, CudaStream};
+use gpu_event_pool::cuda::Cuda;
+use gpu_event_pool::{Error, EventPool, Fence, Reactor};
+use support::Rig;
+use support::gpu::Gpu;
+
+fn pool(gpu: &Gpu) -> EventPool<Cuda> {
+    EventPool::new(gpu.backend()).unwrap()
+}
+
+fn timing_pool(gpu: &Gpu, events: usize) -> EventPool<Cuda> {
+    EventPool::builder(gpu.backend()).timing(true).max_events(events).build().unwrap()
+}
+
+fn word(gpu: &Gpu, value: u32) -> &'static AtomicU32 {
+    let word = gpu.word();
+    word.store(value, SeqCst);
+    word
+}
+
+/// Captures in global mode, the strictest. It panics if `work` invalidates the capture.
+fn capture(stream: &Arc<CudaStream>, work: impl FnOnce()) -> CudaGraph {
+    stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL).unwrap();
+    work();
+    stream.end_capture(CUgraphInstantiate_flags(0)).unwrap().unwrap()
+}
+
+fn replay(graph: &CudaGraph, stream: &CudaStream) {
+    graph.launch().unwrap();
+    stream.synchronize().unwrap();
+}
+
+fn through_reactor(fence: impl Fence) -> Result<(), Error> {
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    runtime.block_on(Reactor::new().unwrap().wait(fence))
+}
+
+/// Waits for something that a driver thread does.
+fn eventually(condition: impl Fn() -> bool) {
+    let begun = Instant::now();
+    while !condition() {
+        assert!(begun.elapsed() < Duration::from_secs(10), "it never happened");
+        std::thread::yield_now();
+    }
+}
