@@ -3,8 +3,12 @@
 // Each test binary uses its own part.
 #![allow(dead_code)]
 
+pub mod checks;
+pub mod deadline;
 #[cfg(feature = "cuda")]
 pub mod gpu;
+#[cfg(feature = "level-zero")]
+pub mod level_zero;
 mod rigs;
 
 use std::sync::Arc;

@@ -1,0 +1,178 @@
+//! Set-up and assertions that work on any rig.
+
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use gpu_event_pool::backend::ReuseRule;
+use gpu_event_pool::{Backend, Builder, EventPool, Timer};
+
+use super::deadline::Watchdog;
+use super::{Gate, Rig, Stream};
+
+/// How long something that must not happen is given to happen. Correct code never depends on it.
+pub const GLANCE: Duration = Duration::from_millis(20);
+
+/// Asserts that a result is the named variant of `Error`.
+#[allow(unused_macros)]
+macro_rules! assert_error {
+    ($result:expr, $variant:ident) => {
+        match $result {
+            Err(gpu_event_pool::Error::$variant { .. }) => {}
+            other => panic!("expected {}, got {other:?}", stringify!($variant)),
+        }
+    };
+}
+#[allow(unused_imports)]
+pub(crate) use assert_error;
+
+/// Runs a scenario on a new rig, under a watchdog.
+pub fn run<R: Rig>(scenario: impl FnOnce(&R)) {
+    // It outlives the rig, whose drop may hang, but starts only once the rig has had its turn.
+    let _watchdog;
+    let rig = R::new();
+    _watchdog = Watchdog::start();
+    scenario(&rig);
+}
+
+/// Shorthands for every [`Rig`].
+pub trait RigExt: Rig {
+    fn builder(&self) -> Builder<Self::Backend> {
+        EventPool::builder(self.backend())
+    }
+
+    fn pool(&self) -> EventPool<Self::Backend> {
+        self.builder().build().unwrap()
+    }
+
+    fn pool_of(&self, max_events: usize) -> EventPool<Self::Backend> {
+        self.builder().max_events(max_events).build().unwrap()
+    }
+
+    fn timing_pool(&self) -> EventPool<Self::Backend> {
+        self.builder().timing(true).build().unwrap()
+    }
+
+    /// Make them before any gate, since making a stream may wait for the whole device.
+    fn streams<const N: usize>(&self) -> [Arc<Stream<Self>>; N] {
+        std::array::from_fn(|_| self.stream())
+    }
+
+    /// Whether an event released in flight is parked, rather than reused at once.
+    fn parks(&self) -> bool {
+        self.backend().reuse_rule() == ReuseRule::ExplicitReset
+    }
+
+    #[track_caller]
+    fn assert_held_back(&self, stream: &Stream<Self>) {
+        thread::sleep(GLANCE);
+        assert!(!self.backend().is_idle(stream).unwrap(), "the stream ran ahead");
+    }
+
+    /// Has `stream` spend `length` between two calls, and gives the range in which the device's
+    /// measure of that must lie, by the host's clock.
+    fn hold_between<T>(
+        &self,
+        stream: &Stream<Self>,
+        length: Duration,
+        start: impl FnOnce() -> T,
+        stop: impl FnOnce(T),
+    ) -> std::ops::RangeInclusive<Duration> {
+        /// The two clocks come from different oscillators.
+        const RATE_ERROR: f64 = 0.001;
+        let before_start = Instant::now();
+        let started = start();
+        self.synchronize(stream);
+        let after_start = Instant::now();
+        let gate = self.shut(stream);
+        stop(started);
+        thread::sleep(length);
+        let least = after_start.elapsed();
+        gate.open();
+        self.synchronize(stream);
+        least.mul_f64(1.0 - RATE_ERROR)..=before_start.elapsed().mul_f64(1.0 + RATE_ERROR)
+    }
+
+    /// Times a hold of `length`, which must give nothing while pending and then the right time.
+    #[track_caller]
+    fn assert_times(
+        &self,
+        timer: &mut Timer<Self::Backend>,
+        stream: &Stream<Self>,
+        length: Duration,
+    ) {
+        let lent = &mut *timer;
+        let start = || lent.start(stream).map(|()| lent).unwrap();
+        let bounds = self.hold_between(stream, length, start, |timer| {
+            timer.stop(stream).unwrap();
+            assert_eq!(timer.try_elapsed().unwrap(), None);
+        });
+        let elapsed = timer.elapsed().unwrap();
+        assert!(bounds.contains(&elapsed), "{elapsed:?} is outside {bounds:?}");
+    }
+}
+
+impl<R: Rig> RigExt for R {}
+
+/// The pool's `[idle, leased, parked]`, once it is checked that those are all its events.
+#[track_caller]
+pub fn idle_leased_parked<B: Backend>(pool: &EventPool<B>) -> [usize; 3] {
+    let stats = pool.stats();
+    assert_eq!(stats.total, stats.idle + stats.leased + stats.parked, "{stats:?}");
+    assert_eq!(stats.total, stats.created - stats.destroyed, "{stats:?}");
+    [stats.idle, stats.leased, stats.parked]
+}
+
+/// Asserts that `call` returns only after the gate has opened, and gives its result.
+pub fn blocks_until_open<T: Send>(gate: Gate, call: impl FnOnce() -> T + Send) -> T {
+    thread::scope(|scope| {
+        let caller = scope.spawn(call);
+        thread::sleep(GLANCE);
+        let returned_early = caller.is_finished();
+        gate.open();
+        assert!(!returned_early, "the call returned while the stream was shut");
+        caller.join().unwrap()
+    })
+}
+
+/// Runs `job` on each of `count` threads, and gives the results in order.
+pub fn on_threads<T: Send>(count: usize, job: impl Fn(usize) -> T + Sync) -> Vec<T> {
+    thread::scope(|scope| {
+        let job = &job;
+        let threads: Vec<_> = (0..count).map(|index| scope.spawn(move || job(index))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    })
+}
+
+/// The plainest executor. It polls only when woken, so a lost wake-up hangs it.
+pub fn block_on<F: Future>(future: F) -> F::Output {
+    struct Unpark(Thread);
+    impl Wake for Unpark {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
+        }
+    }
+    let waker = Waker::from(Arc::new(Unpark(thread::current())));
+    let mut future = std::pin::pin!(future);
+    loop {
+        match future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(output) => return output,
+            Poll::Pending => thread::park(),
+        }
+    }
+}
+
+/// Tells whether the values that it has lent still exist.
+#[derive(Default)]
+pub struct Witness(Arc<()>);
+
+impl Witness {
+    pub fn value(&self) -> Arc<()> {
+        Arc::clone(&self.0)
+    }
+
+    pub fn alive(&self) -> usize {
+        Arc::strong_count(&self.0) - 1
+    }
+}

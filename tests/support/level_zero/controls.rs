@@ -1,0 +1,67 @@
+//! The strict test driver's controls. `tests/ze-driver/README.md` describes them.
+
+use std::ffi::{CStr, c_char};
+use std::sync::LazyLock;
+
+use gpu_event_pool::level_zero::LevelZero;
+
+use super::loader::{Handle, functions};
+
+functions!(Exports {
+    zeTestBreaches(Handle) -> u64;
+    zeTestLiveObjects(Handle) -> u64;
+    zeTestCalls(Handle, *const c_char) -> u64;
+    zeTestFailNth(Handle, *const c_char, u64);
+    zeTestLoseDevice(Handle);
+    zeTestSetClock(Handle, u64);
+});
+
+static EXPORTS: LazyLock<Option<Exports>> = LazyLock::new(|| {
+    let path = std::env::var("ZE_ENABLE_ALT_DRIVERS").ok()?;
+    // SAFETY: the loader loads this library too, and only the test driver has these names.
+    unsafe { Exports::bind(&path) }.ok()
+});
+
+/// The test driver's view of one context, which it keeps after the context is destroyed.
+#[derive(Clone, Copy)]
+pub struct Controls {
+    exports: &'static Exports,
+    context: Handle,
+}
+
+impl Controls {
+    /// `None` on any other driver.
+    pub fn of(gpu: &LevelZero) -> Option<Self> {
+        EXPORTS.as_ref().map(|exports| Self { exports, context: gpu.raw_context() })
+    }
+
+    pub fn breaches(self) -> u64 {
+        // SAFETY: the driver checks the handle.
+        unsafe { (self.exports.zeTestBreaches)(self.context) }
+    }
+
+    pub fn live_objects(self) -> u64 {
+        // SAFETY: the driver checks the handle.
+        unsafe { (self.exports.zeTestLiveObjects)(self.context) }
+    }
+
+    pub fn calls(self, function: &CStr) -> u64 {
+        // SAFETY: the driver checks the handle, and the name is a C string.
+        unsafe { (self.exports.zeTestCalls)(self.context, function.as_ptr()) }
+    }
+
+    pub fn fail_nth(self, function: &CStr, nth: u64) {
+        // SAFETY: the driver checks the handle, and the name is a C string.
+        unsafe { (self.exports.zeTestFailNth)(self.context, function.as_ptr(), nth) }
+    }
+
+    pub fn lose_device(self) {
+        // SAFETY: the driver checks the handle.
+        unsafe { (self.exports.zeTestLoseDevice)(self.context) }
+    }
+
+    pub fn set_clock(self, ticks: u64) {
+        // SAFETY: the driver checks the handle.
+        unsafe { (self.exports.zeTestSetClock)(self.context, ticks) }
+    }
+}

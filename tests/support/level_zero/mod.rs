@@ -1,0 +1,82 @@
+//! The Level Zero rig, for an Intel GPU or the strict test driver.
+
+mod controls;
+mod latch;
+pub mod loader;
+
+use std::cell::{OnceCell, RefCell};
+use std::sync::Arc;
+
+pub use controls::Controls;
+use gpu_event_pool::level_zero::{LevelZero, LevelZeroStream};
+use latch::Latch;
+
+use super::deadline::eventually;
+use super::{Gate, Rig};
+
+pub type OrdinaryRig = LevelZeroRig<false>;
+pub type CounterBasedRig = LevelZeroRig<true>;
+
+/// Fields drop in order, so the audit comes when the rig holds nothing of the context.
+pub struct LevelZeroRig<const COUNTER_BASED: bool> {
+    foreign: OnceCell<Box<Self>>,
+    latches: RefCell<Vec<Arc<Latch>>>,
+    gpu: LevelZero,
+    audit: Option<Audit>,
+}
+
+impl<const COUNTER_BASED: bool> LevelZeroRig<COUNTER_BASED> {
+    pub fn controls(&self) -> Controls {
+        self.audit.as_ref().expect("this needs the test driver; run .ci/level-zero").0
+    }
+}
+
+impl<const COUNTER_BASED: bool> Rig for LevelZeroRig<COUNTER_BASED> {
+    type Backend = LevelZero;
+    const WAITS_ACROSS_CONTEXTS: bool = false;
+
+    fn new() -> Self {
+        let mut gpu = LevelZero::new(0).unwrap();
+        if COUNTER_BASED {
+            gpu = gpu.with_counter_based_events().unwrap();
+        }
+        let audit = Controls::of(&gpu).map(Audit);
+        Self { foreign: OnceCell::new(), latches: RefCell::default(), gpu, audit }
+    }
+
+    fn backend(&self) -> LevelZero {
+        self.gpu.clone()
+    }
+
+    fn stream(&self) -> Arc<LevelZeroStream> {
+        self.gpu.stream().unwrap()
+    }
+
+    fn foreign_stream(&self) -> Arc<LevelZeroStream> {
+        self.foreign.get_or_init(|| Box::new(Self::new())).stream()
+    }
+
+    fn shut(&self, stream: &LevelZeroStream) -> Gate {
+        let latch = Arc::new(Latch::append(&self.gpu, stream));
+        self.latches.borrow_mut().push(Arc::clone(&latch));
+        Gate::new(move || latch.open())
+    }
+
+    fn synchronize(&self, stream: &LevelZeroStream) {
+        stream.synchronize().unwrap();
+    }
+}
+
+/// When dropped, asserts that the context was used by the rules and is gone with all its objects.
+struct Audit(Controls);
+
+impl Drop for Audit {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            // A teardown may have been handed to another thread.
+            eventually("the context is destroyed", || self.0.calls(c"zeContextDestroy") > 0);
+            assert_eq!(self.0.breaches(), 0, "see the BREACH lines");
+            assert_eq!(self.0.live_objects(), 0);
+        }
+    }
+}
