@@ -1,4 +1,66 @@
-//! One suite, run over every back end.
+//! One suite, run over every back end. Tests are named `topic::back_end::scenario`.
+//!
+//! ```sh
+//! cargo test --test conformance
+//! cargo test --test conformance -- --ignored ::cuda::
+//! cargo test --test conformance --features level-zero -- --ignored --test-threads=1 ::level_zero
+//! ```
 
+/// Makes a test of each scenario for each back end. A scenario left out shows as dead code.
+macro_rules! on_every_backend {
+    ($($scenario:ident),+ $(,)?) => {
+        on_every_backend!(@one host, crate::support::HostRig, [], $($scenario)+);
+        on_every_backend!(@one outside, crate::outside::OutsideRig, [], $($scenario)+);
+        #[cfg(feature = "cuda")]
+        on_every_backend!(
+            @one cuda, crate::support::gpu::Gpu, [#[ignore = "needs an NVIDIA GPU"]], $($scenario)+
+        );
+        #[cfg(feature = "level-zero")]
+        on_every_backend!(
+            @one level_zero, crate::support::level_zero::OrdinaryRig,
+            [#[ignore = "needs the Level Zero loader, and an Intel GPU or the test driver"]],
+            $($scenario)+
+        );
+        #[cfg(feature = "level-zero")]
+        on_every_backend!(
+            @one level_zero_counter_based, crate::support::level_zero::CounterBasedRig,
+            [#[ignore = "needs the Level Zero loader, and a driver with counter-based events"]],
+            $($scenario)+
+        );
+    };
+    (@one $backend:ident, $rig:ty, $attributes:tt, $($scenario:ident)+) => {
+        mod $backend {
+            $(on_every_backend!(@test $rig, $attributes, $scenario);)+
+        }
+    };
+    (@test $rig:ty, [$(#[$attribute:meta])*], $scenario:ident) => {
+        #[test]
+        $(#[$attribute])*
+        fn $scenario() {
+            crate::support::checks::run::<$rig>(super::$scenario);
+        }
+    };
+}
+
+mod outside;
 #[path = "../support/mod.rs"]
 mod support;
+
+mod leases;
+mod reactor;
+mod recycler;
+mod reuse;
+mod sizing;
+mod teardown;
+mod threads;
+mod timeline;
+mod timers;
+mod waits;
+
+mod prelude {
+    pub use gpu_event_pool::{Backend, EventPool, PooledEvent, Status};
+
+    pub use crate::support::Rig;
+    pub use crate::support::checks::*;
+    pub use crate::support::deadline::{PATIENCE, eventually};
+}
