@@ -70,11 +70,13 @@ impl Acks {
 
     /// # Safety
     /// The list is idle or lost.
-    pub(super) unsafe fn destroy(self) {
+    pub(super) unsafe fn destroy(self, device: &Device) {
         // SAFETY: the caller's promise, and events go before their pools. A drop has nobody to tell.
         unsafe {
-            self.events.into_iter().for_each(|event| _ = LOADER.zeEventDestroy(event));
-            self.pools.into_iter().for_each(|pool| _ = LOADER.zeEventPoolDestroy(pool));
+            for (index, event) in self.events.into_iter().enumerate() {
+                let _ = device.destroy_event(event, self.pools[index / POOL_SIZE]);
+            }
+            self.pools.into_iter().for_each(|pool| _ = device.destroy_pool(pool));
         }
     }
 }

@@ -1,12 +1,14 @@
 //! One device in one context, and the objects made from them.
 
 use std::ptr;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use super::abi::*;
 use super::loader::{Handle, LOADER, create, enumerate};
 use crate::Error;
 use crate::fork::Origin;
+use crate::unpoisoned::lock;
 
 #[derive(Debug)]
 pub(super) struct Device {
@@ -16,6 +18,9 @@ pub(super) struct Device {
     pub(super) clock: Clock,
     pub(super) origin: Origin,
     owns_context: bool,
+    /// Pools and lists that a failed destroy has left behind. The API forbids destroying a pool
+    /// before its events, or a context before these.
+    leaked: Mutex<Vec<Handle>>,
 }
 
 /// Every GPU, as its driver and device.
@@ -79,7 +84,8 @@ impl Device {
             ticks_per_second: properties.timerResolution,
             valid_bits: properties.kernelTimestampValidBits,
         };
-        Ok(Self { driver, handle, context, clock, origin: Origin::here(), owns_context: false })
+        let (origin, leaked) = (Origin::here(), Mutex::default());
+        Ok(Self { driver, handle, context, clock, origin, owns_context: false, leaked })
     }
 
     pub(super) fn is(&self, other: &Self) -> bool {
@@ -148,6 +154,39 @@ impl Device {
             LOADER.zeEventPoolCreate(self.context, &description, 1, &mut device, out)
         })
     }
+
+    /// # Safety
+    /// The event is from `pool`, no list refers to it, and it is not used again.
+    pub(super) unsafe fn destroy_event(&self, event: Handle, pool: Handle) -> Result<(), Error> {
+        // SAFETY: passed on from the caller.
+        unsafe { LOADER.zeEventDestroy(event) }.inspect_err(|_| self.leak(pool))
+    }
+
+    /// Destroys a pool, unless one of its events is left.
+    ///
+    /// # Safety
+    /// All its events have been through `destroy_event`, and it is not used again.
+    pub(super) unsafe fn destroy_pool(&self, pool: Handle) -> Result<(), Error> {
+        if lock(&self.leaked).contains(&pool) {
+            return Ok(());
+        }
+        // SAFETY: its events are gone.
+        unsafe { LOADER.zeEventPoolDestroy(pool) }.inspect_err(|_| self.leak(pool))
+    }
+
+    /// # Safety
+    /// The list is idle or lost, and is not used again.
+    pub(super) unsafe fn destroy_list(&self, list: Handle) -> Result<(), Error> {
+        // SAFETY: passed on from the caller.
+        unsafe { LOADER.zeCommandListDestroy(list) }.inspect_err(|_| self.leak(list))
+    }
+
+    fn leak(&self, object: Handle) {
+        let mut leaked = lock(&self.leaked);
+        if !leaked.contains(&object) {
+            leaked.push(object);
+        }
+    }
 }
 
 /// # Safety
@@ -166,8 +205,8 @@ pub(super) unsafe fn create_event(pool: Handle, index: usize) -> Result<Handle, 
 
 impl Drop for Device {
     fn drop(&mut self) {
-        if self.owns_context && !self.origin.is_inherited() {
-            // SAFETY: every pool and list that we made, or leaked, holds this `Device`.
+        if self.owns_context && !self.origin.is_inherited() && lock(&self.leaked).is_empty() {
+            // SAFETY: every other pool and list that still exists would hold this `Device`.
             let _ = unsafe { LOADER.zeContextDestroy(self.context) };
         }
     }

@@ -17,6 +17,7 @@ pub struct Block {
 
 pub struct Event {
     pub(super) handle: Handle,
+    pub(super) pool: Handle,
     /// The latest signal.
     signal: Mutex<Option<Ticket>>,
     /// For a counter-based event, its last use on each list. The pool tracks no such event, but it
@@ -25,8 +26,8 @@ pub struct Event {
 }
 
 impl Event {
-    pub(super) fn new(handle: Handle, counter_based: bool) -> Self {
-        Self { handle, signal: Mutex::new(None), uses: counter_based.then(Mutex::default) }
+    pub(super) fn new(handle: Handle, pool: Handle, counter_based: bool) -> Self {
+        Self { handle, pool, signal: Mutex::new(None), uses: counter_based.then(Mutex::default) }
     }
 
     pub(super) fn note_signal(&self, ticket: Ticket) {

@@ -106,9 +106,9 @@ impl List {
         // SAFETY: the list is idle or lost, and tickets no longer touch it.
         unsafe {
             if self.is_owned {
-                let _ = LOADER.zeCommandListDestroy(self.handle);
+                let _ = self.device.destroy_list(self.handle);
             }
-            mem::take(&mut *acks).destroy();
+            mem::take(&mut *acks).destroy(&self.device);
         }
     }
 }

@@ -82,6 +82,9 @@ impl LevelZero {
 
     /// Uses counter-based events, which are never reset or parked. A driver without them gives
     /// [`Error::Unsupported`].
+    ///
+    /// They still may not be destroyed in flight. Once an event has moved to another list, `trim`
+    /// and teardown hold off until the old list is seen idle or past a later event or wait.
     pub fn with_counter_based_events(mut self) -> Result<Self, Error> {
         if !self.device.has_extension(COUNTER_BASED_EXTENSION)? {
             let reason = format!("the driver lacks {COUNTER_BASED_EXTENSION}; use ordinary events");
@@ -184,7 +187,7 @@ unsafe impl Backend for LevelZero {
     ) -> Result<Event, Error> {
         // SAFETY: the caller vouches for the index, and `&mut` keeps other threads out.
         let handle = unsafe { device::create_event(block.handle, index) }?;
-        Ok(Event::new(handle, self.counter_based))
+        Ok(Event::new(handle, block.handle, self.counter_based))
     }
 
     unsafe fn may_destroy(&self, event: &Event) -> Result<bool, Error> {
@@ -194,12 +197,12 @@ unsafe impl Backend for LevelZero {
 
     unsafe fn destroy_event(&self, event: Event) -> Result<(), Error> {
         // SAFETY: no list refers to it, and this consumes it.
-        unsafe { LOADER.zeEventDestroy(event.handle) }
+        unsafe { self.device.destroy_event(event.handle, event.pool) }
     }
 
     unsafe fn destroy_block(&self, block: Block) -> Result<(), Error> {
-        // SAFETY: its events are gone, and this consumes it.
-        unsafe { LOADER.zeEventPoolDestroy(block.handle) }
+        // SAFETY: its events have been through `destroy_event`, and this consumes it.
+        unsafe { self.device.destroy_pool(block.handle) }
     }
 
     unsafe fn reset(&self, event: &Event) -> Result<(), Error> {
