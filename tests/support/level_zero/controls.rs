@@ -29,6 +29,9 @@ pub struct Controls {
     context: Handle,
 }
 
+// SAFETY: the handle is only a name, which the driver looks up under its own lock.
+unsafe impl Send for Controls {}
+
 impl Controls {
     /// `None` on any other driver.
     pub fn of(gpu: &LevelZero) -> Option<Self> {

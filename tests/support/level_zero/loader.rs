@@ -43,6 +43,7 @@ functions!(Loader {
     zeEventDestroy(Handle) -> u32;
     zeEventHostSignal(Handle) -> u32;
     zeEventHostSynchronize(Handle, u64) -> u32;
+    zeEventQueryKernelTimestamp(Handle, &mut [u64; 4]) -> u32;
     zeCommandListAppendBarrier(Handle, Handle, u32, *mut Handle) -> u32;
     zeCommandListAppendLaunchKernel(Handle, Handle, &[u32; 3], Handle, u32, *mut Handle) -> u32;
 });

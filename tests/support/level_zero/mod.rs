@@ -26,6 +26,12 @@ pub struct LevelZeroRig<const COUNTER_BASED: bool> {
 }
 
 impl<const COUNTER_BASED: bool> LevelZeroRig<COUNTER_BASED> {
+    /// A new context with this rig's kind of event.
+    pub fn open_unaudited() -> LevelZero {
+        let gpu = LevelZero::new(0).unwrap();
+        if COUNTER_BASED { gpu.with_counter_based_events().unwrap() } else { gpu }
+    }
+
     pub fn controls(&self) -> Controls {
         self.audit.as_ref().expect("this needs the test driver; run .ci/level-zero").0
     }
@@ -36,10 +42,7 @@ impl<const COUNTER_BASED: bool> Rig for LevelZeroRig<COUNTER_BASED> {
     const WAITS_ACROSS_CONTEXTS: bool = false;
 
     fn new() -> Self {
-        let mut gpu = LevelZero::new(0).unwrap();
-        if COUNTER_BASED {
-            gpu = gpu.with_counter_based_events().unwrap();
-        }
+        let gpu = Self::open_unaudited();
         let audit = Controls::of(&gpu).map(Audit);
         Self { foreign: OnceCell::new(), latches: RefCell::default(), gpu, audit }
     }

@@ -1,0 +1,55 @@
+//! How the back end learns that a list has passed a wait, and what that costs.
+
+use gpu_event_pool::Reactor;
+
+use crate::prelude::*;
+
+fn pending_waits_do_not_use_up_max_events<const C: bool>(rig: &LevelZeroRig<C>) {
+    let ([producer, waiter], pool) = (rig.streams(), rig.pool_of(2));
+    let gate = occupy(&waiter);
+    let event = pool.record(&producer).unwrap();
+    (0..100).for_each(|_| event.enqueue_wait(&waiter).unwrap());
+    assert_eq!(idle_leased_parked(&pool), [1, 1, 0]);
+    let last = pool.record(&waiter).unwrap();
+    blocks_until_open(gate, || last.synchronize().unwrap());
+}
+
+fn passed_waits_do_not_pile_up_driver_objects<const C: bool>(rig: &LevelZeroRig<C>) {
+    let ([producer, waiter], pool) = (rig.streams(), rig.pool());
+    // It is never released, so no release prompts the back end to look.
+    let event = pool.record(&producer).unwrap();
+    let objects_after_a_wait = || {
+        event.enqueue_wait(&waiter).unwrap();
+        rig.synchronize(&waiter);
+        rig.controls().live_objects()
+    };
+    let first = objects_after_a_wait();
+    (0..100).for_each(|_| assert_eq!(objects_after_a_wait(), first));
+}
+
+fn dropping_a_busy_stream_waits_and_frees_its_events<const C: bool>(rig: &LevelZeroRig<C>) {
+    let ([producer, waiter], pool) = (rig.streams(), rig.pool_of(1));
+    let gate = occupy(&producer);
+    pool.order(&producer, &waiter).unwrap();
+    blocks_until_open(gate, || drop(waiter));
+    assert_eq!(pool.trim().unwrap(), 1);
+    assert_eq!(rig.controls().live_objects(), 1, "only the producer is left");
+}
+
+fn a_busy_stream_dropped_by_a_callback_is_handed_on<const C: bool>(rig: &LevelZeroRig<C>) {
+    let ([busy, moving], pool, reactor) = (rig.streams(), rig.pool(), Reactor::new().unwrap());
+    let gate = occupy(&busy);
+    reactor.on_complete(pool.record(&moving).unwrap(), |_| drop(busy)).unwrap();
+    block_on(reactor.wait(pool.record(&moving).unwrap())).unwrap();
+    let lists_destroyed = || rig.controls().calls(c"zeCommandListDestroy");
+    assert_eq!(lists_destroyed(), 0);
+    gate.open();
+    eventually("the list is destroyed", || lists_destroyed() == 1);
+}
+
+with_events!(both: [
+    pending_waits_do_not_use_up_max_events,
+    passed_waits_do_not_pile_up_driver_objects,
+    dropping_a_busy_stream_waits_and_frees_its_events,
+    a_busy_stream_dropped_by_a_callback_is_handed_on,
+]);
