@@ -5,7 +5,7 @@ use std::mem::ManuallyDrop;
 use super::Fence;
 use crate::Error;
 use crate::lanes::Lanes;
-use crate::restraint::FAILURES_BEFORE_LEAKING;
+use crate::restraint::{FAILURES_BEFORE_LEAKING, Restraint};
 
 /// Dropping this leaks the value. Only a completed last fence lets it out.
 pub(super) struct Held<T> {
@@ -20,35 +20,64 @@ impl<T> Held<T> {
     }
 }
 
-pub(super) struct Holds<T>(Lanes<Held<T>>);
+/// Runs `code`, which asks or drops fences. Either can end a pool, whose wait is then handed on.
+fn without_waiting<R>(code: impl FnOnce() -> R) -> R {
+    struct Restore(Restraint);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            self.0.impose();
+        }
+    }
+    let _restore =
+        (Restraint::current() == Restraint::None).then(|| Restore(Restraint::NoWaiting.impose()));
+    code()
+}
+
+/// Completed fences, for the caller to drop once it holds no lock.
+#[derive(Default)]
+pub(super) struct Spent(Vec<Box<dyn Fence>>);
+
+impl Drop for Spent {
+    fn drop(&mut self) {
+        without_waiting(|| self.0.clear());
+    }
+}
+
+pub(super) struct Holds<T> {
+    lanes: Lanes<Held<T>>,
+    /// On their way to another lane. They are kept here so that a panicking fence loses none.
+    moved: Vec<Held<T>>,
+}
 
 impl<T> Holds<T> {
     pub(super) fn new() -> Self {
-        Self(Lanes::default())
+        Self { lanes: Lanes::default(), moved: Vec::new() }
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.lanes.is_empty() && self.moved.is_empty()
     }
 
     pub(super) fn push(&mut self, held: Held<T>) {
-        self.0.push(held.fences.last().and_then(|fence| fence.place()), held);
+        self.lanes.push(held.fences.last().and_then(|fence| fence.place()), held);
+    }
+
+    fn requeue_moved(&mut self) {
+        while let Some(held) = self.moved.pop() {
+            self.push(held);
+        }
     }
 
     /// Moves values whose fences have all completed to `free`, and completed fences to `spent`.
     /// Gives the first error of a fence.
-    pub(super) fn collect(
-        &mut self,
-        free: &mut Vec<T>,
-        spent: &mut Vec<Box<dyn Fence>>,
-    ) -> Result<(), Error> {
+    pub(super) fn collect(&mut self, free: &mut Vec<T>, spent: &mut Spent) -> Result<(), Error> {
+        self.requeue_moved();
         let mut first_error = None;
-        let mut moved = Vec::new();
         let poll = |_, held: &mut Held<T>| {
             let before = held.fences.len();
             while let Some(fence) = held.fences.last() {
-                match fence.is_complete() {
-                    Ok(true) => spent.extend(held.fences.pop()),
+                match without_waiting(|| fence.is_complete()) {
+                    Ok(true) => spent.0.extend(held.fences.pop()),
                     answer => {
                         first_error = first_error.take().or(answer.err());
                         break;
@@ -57,30 +86,31 @@ impl<T> Holds<T> {
             }
             (held.fences.len() < before).then_some(())
         };
-        self.0.advance(poll, |held, ()| match held.fences.is_empty() {
+        self.lanes.advance(poll, |held, ()| match held.fences.is_empty() {
             true => free.push(ManuallyDrop::into_inner(held.value)),
-            false => moved.push(held),
+            false => self.moved.push(held),
         });
-        moved.into_iter().for_each(|held| self.push(held));
+        self.requeue_moved();
         first_error.map_or(Ok(()), Err)
     }
 
     /// Drops the values that are ready, and gives whether that was all of them.
     pub(super) fn drop_ready(&mut self) -> bool {
         // An error only means that its value stays.
-        let _ = self.collect(&mut Vec::new(), &mut Vec::new());
+        let _ = self.collect(&mut Vec::new(), &mut Spent::default());
         self.is_empty()
     }
 
     /// Waits for each value and drops it, or leaks it if a fence keeps failing.
     pub(super) fn wait_and_drop(mut self) {
+        self.requeue_moved();
         let wait = |_, held: &mut Held<T>| {
             let completes = |fence: &dyn Fence| {
                 (0..FAILURES_BEFORE_LEAKING).any(|_| fence.synchronize().is_ok())
             };
             Some(held.fences.iter().all(|fence| completes(&**fence)))
         };
-        self.0.advance(wait, |held, is_done| {
+        self.lanes.advance(wait, |held, is_done| {
             if is_done {
                 drop(ManuallyDrop::into_inner(held.value));
             }

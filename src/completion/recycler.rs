@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
 use super::Fence;
-use super::held::{Held, Holds};
+use super::held::{Held, Holds, Spent};
 use crate::Error;
 use crate::fork::Origin;
 use crate::restraint::{finish_or_hand_on, hand_on};
@@ -130,7 +130,7 @@ impl<T: Send + 'static> Recycler<T> {
         }
         store.origin.check("recycler")?;
         // Declared first, so dropped after the lock: a fence's drop may tear down its pool.
-        let mut spent = Vec::new();
+        let mut spent = Spent::default();
         let mut guard = lock(&store.state);
         let state = &mut *guard;
         let outcome = if state.free.is_empty() {
