@@ -54,6 +54,7 @@ impl Future for Completion {
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
+        this.reactor.check()?;
         let mut state = lock(&this.state);
         if let Some(outcome) = state.outcome.clone() {
             this.key = None;

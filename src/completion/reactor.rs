@@ -31,8 +31,13 @@ pub(super) struct Address {
 }
 
 impl Address {
+    /// Fails in a forked child, which has no such thread.
+    pub(super) fn check(&self) -> Result<(), Error> {
+        self.origin.check("reactor")
+    }
+
     fn send(&self, message: Message) -> Result<(), Error> {
-        self.origin.check("reactor").map(|()| self.mailbox.send(message))
+        self.check().map(|()| self.mailbox.send(message))
     }
 
     pub(super) fn cancel(&self, key: Key) {
