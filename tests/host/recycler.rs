@@ -1,0 +1,142 @@
+//! Promise 8 for a recycler whose fences are stuck or failing.
+
+use std::thread;
+
+use gpu_event_pool::backend::ReuseRule;
+use gpu_event_pool::host::{Call, HostStream};
+use gpu_event_pool::{Error, Recycled};
+
+use crate::lab::*;
+
+fn use_and_release(buffer: Recycled<Buffer>, pool: &Pool, streams: &[&HostStream]) {
+    streams.iter().for_each(|stream| buffer.use_on(stream));
+    buffer.release_after_all(streams.iter().map(|stream| pool.record(stream).unwrap()));
+}
+
+#[test]
+fn a_stuck_value_is_skipped() {
+    let lab = Lab::new();
+    let (pool, recycler) = (lab.pool(), lab.recycler(2));
+    let (stuck, _gate) = lab.shut_stream();
+    let running = lab.stream();
+    use_and_release(recycler.take().unwrap(), &pool, &[&stuck]);
+    for round in 0..100 {
+        let mut buffer = recycler.take().unwrap();
+        assert_eq!((buffer.is_in_use(), buffer.contents), (false, round));
+        buffer.contents += 1;
+        use_and_release(buffer, &pool, &[&running]);
+    }
+}
+
+#[test]
+fn only_the_oldest_value_of_a_stuck_stream_is_asked_about() {
+    let lab = Lab::new();
+    let (pool, recycler) = (lab.pool(), lab.recycler(500));
+    let (stuck, _gate) = lab.shut_stream();
+    (0..500).for_each(|_| use_and_release(recycler.take().unwrap(), &pool, &[&stuck]));
+    let refuse = || assert!(recycler.try_take().unwrap().is_none());
+    assert_eq!(lab.steps.calls_in(Step::Query, refuse), 1);
+}
+
+#[test]
+fn a_value_waits_for_all_its_fences_in_any_order() {
+    for order in [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]] {
+        let lab = Lab::new();
+        let (pool, recycler) = (lab.pool(), lab.recycler(1));
+        let streams = [(); 3].map(|()| lab.stream());
+        let gates = order.map(|index| (&streams[index], shut(&streams[index])));
+        use_and_release(recycler.take().unwrap(), &pool, &streams.each_ref().map(|s| &**s));
+        for (stream, gate) in gates {
+            assert!(recycler.try_take().unwrap().is_none());
+            drain(stream, gate);
+        }
+        assert!(recycler.try_take().unwrap().is_some());
+    }
+}
+
+#[test]
+fn a_failed_query_is_reported_and_the_value_comes_back_later() {
+    let lab = Lab::new();
+    let (pool, recycler) = (lab.pool(), lab.recycler(1));
+    let (stream, gate) = lab.shut_stream();
+    use_and_release(recycler.take().unwrap(), &pool, &[&stream]);
+    lab.host.fail_nth(Call::Query, 3);
+    assert_driver_error(recycler.take(), INJECTED);
+    assert!(recycler.try_take().unwrap().is_none());
+    gate.open();
+    assert!(!recycler.take().unwrap().is_in_use());
+}
+
+#[test]
+fn a_fault_ends_a_waiting_take_and_leaks_the_value() {
+    let lab = Lab::new().allowing_leaks();
+    let (pool, recycler) = (lab.pool(), lab.recycler(1));
+    let (stream, gate) = lab.doomed_stream();
+    use_and_release(recycler.take().unwrap(), &pool, &[&stream]);
+    let taker = thread::spawn(move || recycler.take().map(drop));
+    eventually(|| lab.steps.calls(Step::Query) > 0);
+    gate.open();
+    assert_driver_error(taker.join().unwrap(), FAULT);
+    drop(pool);
+    assert_eq!((lab.ledger.buffers.get(), lab.ledger.events.get()), (1, 0));
+}
+
+#[test]
+fn an_unrecorded_fence_leaks_its_value_and_spares_the_others() {
+    let lab = Lab::new().allowing_leaks();
+    let (pool, recycler) = (lab.pool(), lab.recycler(2));
+    recycler.take().unwrap().release_after(pool.acquire().unwrap());
+    let other = recycler.take().unwrap();
+    assert!(matches!(recycler.take(), Err(Error::NotRecorded { .. })));
+    drop(other);
+    drop((recycler.take().unwrap(), recycler));
+    assert_eq!(lab.ledger.buffers.get(), 1);
+}
+
+#[test]
+fn dropping_goes_on_waiting_after_one_failed_wait() {
+    let lab = Lab::new();
+    let (pool, recycler) = (lab.pool(), lab.recycler(1));
+    let (stream, gate) = lab.shut_stream();
+    use_and_release(recycler.take().unwrap(), &pool, &[&stream]);
+    lab.host.fail_nth(Call::Synchronize, 1);
+    let dropper = thread::spawn(move || drop(recycler));
+    eventually(|| lab.host.calls(Call::Synchronize) == 2);
+    gate.open();
+    dropper.join().unwrap();
+    assert_eq!(lab.ledger.buffers.get(), 0);
+}
+
+#[test]
+fn dropping_leaks_a_value_if_the_driver_keeps_failing() {
+    let lab = Lab::with_rule(ReuseRule::Immediate).allowing_leaks();
+    let recycler = lab.recycler(1);
+    let (stream, _gate) = lab.shut_stream();
+    use_and_release(recycler.take().unwrap(), &lab.pool(), &[&stream]);
+    lab.steps.fail_always(Step::Wait);
+    drop(recycler);
+    assert_eq!((lab.ledger.buffers.get(), lab.ledger.events.get()), (1, 0));
+}
+
+#[test]
+fn a_release_after_the_last_clone_neither_waits_nor_frees_early() {
+    let lab = Lab::new();
+    let (pool, orphan) = (lab.pool(), lab.recycler(1).take().unwrap());
+    let (stream, gate) = lab.shut_stream();
+    use_and_release(orphan, &pool, &[&stream]);
+    assert_eq!(lab.ledger.buffers.get(), 1);
+    gate.open();
+    eventually(|| lab.ledger.buffers.get() == 0);
+}
+
+#[test]
+fn a_fence_that_ends_its_pool_does_not_make_try_take_wait() {
+    let lab = Lab::new();
+    let (pool, recycler, running) = (lab.pool(), lab.recycler(1), lab.stream());
+    let (stuck, _gate) = lab.shut_stream();
+    drop(pool.record(&stuck).unwrap());
+    use_and_release(recycler.take().unwrap(), &pool, &[&running]);
+    running.synchronize().unwrap();
+    drop(pool);
+    assert!(recycler.try_take().unwrap().is_some());
+}

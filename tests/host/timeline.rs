@@ -1,0 +1,185 @@
+//! What a timeline asks the driver, and promise 8 when the driver fails.
+
+use std::thread;
+
+use gpu_event_pool::backend::ReuseRule;
+use gpu_event_pool::host::Call;
+use gpu_event_pool::{Mark, Timeline};
+
+use crate::lab::*;
+
+fn marks(timeline: &Timeline<Audited>, count: usize) -> Vec<Mark<Audited>> {
+    (0..count).map(|_| timeline.mark().unwrap()).collect()
+}
+
+#[test]
+fn one_poll_over_ten_thousand_marks_makes_at_most_twenty_queries() {
+    const MARKS: usize = 10_000;
+    for finished in [0, 1, 2, 127, 3333, 5000, 8192, MARKS - 1, MARKS] {
+        let lab = Lab::new();
+        let pool = lab.pool();
+        let timeline = pool.timeline(lab.stream()).unwrap();
+        let stream = timeline.stream();
+        let start = shut(stream);
+        marks(&timeline, finished);
+        let reached = lab.pool().record(stream).unwrap();
+        let _stop = shut(stream);
+        marks(&timeline, MARKS - finished);
+        start.open();
+        reached.synchronize().unwrap();
+
+        let before = lab.host.calls(Call::Query);
+        timeline.poll().unwrap();
+        let queries = lab.host.calls(Call::Query) - before;
+        assert!(queries <= 20, "{queries} queries with {finished} marks finished");
+        assert_eq!(census(&pool)[1..], [MARKS - finished, 0, 0]);
+    }
+}
+
+#[test]
+fn a_later_mark_proves_earlier_ones_with_no_call() {
+    let lab = Lab::new();
+    let timeline = lab.timeline(&lab.pool());
+    let earlier = marks(&timeline, 100);
+    timeline.mark().unwrap().synchronize().unwrap();
+    for mark in earlier {
+        assert!(mark.is_complete().unwrap());
+        mark.synchronize().unwrap();
+    }
+    timeline.poll().unwrap();
+    assert_eq!([Call::Query, Call::Synchronize].map(|call| lab.host.calls(call)), [0, 1]);
+}
+
+#[test]
+fn waits_that_are_already_implied_are_skipped() {
+    let lab = Lab::new();
+    let (timeline, other) = (lab.timeline(&lab.pool()), lab.stream());
+    let gate = shut(timeline.stream());
+    let mark = timeline.mark().unwrap();
+    let waits =
+        |stream| lab.steps.calls_in(Step::EnqueueWait, || mark.enqueue_wait(stream).unwrap());
+    assert_eq!([waits(timeline.stream()), waits(&other)], [0, 1]);
+    gate.open();
+    timeline.mark().unwrap().synchronize().unwrap();
+    assert_eq!(waits(&other), 0);
+}
+
+#[test]
+fn marking_for_ever_without_polling_stays_bounded() {
+    for rule in RULES {
+        let lab = Lab::with_rule(rule);
+        let timeline = lab.timeline(&lab.pool());
+        for _ in 0..400 {
+            for _ in 0..25 {
+                timeline.keep_until_done(lab.buffer_used_on(timeline.stream())).unwrap();
+            }
+            timeline.stream().synchronize().unwrap();
+            assert!(lab.ledger.events.get() <= 256 && lab.ledger.buffers.get() <= 256);
+        }
+    }
+}
+
+#[test]
+fn marking_a_stuck_stream_rarely_queries() {
+    let lab = Lab::new();
+    let timeline = lab.timeline(&lab.pool());
+    let _gate = shut(timeline.stream());
+    assert!(lab.steps.calls_in(Step::Query, || drop(marks(&timeline, 10_000))) <= 100);
+}
+
+#[test]
+fn a_value_whose_mark_fails_is_kept_until_something_else_proves_it() {
+    let proofs: [fn(&Timeline<Audited>); 3] = [
+        |timeline| timeline.poll().unwrap(),
+        |timeline| assert!(timeline.is_idle().unwrap()),
+        |timeline| {
+            let mark = timeline.mark().unwrap();
+            mark.synchronize().unwrap();
+            let _busy = shut(timeline.stream());
+            timeline.poll().unwrap();
+        },
+    ];
+    for prove in proofs {
+        let lab = Lab::new();
+        let timeline = lab.timeline(&lab.pool());
+        let stream = timeline.stream();
+        let earlier = timeline.mark().unwrap();
+        let gate = shut(stream);
+        lab.host.fail_nth(Call::Record, 1);
+        assert_driver_error(timeline.keep_until_done(lab.buffer_used_on(stream)), INJECTED);
+        earlier.synchronize().unwrap();
+        timeline.poll().unwrap();
+        assert_eq!(lab.ledger.buffers.get(), 1);
+        drain(stream, gate);
+        prove(&timeline);
+        assert_eq!(lab.ledger.buffers.get(), 0);
+    }
+}
+
+#[test]
+fn dropping_waits_for_a_value_that_got_no_event() {
+    let lab = Lab::new();
+    let pool = lab.full_pool(1);
+    let (timeline, _only_event) = (lab.timeline(&pool), pool.acquire().unwrap());
+    let gate = shut(timeline.stream());
+    assert_exhausted(timeline.keep_until_done(lab.buffer_used_on(timeline.stream())));
+    let dropper = thread::spawn(move || drop(timeline));
+    eventually(|| lab.steps.calls(Step::IsIdle) > 5);
+    assert_eq!(lab.ledger.buffers.get(), 1);
+    gate.open();
+    dropper.join().unwrap();
+    assert_eq!(lab.ledger.buffers.get(), 0);
+}
+
+#[test]
+fn a_failed_query_frees_no_value() {
+    let lab = Lab::new();
+    let timeline = lab.timeline(&lab.pool());
+    let _gate = shut(timeline.stream());
+    timeline.keep_until_done(lab.buffer_used_on(timeline.stream())).unwrap();
+    lab.host.fail_nth(Call::Query, 1);
+    assert_driver_error(timeline.poll(), INJECTED);
+    lab.host.fail_nth(Call::Query, 1);
+    assert_driver_error(timeline.is_idle(), INJECTED);
+    assert_eq!(lab.ledger.buffers.get(), 1);
+}
+
+#[test]
+fn dropping_goes_on_waiting_after_one_failed_wait() {
+    let lab = Lab::new();
+    let timeline = lab.timeline(&lab.pool());
+    let gate = shut(timeline.stream());
+    timeline.keep_until_done(lab.buffer_used_on(timeline.stream())).unwrap();
+    lab.host.fail_nth(Call::Synchronize, 1);
+    let dropper = thread::spawn(move || drop(timeline));
+    eventually(|| lab.host.calls(Call::Synchronize) == 2);
+    gate.open();
+    dropper.join().unwrap();
+    assert!(lab.ledger.is_empty());
+}
+
+#[test]
+fn dropping_leaks_a_value_if_the_driver_keeps_failing() {
+    let lab = Lab::with_rule(ReuseRule::Immediate).allowing_leaks();
+    let timeline = lab.timeline(&lab.pool());
+    let _gate = shut(timeline.stream());
+    timeline.keep_until_done(lab.buffer_used_on(timeline.stream())).unwrap();
+    for step in [Step::Query, Step::Wait, Step::IsIdle] {
+        lab.steps.fail_always(step);
+    }
+    drop(timeline);
+    assert_eq!((lab.ledger.buffers.get(), lab.ledger.events.get()), (1, 0));
+}
+
+#[test]
+fn dropping_after_a_fault_leaks_only_the_values_behind_it() {
+    let lab = Lab::new().allowing_leaks();
+    let timeline = lab.timeline(&lab.pool());
+    let gate = shut(timeline.stream());
+    timeline.keep_until_done(lab.buffer()).unwrap();
+    timeline.stream().launch(|| panic_quietly()).unwrap();
+    timeline.keep_until_done(lab.buffer()).unwrap();
+    gate.open();
+    drop(timeline);
+    assert_eq!((lab.ledger.buffers.get(), lab.ledger.events.get()), (1, 0));
+}
