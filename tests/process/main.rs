@@ -1,0 +1,9 @@
+//! Tests that need a whole process: its allocator, its exit, or a fork.
+
+mod allocator;
+mod exit;
+#[cfg(unix)]
+mod fork;
+#[path = "../host/lab/mod.rs"]
+mod lab;
+mod memory;
