@@ -3,7 +3,7 @@
 use std::ptr;
 
 use super::magazine::Magazine;
-use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{Arc, AtomicPtr, AtomicU32};
 
 /// Segment `s` holds `2^s` cells, so these cover every `u32` index but the last.
@@ -53,7 +53,7 @@ impl Table {
                 (0..1 << segment).map(|_| Cell::new(ptr::null_mut())).collect();
             let fresh = Box::into_raw(fresh).cast::<Cell>();
             // Release, with `segment` and with a loser's Acquire here: publishes the cells.
-            cells = match self.segments[segment].compare_exchange(cells, fresh, AcqRel, Acquire) {
+            cells = match self.segments[segment].compare_exchange(cells, fresh, Release, Acquire) {
                 Ok(_) => fresh,
                 Err(winner) => {
                     // SAFETY: nobody else has seen `fresh`.
