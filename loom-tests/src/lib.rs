@@ -1,1 +1,38 @@
-//! Loom models of the shipped sources.
+//! Loom models of the shipped sources, which are compiled here against another `sync` module.
+
+#![cfg(test)]
+// The shipped files name Cargo features that this crate does not have.
+#![allow(unexpected_cfgs)]
+
+mod models;
+mod rig;
+mod sync;
+
+/// Mounts shipped files. The models use only part of them.
+macro_rules! shipped {
+    ($($name:ident = $path:literal;)*) => {
+        $(
+            #[allow(dead_code, unused_imports)]
+            #[path = $path]
+            mod $name;
+        )*
+    };
+}
+
+shipped! {
+    backend = "../../src/backend/mod.rs";
+    error = "../../src/error.rs";
+    fork = "../../src/fork.rs";
+    free_list = "../../src/free_list/mod.rs";
+    lanes = "../../src/lanes.rs";
+    mark = "../../src/completion/mark.rs";
+    place = "../../src/place.rs";
+    pool = "../../src/pool/mod.rs";
+    restraint = "../../src/restraint.rs";
+    timeline = "../../src/completion/timeline.rs";
+    unpoisoned = "../../src/unpoisoned.rs";
+}
+
+use backend::{Backend, StreamId};
+use error::Error;
+use pool::{EventPool, PooledEvent, Status};

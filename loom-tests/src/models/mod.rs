@@ -1,0 +1,12 @@
+//! The scenarios. Besides its own assertions, each gets those of `rig::probe` and `sync::atomic`.
+
+mod completion;
+mod exhaustion;
+mod handover;
+mod mailbox;
+mod parking;
+mod parts;
+mod stealing;
+mod teardown;
+mod timeline;
+mod trim;

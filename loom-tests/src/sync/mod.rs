@@ -1,0 +1,28 @@
+//! The shipped `sync` module's names, backed by loom.
+
+mod arc;
+mod atomic;
+pub(crate) mod fences;
+pub(crate) mod local;
+mod queue;
+mod readers;
+mod waiting;
+
+pub(crate) use std::sync::atomic::Ordering;
+
+pub(crate) use arc::Arc;
+pub(crate) use atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
+pub(crate) use fences::Fences;
+pub(crate) use local::model_thread_local as thread_local;
+pub(crate) use loom::sync::{Mutex, MutexGuard};
+pub(crate) use queue::SegQueue;
+pub(crate) use waiting::{Backoff, Condvar};
+
+/// The least that has empty, partial and full magazines.
+pub(crate) const MAGAZINE_CAPACITY: usize = 2;
+
+/// Each magazine multiplies the schedules of a sweep. Growth still makes some ahead of time.
+pub(crate) const SPARES_PER_CACHE: usize = 0;
+
+/// The least at which a keeper's take can leave a magazine either exposed or private.
+pub(crate) const EXPOSED_TAKES: u64 = 2;
