@@ -66,7 +66,7 @@ impl<T> Lanes<T> {
             } else if let Some(place) = key.place {
                 from = after(place);
                 if unfinished
-                    .is_none_or(|old| old.stream != place.stream || place.latest < old.latest)
+                    .is_none_or(|old| !old.shares_stream(&place) || place.latest < old.latest)
                 {
                     unfinished = Some(place);
                 }
@@ -94,7 +94,7 @@ mod tests {
     }
 
     fn at(stream: StreamId, earliest: u64, latest: u64) -> Option<Place> {
-        Some(Place { stream, earliest, latest })
+        Some(Place { stream, generation: 0, earliest, latest })
     }
 
     #[test]
@@ -120,6 +120,14 @@ mod tests {
     fn one_answer_serves_all_entries_at_an_unfinished_place() {
         let place = at(StreamId::unique(), 0, 0);
         assert_eq!(advance(&[(place, 'a'), (place, 'b')], ""), ("a".into(), "".into()));
+    }
+
+    #[test]
+    fn a_dead_stream_does_not_hold_back_one_with_the_same_id() {
+        let stream = StreamId::unique();
+        let successor = at(stream, 1, 1).map(|place| Place { generation: 1, ..place });
+        let entries = [(at(stream, 0, 0), 'a'), (successor, 'b')];
+        assert_eq!(advance(&entries, "b"), ("ab".into(), "b".into()));
     }
 
     #[test]

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crossbeam_utils::CachePadded;
 
 use crate::StreamId;
+use crate::backend::StreamInfo;
 
 /// Streams share `2^CLOCK_BITS` clocks, by hash. Sharing one costs a cache miss, never accuracy.
 const CLOCK_BITS: u32 = 8;
@@ -18,6 +19,7 @@ static CLOCKS: [CachePadded<AtomicU64>; 1 << CLOCK_BITS] =
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
     pub(crate) stream: StreamId,
+    pub(crate) generation: u32,
     pub(crate) earliest: u64,
     /// No other operation on the stream has the same value.
     pub(crate) latest: u64,
@@ -28,16 +30,21 @@ impl Place {
     ///
     /// Relaxed is enough: whatever orders two calls inside the driver also orders these accesses.
     #[inline]
-    pub(crate) fn of<R>(stream: StreamId, enqueue: impl FnOnce() -> R) -> (Self, R) {
+    pub(crate) fn of<R>(info: &StreamInfo, enqueue: impl FnOnce() -> R) -> (Self, R) {
+        let StreamInfo { id: stream, generation, .. } = *info;
         let hash = stream.bits().wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (u64::BITS - CLOCK_BITS);
         let clock = &CLOCKS[hash as usize];
         let earliest = clock.load(Relaxed);
         let result = enqueue();
-        (Self { stream, earliest, latest: clock.fetch_add(1, Relaxed) }, result)
+        (Self { stream, generation, earliest, latest: clock.fetch_add(1, Relaxed) }, result)
+    }
+
+    pub(crate) fn shares_stream(&self, other: &Self) -> bool {
+        (self.stream, self.generation) == (other.stream, other.generation)
     }
 
     /// Whether this operation is certain to run before `other`.
     pub(crate) fn precedes(&self, other: &Self) -> bool {
-        self.stream == other.stream && self.latest < other.earliest
+        self.shares_stream(other) && self.latest < other.earliest
     }
 }

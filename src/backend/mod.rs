@@ -68,8 +68,11 @@ impl WaitSpec {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct StreamInfo {
-    /// Work under one id runs in order.
+    /// The stream's name.
     pub id: StreamId,
+    /// Tells this stream from a destroyed one that had the same id and may still have work. Work
+    /// under one id and generation runs in order.
+    pub generation: u32,
     /// The stream belongs to another context, so this back end's events cannot be recorded on it.
     pub is_foreign: bool,
     /// The same handle means another stream on another thread.
@@ -83,7 +86,14 @@ pub struct StreamInfo {
 impl StreamInfo {
     /// Describes an ordinary stream of the back end's own context.
     pub fn new(id: StreamId) -> Self {
-        Self { id, is_foreign: false, is_per_thread: false, capture: None, can_join_capture: false }
+        Self {
+            id,
+            generation: 0,
+            is_foreign: false,
+            is_per_thread: false,
+            capture: None,
+            can_join_capture: false,
+        }
     }
 }
 
@@ -134,6 +144,11 @@ pub unsafe trait Backend: Clone + Send + Sync + 'static {
 
     /// Describes a stream. It is called for each record and wait, so it should be cheap.
     fn stream_info(&self, stream: &Self::Stream) -> Result<StreamInfo, Error>;
+
+    /// [`StreamInfo::capture`] alone. Override this where it is cheaper than the whole.
+    fn capture(&self, stream: &Self::Stream) -> Result<Option<u64>, Error> {
+        self.stream_info(stream).map(|info| info.capture)
+    }
 
     /// Whether all work on the stream has finished. It does not wait.
     fn is_idle(&self, stream: &Self::Stream) -> Result<bool, Error>;

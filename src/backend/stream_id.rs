@@ -15,8 +15,8 @@ impl StreamId {
         Self(NonZeroU64::MIN | ISSUED.fetch_add(1, Ordering::Relaxed) << 1)
     }
 
-    /// The id of a stream whose handle is the address of a driver object. The driver must not reuse
-    /// the address while the stream still has work.
+    /// The id of a stream whose handle is the address of a driver object. If the driver reuses the
+    /// address, also set [`StreamInfo::generation`](super::StreamInfo::generation).
     pub fn from_handle(handle: NonNull<c_void>) -> Self {
         let address = handle.addr().get() as u64;
         Self(NonZeroU64::new(address << 1).unwrap_or(NonZeroU64::MAX))

@@ -102,11 +102,16 @@ impl<B: Backend> Track<B> {
         self.ask(number, |event| event.synchronize().map(|()| true))
     }
 
-    /// Describes a stream that is about to be used outside any capture.
-    pub(super) fn uncaptured(&self, stream: &B::Stream) -> Result<StreamInfo, Error> {
-        let info = self.backend.stream_info(stream)?;
-        info.capture.map_or(Ok(info), |_| Err(Error::Captured))
+    /// Refuses a call while our stream is capturing.
+    pub(super) fn check_uncaptured(&self) -> Result<(), Error> {
+        self.backend.capture(&self.stream)?.map_or(Ok(()), |_| Err(Error::Captured))
     }
+}
+
+/// Describes a stream that is about to be used outside any capture.
+pub(super) fn uncaptured<B: Backend>(backend: &B, stream: &B::Stream) -> Result<StreamInfo, Error> {
+    let info = backend.stream_info(stream)?;
+    info.capture.map_or(Ok(info), |_| Err(Error::Captured))
 }
 
 /// A point on a [`Timeline`](crate::Timeline): the work that its stream held when the mark was made.
@@ -144,7 +149,7 @@ impl<B: Backend> Mark<B> {
     /// Makes later work on `stream` wait for this mark. Nothing is queued if the mark is known to
     /// have passed, or if `stream` is the timeline's own.
     pub fn enqueue_wait(&self, stream: &B::Stream) -> Result<(), Error> {
-        if self.track.uncaptured(stream)?.id == self.place.stream {
+        if uncaptured(&self.track.backend, stream)?.id == self.place.stream {
             return Ok(());
         }
         self.track.ask(self.number, |event| event.enqueue_wait(stream).map(|()| false)).map(drop)

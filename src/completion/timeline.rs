@@ -2,10 +2,12 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::mem::ManuallyDrop;
 
-use super::mark::{Mark, Track};
+use super::mark::{Mark, Track, uncaptured};
+use crate::backend::StreamInfo;
 use crate::fork::Origin;
 use crate::restraint::{FAILURES_BEFORE_LEAKING, finish_or_hand_on};
-use crate::sync::{Arc, Backoff, Mutex};
+use crate::sync::Ordering::Relaxed;
+use crate::sync::{Arc, AtomicBool, Backoff, Mutex};
 use crate::unpoisoned::lock;
 use crate::{Backend, Error, EventPool, PooledEvent};
 
@@ -41,12 +43,23 @@ type Kept = ManuallyDrop<Box<dyn Send>>;
 struct Inner<B: Backend> {
     /// Values, in order of the number that frees them.
     kept: Mutex<VecDeque<(u64, Kept)>>,
-    /// Held from a record until it is numbered, so that numbers follow stream order. It guards the
-    /// backlog that the last automatic poll left.
-    recording: Mutex<u64>,
+    /// Whether `kept` has anything. Written under its lock; it only saves `mark` from taking that.
+    keeps_values: AtomicBool,
+    /// Held from a record until it is numbered, so that numbers follow stream order.
+    recorder: Mutex<Recorder>,
+    /// The stream outside any capture.
+    info: StreamInfo,
     track: Arc<Track<B>>,
     pool: EventPool<B>,
     origin: Origin,
+}
+
+#[derive(Default)]
+struct Recorder {
+    /// The same as `Track::issued`, without its lock.
+    issued: u64,
+    /// The fewest unretired marks since the last automatic poll.
+    least_backlog: u64,
 }
 
 impl<B: Backend> EventPool<B> {
@@ -54,8 +67,7 @@ impl<B: Backend> EventPool<B> {
     ///
     /// CUDA's per-thread stream gives [`Error::Unsupported`], because it is not one stream.
     pub fn timeline(&self, stream: std::sync::Arc<B::Stream>) -> Result<Timeline<B>, Error> {
-        let track = Track::new(self.backend().clone(), stream);
-        let info = track.uncaptured(&track.stream)?;
+        let info = uncaptured(self.backend(), &stream)?;
         if info.is_foreign {
             return Err(Error::WrongContext);
         }
@@ -66,8 +78,10 @@ impl<B: Backend> EventPool<B> {
         }
         let inner = Inner {
             kept: Mutex::new(VecDeque::new()),
-            recording: Mutex::new(0),
-            track: Arc::new(track),
+            keeps_values: AtomicBool::new(false),
+            recorder: Mutex::new(Recorder::default()),
+            info,
+            track: Arc::new(Track::new(self.backend().clone(), stream)),
             pool: self.clone(),
             origin: Origin::here(),
         };
@@ -106,6 +120,7 @@ impl<B: Backend> Timeline<B> {
         let mut kept = lock(&inner.kept);
         let index = kept.partition_point(|(other, _)| *other < number);
         kept.insert(index, (number, value));
+        inner.keeps_values.store(true, Relaxed);
         drop(kept);
         inner.free_values();
         mark.map(drop)
@@ -128,38 +143,38 @@ impl<B: Backend> Timeline<B> {
 }
 
 impl<B: Backend> Inner<B> {
-    fn backlog(&self) -> u64 {
-        let passed = self.track.passed();
-        self.track.issued() - passed
-    }
-
     fn mark(&self) -> Result<Mark<B>, Error> {
-        let mut last_backlog = lock(&self.recording);
-        let backlog = self.backlog();
-        *last_backlog = backlog.min(*last_backlog);
+        let track = &self.track;
+        let mut recorder = lock(&self.recorder);
+        let backlog = recorder.issued - track.passed();
+        recorder.least_backlog = backlog.min(recorder.least_backlog);
         // Doubling keeps the queries rare when the device is far behind.
-        if backlog >= POLL_BACKLOG.max(2 * *last_backlog) {
+        if backlog >= POLL_BACKLOG.max(2 * recorder.least_backlog) {
             self.poll()?;
-            *last_backlog = self.backlog();
+            recorder.least_backlog = recorder.issued - track.passed();
         }
-        let record = || self.pool.record(&self.track.stream);
-        let event = match record() {
-            Err(Error::Exhausted { .. }) => self.poll().and_then(|()| record()),
+        track.check_uncaptured()?;
+        let mut event = match self.pool.acquire() {
+            Err(Error::Exhausted { .. }) => self.poll().and_then(|()| self.pool.acquire()),
             event => event,
         }?;
+        event.record_described(&track.stream, Ok(self.info))?;
         let place = event.queued_at()?;
-        Ok(Mark { number: self.track.issue(Some(event)), place, track: Arc::clone(&self.track) })
+        recorder.issued = track.issue(Some(event));
+        Ok(Mark { number: recorder.issued, place, track: Arc::clone(track) })
     }
 
     /// Numbers a point that any later mark, or an idle stream, will prove.
     fn issue_without_event(&self) -> Result<u64, Error> {
-        let _recording = lock(&self.recording);
-        self.track.uncaptured(&self.track.stream).map(|_| self.track.issue(None))
+        let mut recorder = lock(&self.recorder);
+        self.track.check_uncaptured()?;
+        recorder.issued = self.track.issue(None);
+        Ok(recorder.issued)
     }
 
     fn is_idle(&self) -> Result<bool, Error> {
         let track = &self.track;
-        track.uncaptured(&track.stream)?;
+        track.check_uncaptured()?;
         let issued = track.issued();
         let is_idle = track.backend.is_idle(&track.stream)?;
         if is_idle {
@@ -172,7 +187,7 @@ impl<B: Backend> Inner<B> {
     /// Searches for the newest complete mark, starting with the newest of all.
     fn poll(&self) -> Result<(), Error> {
         let track = &self.track;
-        track.uncaptured(&track.stream)?;
+        track.check_uncaptured()?;
         let newest = track.issued();
         let (mut outcome, mut newest_has_event) = (Ok(()), false);
         // Numbers from `unfinished` on are not worth asking about.
@@ -197,11 +212,15 @@ impl<B: Backend> Inner<B> {
 
     /// Drops the values whose work is known to have finished, with no lock held.
     fn free_values(&self) {
+        if !self.keeps_values.load(Relaxed) {
+            return;
+        }
         let mut kept = lock(&self.kept);
         let passed = self.track.passed();
         let count = kept.partition_point(|(number, _)| *number <= passed);
         let done: Vec<_> =
             kept.drain(..count).map(|(_, value)| ManuallyDrop::into_inner(value)).collect();
+        self.keeps_values.store(!kept.is_empty(), Relaxed);
         drop(kept);
         drop(done);
     }
@@ -245,6 +264,9 @@ impl<B: Backend> Drop for Timeline<B> {
 
 impl<B: Backend> fmt::Debug for Timeline<B> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Timeline").field("unretired", &self.inner.backlog()).finish()
+        formatter
+            .debug_struct("Timeline")
+            .field("stream", &self.inner.info.id)
+            .finish_non_exhaustive()
     }
 }

@@ -35,6 +35,7 @@ driver_functions!(Driver {
     fn cuEventSynchronize(event: CUevent);
     fn cuEventElapsedTime(milliseconds: *mut f32, start: CUevent, end: CUevent);
     fn cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: c_uint);
+    fn cuStreamGetId(stream: CUstream, id: *mut u64);
     fn cuStreamQuery(stream: CUstream);
     fn cuStreamGetCaptureInfo_v2(
         stream: CUstream,
@@ -64,6 +65,11 @@ pub(super) static DRIVER: LazyLock<Driver> = LazyLock::new(|| {
 });
 
 impl Driver {
+    /// False before CUDA 12.0.
+    pub(super) fn has_stream_ids(&self) -> bool {
+        self.cuStreamGetId.is_some()
+    }
+
     fn error(&self, call: &'static str, code: u32) -> Error {
         if CAPTURE_ERRORS.contains(&code) {
             return Error::Captured;

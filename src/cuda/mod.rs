@@ -105,14 +105,20 @@ unsafe impl Backend for Cuda {
 
     #[inline]
     fn stream_info(&self, stream: &CudaStream) -> Result<StreamInfo, Error> {
-        let kind = stream::kind(stream);
+        let (kind, capture) = (stream::kind(stream), self.capture(stream)?);
         Ok(StreamInfo {
             id: stream::id(stream),
+            generation: if capture.is_some() { 0 } else { stream::generation(stream)? },
             is_foreign: stream.context().cu_ctx() != self.context.cu_ctx(),
             is_per_thread: kind == Kind::PerThread,
-            capture: stream::capture(stream)?.map(|capture| capture.id),
+            capture,
             can_join_capture: kind != Kind::Legacy,
         })
+    }
+
+    #[inline]
+    fn capture(&self, stream: &CudaStream) -> Result<Option<u64>, Error> {
+        Ok(stream::capture(stream)?.map(|capture| capture.id))
     }
 
     fn is_idle(&self, stream: &CudaStream) -> Result<bool, Error> {

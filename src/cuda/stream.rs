@@ -17,6 +17,7 @@ pub(super) enum Kind {
     Created,
 }
 
+#[inline]
 pub(super) fn kind(stream: &CudaStream) -> Kind {
     match stream.cu_stream().addr() {
         0 | 1 => Kind::Legacy,
@@ -25,6 +26,7 @@ pub(super) fn kind(stream: &CudaStream) -> Kind {
     }
 }
 
+#[inline]
 pub(super) fn id(stream: &CudaStream) -> StreamId {
     thread_local! {
         /// This thread's stream in each context, by the context's address.
@@ -48,6 +50,19 @@ pub(super) fn id(stream: &CudaStream) -> StreamId {
     };
     // A fresh id claims no order, which is always safe.
     id.unwrap_or_else(StreamId::unique)
+}
+
+/// The driver gives a destroyed stream's handle to a new one while the old work is still running.
+///
+/// The stream must not be capturing: in every mode, this call would invalidate the capture.
+#[inline]
+pub(super) fn generation(stream: &CudaStream) -> Result<u32, Error> {
+    let mut id = 0;
+    if kind(stream) == Kind::Created && DRIVER.has_stream_ids() {
+        // SAFETY: the stream is alive, and `id` is ours.
+        unsafe { DRIVER.cuStreamGetId(stream.cu_stream(), &mut id) }?;
+    }
+    Ok(id as u32)
 }
 
 /// Runs `call` on the stream's handle. The built-in handles mean a stream of the current context.

@@ -6,9 +6,10 @@ use super::LevelZero;
 use super::event::Event;
 use super::list::List;
 use super::loader::{Handle, LOADER};
+use crate::backend::StreamInfo;
 use crate::place::Place;
 use crate::restraint::finish_or_hand_on;
-use crate::{Error, PooledEvent, StreamId};
+use crate::{Backend, Error, PooledEvent, StreamId};
 
 /// An in-order immediate command list.
 ///
@@ -65,9 +66,10 @@ impl LevelZeroStream {
         call: impl FnOnce(Append) -> u32,
     ) -> Result<(), Error> {
         match signal {
-            // SAFETY: passed on from the caller.
-            Some(signal) => signal
-                .record_by(self, |_, event| unsafe { self.append_raw(Some(event), waits, call) }),
+            Some(signal) => signal.record_by(signal.backend().stream_info(self), |_, event| {
+                // SAFETY: passed on from the caller.
+                unsafe { self.append_raw(Some(event), waits, call) }
+            }),
             // SAFETY: passed on from the caller.
             None => unsafe { self.append_raw(None, waits, call) },
         }
@@ -96,7 +98,7 @@ impl LevelZeroStream {
             0 => Ok(()),
             code => Err(LOADER.error("zeCommandListAppend", code)),
         };
-        let (place, ticket) = Place::of(list.id, || match waits {
+        let (place, ticket) = Place::of(&StreamInfo::new(list.id), || match waits {
             [] => list.append(call),
             // The caller's work is queued even if our barrier fails. The ticket then relies on a
             // later one, or on the list going idle.

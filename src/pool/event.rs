@@ -62,20 +62,30 @@ impl<B: Backend> PooledEvent<B> {
     /// It may be called again. If the old event then cannot be reset yet, the lease takes another,
     /// so [`raw`](Self::raw) may change and the call may give [`Error::Exhausted`].
     pub fn record(&mut self, stream: &B::Stream) -> Result<(), Error> {
+        self.record_described(stream, self.backend().stream_info(stream))
+    }
+
+    /// Like `record`, for a caller that has asked for the stream's description itself.
+    #[inline]
+    pub(crate) fn record_described(
+        &mut self,
+        stream: &B::Stream,
+        info: Result<StreamInfo, Error>,
+    ) -> Result<(), Error> {
         // SAFETY: `record_by` passes our own reusable event, once it has checked the stream.
-        self.record_by(stream, |backend, event| unsafe { backend.record(event, stream) })
+        self.record_by(info, |backend, event| unsafe { backend.record(event, stream) })
     }
 
     /// Like `record`, with `enqueue` in the place of `Backend::record` and under its contract.
     #[inline]
     pub(crate) fn record_by(
         &mut self,
-        stream: &B::Stream,
+        info: Result<StreamInfo, Error>,
         enqueue: impl FnOnce(&B, &B::Event) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let info = self.begin_record(stream)?;
+        let info = self.begin_record(info)?;
         let (events, slot) = self.lease.source_and_item();
-        let (place, outcome) = Place::of(info.id, || enqueue(&events.backend, &slot.event));
+        let (place, outcome) = Place::of(&info, || enqueue(&events.backend, &slot.event));
         outcome?;
         if events.rule == ReuseRule::ExplicitReset {
             slot.track_signal(place);
@@ -87,11 +97,14 @@ impl<B: Backend> PooledEvent<B> {
         Ok(())
     }
 
-    /// Leaves the lease unrecorded, with an event that `stream` may record.
+    /// Leaves the lease unrecorded, with an event that the described stream may record.
     #[inline]
-    pub(super) fn begin_record(&mut self, stream: &B::Stream) -> Result<StreamInfo, Error> {
+    pub(super) fn begin_record(
+        &mut self,
+        info: Result<StreamInfo, Error>,
+    ) -> Result<StreamInfo, Error> {
         self.lease.forget_recording();
-        let info = self.backend().stream_info(stream)?;
+        let info = info?;
         if info.is_foreign {
             return Err(Error::WrongContext);
         }
@@ -191,7 +204,7 @@ impl<B: Backend> PooledEvent<B> {
             _ => return Err(Error::Captured),
         };
         // SAFETY: the event is ours and recorded.
-        match Place::of(info.id, || unsafe { backend.enqueue_wait(self.event(), stream) }) {
+        match Place::of(&info, || unsafe { backend.enqueue_wait(self.event(), stream) }) {
             (place, Ok(ticket)) => {
                 self.track_wait(place, ticket);
                 Ok(())

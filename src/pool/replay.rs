@@ -27,11 +27,11 @@ impl PooledEvent<Cuda> {
         stream: &<Cuda as Backend>::Stream,
         enqueue: impl FnOnce(&mut Self) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let info = self.begin_record(stream)?;
+        let info = self.begin_record(self.backend().stream_info(stream))?;
         if !self.lease.is_replayed() {
             self.renew_event()?;
         }
-        let (place, outcome) = Place::of(info.id, || enqueue(self));
+        let (place, outcome) = Place::of(&info, || enqueue(self));
         outcome.map(|()| self.lease.set_recording(Recording::Queued(place)))
     }
 

@@ -18,12 +18,13 @@ pub(super) enum Recording {
 /// With a pointer-sized event this fills its node's cache line, so `Recording` is stored packed.
 pub(crate) struct Slot<B: Backend> {
     pub(super) event: B::Event,
-    /// `None` means unrecorded, as every idle slot is, and voids the four fields below.
+    /// `None` means unrecorded, as every idle slot is, and voids the five fields below.
     stream: Option<StreamId>,
     /// `Place::latest`, or the capture's id.
     latest: u64,
-    /// `Place::latest - Place::earliest`.
-    overlap: u32,
+    generation: u32,
+    /// `Place::latest - Place::earliest`, saturated.
+    overlap: u16,
     is_captured: bool,
     /// The driver has reported this recording complete.
     seen_complete: AtomicBool,
@@ -72,6 +73,7 @@ impl<B: Backend> Slot<B> {
             event,
             stream: None,
             latest: 0,
+            generation: 0,
             overlap: 0,
             is_captured: false,
             seen_complete: AtomicBool::new(false),
@@ -79,22 +81,29 @@ impl<B: Backend> Slot<B> {
         }
     }
 
+    #[inline]
     pub(super) fn recording(&self) -> Option<Recording> {
-        let (stream, latest) = (self.stream?, self.latest);
-        Some(if self.is_captured {
-            Recording::Captured { stream, capture: latest }
-        } else {
-            Recording::Queued(Place { stream, earliest: latest - u64::from(self.overlap), latest })
-        })
+        let (stream, generation, latest) = (self.stream?, self.generation, self.latest);
+        if self.is_captured {
+            return Some(Recording::Captured { stream, capture: latest });
+        }
+        // Too early a start claims less order, which is always safe.
+        let earliest = if self.overlap == u16::MAX { 0 } else { latest - u64::from(self.overlap) };
+        Some(Recording::Queued(Place { stream, generation, earliest, latest }))
     }
 
+    #[inline]
     pub(super) fn set_recording(&mut self, recording: Recording) {
-        (self.stream, self.latest, self.overlap, self.is_captured) = match recording {
-            Recording::Captured { stream, capture } => (Some(stream), capture, 0, true),
-            Recording::Queued(Place { stream, earliest, latest }) => {
-                (Some(stream), latest, (latest - earliest).try_into().unwrap_or(u32::MAX), false)
+        self.is_captured = matches!(recording, Recording::Captured { .. });
+        match recording {
+            Recording::Captured { stream, capture } => {
+                (self.stream, self.latest) = (Some(stream), capture);
             }
-        };
+            Recording::Queued(Place { stream, generation, earliest, latest }) => {
+                (self.stream, self.generation, self.latest) = (Some(stream), generation, latest);
+                self.overlap = (latest - earliest).try_into().unwrap_or(u16::MAX);
+            }
+        }
     }
 
     #[inline]

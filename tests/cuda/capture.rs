@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::Duration;
 
+use cudarc::driver::result;
 use cudarc::driver::sys::{self, CUstreamCaptureMode};
 use gpu_event_pool::cuda::Cuda;
 use gpu_event_pool::{EventPool, PooledEvent, Recycler, Status};
@@ -129,13 +130,18 @@ fn two_live_captures_do_not_merge() {
     let gpu = &Gpu::new();
     let (pool, first, second) = (pool(gpu), gpu.stream(), gpu.stream());
     let (one, count) = (word(gpu, 1), gpu.word());
+    let mut inner = None;
     let graph = capture(&first, || {
         gpu.add(&first, count, one);
-        capture(&second, || {
-            gpu.empty(&second);
-            assert_error!(pool.order(&first, &second), Captured);
-        });
+        // Raw calls, because no graph may be instantiated during the outer capture.
+        second.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED).unwrap();
+        gpu.empty(&second);
+        assert_error!(pool.order(&first, &second), Captured);
+        // SAFETY: the stream is alive and capturing.
+        inner = Some(unsafe { result::stream::end_capture(second.cu_stream()) }.unwrap());
     });
+    // SAFETY: the graph is ours.
+    unsafe { result::graph::destroy(inner.unwrap()) }.unwrap();
     replay(&graph, &first);
     assert_eq!(count.load(SeqCst), 1);
 }

@@ -10,7 +10,7 @@ use gpu_event_pool::{Reactor, Status};
 
 use crate::support::Rig;
 use crate::support::gpu::Gpu;
-use crate::{capture, eventually, pool, replay, timing_pool, word};
+use crate::{block_on, capture, eventually, pool, replay, timing_pool, word};
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
@@ -54,12 +54,11 @@ fn the_reactor_infers_nothing_from_where_it_was_captured() {
     let gate = gpu.shut(&stream);
     graph.launch().unwrap();
     let event = Arc::new(event);
-    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
     let replayed = reactor.wait(event.clone());
-    runtime.block_on(reactor.wait(earlier)).unwrap();
+    block_on(reactor.wait(earlier)).unwrap();
     assert_eq!(event.status().unwrap(), Status::Pending);
     gate.open();
-    runtime.block_on(replayed).unwrap();
+    block_on(replayed).unwrap();
 }
 
 #[test]

@@ -54,9 +54,12 @@ fn replay(graph: &CudaGraph, stream: &CudaStream) {
     stream.synchronize().unwrap();
 }
 
+fn block_on<F: Future>(future: F) -> F::Output {
+    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
+}
+
 fn through_reactor(fence: impl Fence) -> Result<(), Error> {
-    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-    runtime.block_on(Reactor::new().unwrap().wait(fence))
+    block_on(Reactor::new().unwrap().wait(fence))
 }
 
 /// Waits for something that a driver thread does.

@@ -11,7 +11,7 @@ use gpu_event_pool::{Backend, Error, PooledEvent, Reactor, Recycler};
 
 use crate::support::Rig;
 use crate::support::gpu::Gpu;
-use crate::{pool, timing_pool};
+use crate::{block_on, pool, timing_pool};
 
 const CHILD: &str = "GPU_EVENT_POOL_TEST_CHILD";
 const REACHED_THE_END: &str = "the scenario reached its end";
@@ -71,9 +71,8 @@ fn a_kernel_fault_fails_every_wait_and_frees_no_value() {
         assert_error!(timeline.is_idle(), Driver);
         assert_error!(recycler.take(), Driver);
         assert_error!(pool.record(&stream), Driver);
-        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
         for future in futures {
-            assert_error!(runtime.block_on(future), Driver);
+            assert_error!(block_on(future), Driver);
         }
         drop((timeline, recycler, timer, event, mark));
         assert_eq!(Arc::strong_count(&value), 3);

@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 
@@ -7,7 +8,7 @@ use gpu_event_pool::{EventPool, Status};
 
 use crate::support::Rig;
 use crate::support::gpu::Gpu;
-use crate::{pool, timing_pool, word};
+use crate::{block_on, pool, timing_pool, word};
 
 fn current_context() -> Option<sys::CUcontext> {
     result::ctx::get_current().unwrap()
@@ -113,13 +114,13 @@ fn a_destroyed_stream_with_work_left_holds_back_no_successor() {
     let (pool, reactor) = (pool(gpu), gpu_event_pool::Reactor::new().unwrap());
     let stream = gpu.stream();
     let _gate = gpu.shut(&stream);
-    let stuck = pool.record(&stream).unwrap();
-    let stuck_id = stuck.stream_id();
-    let _waiting = reactor.wait(stuck);
+    let stuck = Arc::new(pool.record(&stream).unwrap());
+    let _waiting = reactor.wait(stuck.clone());
     drop(stream);
-    for _ in 0..50 {
-        assert_ne!(pool.record(&gpu.stream()).unwrap().stream_id(), stuck_id);
-    }
+    let successor = pool.record(&gpu.stream()).unwrap();
+    assert_eq!(successor.stream_id(), stuck.stream_id(), "the driver reuses the handle");
+    block_on(reactor.wait(successor)).unwrap();
+    assert_eq!(stuck.status().unwrap(), Status::Pending);
 }
 
 #[test]
