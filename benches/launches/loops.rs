@@ -1,5 +1,6 @@
 //! A launch loop on each thread's own stream, with each way of taking an event per launch.
 
+use std::borrow::Borrow;
 use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::time::Duration;
@@ -39,9 +40,10 @@ fn polling<E>(
 }
 
 // cudarc's own methods also bind the context, which would slow the rivals.
-fn record(event: CudaEvent, launcher: &Launcher) -> CudaEvent {
+fn record<E: Borrow<CudaEvent>>(event: E, launcher: &Launcher) -> E {
     // SAFETY: both are alive.
-    unsafe { result::event::record(event.cu_event(), launcher.stream.cu_stream()) }.unwrap();
+    unsafe { result::event::record(event.borrow().cu_event(), launcher.stream.cu_stream()) }
+        .unwrap();
     event
 }
 
@@ -108,6 +110,17 @@ pub fn run(gpu: &Gpu, threads: usize) {
             }
         }
     };
+    let ring = |launcher: &Launcher| {
+        let ring = [(); IN_FLIGHT].map(|()| take());
+        for (index, event) in ring.iter().cycle().take(count).enumerate() {
+            launcher.launch();
+            record(event, launcher);
+            if index + 1 >= IN_FLIGHT && (index + 1) % (IN_FLIGHT / 2) == 0 {
+                synchronize(&ring[(index + IN_FLIGHT / 2) % IN_FLIGHT]);
+            }
+        }
+        ring.into_iter().for_each(give);
+    };
     take_turns(
         "launch",
         threads,
@@ -119,6 +132,7 @@ pub fn run(gpu: &Gpu, threads: usize) {
             }),
             ("mutex-record", &|| each_launch(&|launcher| give(record(take(), launcher)))),
             ("timeline", &|| time(&timeline)),
+            ("ring", &|| time(&ring)),
             ("pool-polling", &|| time(&pool_polling)),
             ("mutex-polling", &|| time(&mutex_polling)),
             ("fresh-polling", &|| time(&fresh_polling)),

@@ -27,7 +27,22 @@ struct Points<B: Backend> {
     /// The last number given out. Numbers follow stream order, and start at 1.
     issued: u64,
     /// The events of the numbers above `passed`, in order. A number may have none.
-    events: VecDeque<(u64, Arc<PooledEvent<B>>)>,
+    events: VecDeque<(u64, Point<B>)>,
+}
+
+/// One of these is set. Most events are never asked about, so they are spared the allocation.
+struct Point<B: Backend> {
+    owned: Option<PooledEvent<B>>,
+    shared: Option<Arc<PooledEvent<B>>>,
+}
+
+impl<B: Backend> Point<B> {
+    fn share(&mut self) -> Option<Arc<PooledEvent<B>>> {
+        if let Some(event) = self.owned.take() {
+            self.shared = Some(Arc::new(event));
+        }
+        self.shared.clone()
+    }
 }
 
 impl<B: Backend> Track<B> {
@@ -51,14 +66,18 @@ impl<B: Backend> Track<B> {
         let mut points = lock(&self.points);
         points.issued += 1;
         let number = points.issued;
-        points.events.extend(event.map(|event| (number, Arc::new(event))));
+        points
+            .events
+            .extend(event.map(|event| (number, Point { owned: Some(event), shared: None })));
         number
     }
 
     /// The first event at or after `number` that is not known to be complete.
     fn event(&self, number: u64) -> Option<(u64, Arc<PooledEvent<B>>)> {
-        let events = &lock(&self.points).events;
-        events.get(events.partition_point(|(other, _)| *other < number)).cloned()
+        let events = &mut lock(&self.points).events;
+        let (number, point) =
+            events.get_mut(events.partition_point(|(other, _)| *other < number))?;
+        Some((*number, point.share()?))
     }
 
     /// Notes that the stream has finished everything up to `number`, and releases those events.
@@ -72,7 +91,9 @@ impl<B: Backend> Track<B> {
         let count = points.events.partition_point(|(other, _)| *other <= number);
         let done: Vec<_> = points.events.drain(..count).collect();
         drop(points);
-        for (_, event) in done {
+        for event in
+            done.iter().filter_map(|(_, point)| point.owned.as_ref().or(point.shared.as_deref()))
+        {
             // SAFETY: it was recorded on this stream, no later than `number`.
             unsafe { event.assume_complete() };
         }

@@ -112,7 +112,8 @@ fn stream_ids_follow_streams_rather_than_handles() {
 fn a_destroyed_stream_with_work_left_holds_back_no_successor() {
     let gpu = &Gpu::new();
     let (pool, reactor) = (pool(gpu), gpu_event_pool::Reactor::new().unwrap());
-    let stream = gpu.stream();
+    // With no stream left, cudarc would synchronize the context when it makes the next.
+    let (stream, _bystander) = (gpu.stream(), gpu.stream());
     let _gate = gpu.shut(&stream);
     let stuck = Arc::new(pool.record(&stream).unwrap());
     let _waiting = reactor.wait(stuck.clone());
