@@ -51,3 +51,13 @@ pub use backend::{Backend, StreamId};
 pub use completion::{Completion, Fence, Mark, Reactor, Recycled, Recycler, Timeline};
 pub use error::Error;
 pub use pool::{Builder, EventPool, PooledEvent, Stats, Status, Timer};
+
+/// Compiles the manual's examples.
+#[cfg(all(doctest, feature = "cuda"))]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+
+    #[doc = include_str!("../docs/guide.md")]
+    struct Guide;
+}
