@@ -10,6 +10,7 @@ mod model;
 mod panics;
 mod reactor;
 mod recycler;
+mod refusal;
 mod streams;
 mod sweep;
 mod timeline;

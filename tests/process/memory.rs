@@ -63,7 +63,8 @@ fn bursts_and_trims_free_the_events_and_level_off() {
             assert_eq!(host.calls(Call::Destroy), host.calls(Call::Create));
         };
         let before = live_bytes();
-        assert_levels_off(100, 4096, round);
+        // With the warm-up, that makes 100.
+        assert_levels_off(91, 4096, round);
         assert!(live_bytes() - before < BURST * 16, "trim kept most of the memory");
     });
 }
