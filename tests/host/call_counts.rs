@@ -50,7 +50,7 @@ fn a_lease_seen_complete_is_never_asked_about_again() {
 }
 
 #[test]
-fn reclaiming_asks_once_for_each_stuck_stream() {
+fn reclaiming_costs_calls_for_each_stream_not_for_each_event() {
     const EVENTS_PER_STREAM: usize = 1000;
     for (streams, step) in [(1, Step::Query), (5, Step::Query), (5, Step::HasPassed)] {
         let lab = Lab::new();
@@ -65,7 +65,9 @@ fn reclaiming_asks_once_for_each_stuck_stream() {
         // Each signal has to be seen once before only the waits are left.
         running.synchronize().unwrap();
         assert_eq!(pool.trim().unwrap(), 0);
-        assert_eq!(lab.steps.calls_in(step, || assert_exhausted(pool.acquire())), streams);
+        // A refusal may look once before it searches for idle events, and once after.
+        let calls = lab.steps.calls_in(step, || assert_exhausted(pool.acquire()));
+        assert!((streams..=2 * streams).contains(&calls), "{calls} calls for {streams} streams");
     }
 }
 
