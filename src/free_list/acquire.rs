@@ -1,36 +1,42 @@
 //! The acquire path, from the thread's own magazine down to refusal.
 
-use std::ptr::NonNull;
-
 use super::cache::Cache;
+use super::hand::Hand;
 use super::magazine::Token;
 use super::resize::Growth;
 use super::{FreeList, Lease, Reclaim, Source};
-use crate::sync::Backoff;
 use crate::sync::Ordering::Relaxed;
+use crate::sync::{Arc, Backoff};
 
 /// Counting idle items reads every magazine. Above this many, that would make growth quadratic,
 /// and what threads keep to themselves is a small share of the list anyway.
 const MAGAZINES_WORTH_COUNTING: u32 = 256;
 
 impl<S: Source> FreeList<S> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn acquire(&self) -> Result<Lease<S>, S::Error> {
-        // SAFETY: `&self` outlives the call.
-        match unsafe { Cache::with_existing(NonNull::from(&self.depot), Cache::pop_private) } {
-            // SAFETY: the token came out of one of our magazines, with its claim.
-            Some(Some(token)) => Ok(unsafe { Lease::from_token(token) }),
-            _ => self.acquire_slow(),
-        }
+        let hand = Hand::recent(Arc::as_ptr(&self.depot.shelves));
+        // SAFETY: the recent hand is valid.
+        let token = match hand.and_then(|hand| unsafe { hand.pop_private() }) {
+            Some(token) => token,
+            None => match self.pop_after_switch() {
+                Some(token) => token,
+                None => self.find()?,
+            },
+        };
+        // SAFETY: the token was taken out of this list, with its claim.
+        Ok(unsafe { Lease::from_token(token) })
+    }
+
+    /// Serves a thread that uses several lists in turn.
+    #[inline(never)]
+    fn pop_after_switch(&self) -> Option<Token> {
+        // SAFETY: the hand is used at once.
+        unsafe { Cache::switch_to(&self.depot)?.pop_private() }
     }
 
     #[cold]
     #[inline(never)]
-    fn acquire_slow(&self) -> Result<Lease<S>, S::Error> {
-        // SAFETY: every token that `find` returns was taken out of this list, with its claim.
-        self.find().map(|token| unsafe { Lease::from_token(token) })
-    }
-
     fn find(&self) -> Result<Token, S::Error> {
         let depot = &self.depot;
         let mut backoff = Backoff::new();

@@ -5,6 +5,7 @@ use std::mem;
 use std::ptr::NonNull;
 
 use super::depot::{Depot, Shelves};
+use super::hand::Hand;
 use super::magazine::{Magazine, Token};
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{Arc, Fences, MAGAZINE_CAPACITY, thread_local};
@@ -19,18 +20,10 @@ thread_local! {
 ///
 /// It owns all the memory that it touches without being handed a `Depot`.
 pub(super) struct Cache {
-    /// Also tells lists apart: the address cannot be reused while we hold it.
     shelves: Arc<Shelves>,
     fences: Fences,
     loaded: Option<Arc<Magazine>>,
     spare: Option<Arc<Magazine>>,
-}
-
-pub(super) enum Push {
-    Stored,
-    NoRoom,
-    /// Stored, but the list is closed and its closer may have missed the item.
-    StoredAfterClose,
 }
 
 impl Cache {
@@ -45,69 +38,64 @@ impl Cache {
         }
     }
 
-    /// Runs `action` on this thread's cache, if it has one for the list.
-    ///
-    /// # Safety
-    /// `depot` is alive at the call. `action` may end that, which is why it is no reference.
+    /// Makes this thread's loaded magazine for the list its recent one, if there is any.
     #[inline]
-    pub(super) unsafe fn with_existing<R>(
-        depot: NonNull<Depot>,
-        action: impl FnOnce(&mut Cache) -> R,
-    ) -> Option<R> {
-        // SAFETY: the caller's promise. The reference is last used before `action`.
-        let depot = unsafe { depot.as_ref() };
-        let (seat, shelves) = (depot.seat.index(), Arc::as_ptr(&depot.shelves));
-        let found = CACHES.try_with(|caches| {
-            let mut caches = caches.try_borrow_mut().ok()?;
-            let cache = caches.get_mut(seat)?.as_mut()?;
-            (Arc::as_ptr(&cache.shelves) == shelves).then(|| action(cache))
+    pub(super) fn switch_to(depot: &Depot) -> Option<Hand> {
+        let hand = CACHES.try_with(|caches| {
+            // SAFETY: nothing below can borrow the cell, and the reference ends here.
+            let caches = unsafe { caches.try_borrow_unguarded() }.ok()?;
+            caches.get(depot.seat.index())?.as_ref().filter(|cache| cache.serves(depot))?.hand()
         });
-        found.ok().flatten()
+        hand.ok().flatten().inspect(|&hand| Hand::set_recent(Some(hand)))
     }
 
     /// Runs `action` on this thread's cache, making it if need be. A thread whose thread-locals are
     /// gone gets one for the length of the call.
     ///
     /// # Safety
-    /// As for `with_existing`.
+    /// `depot` is alive at the call. `action` may end that, which is why it is no reference.
     pub(super) unsafe fn with<R>(
         depot: NonNull<Depot>,
         mut action: impl FnMut(&mut Cache) -> R,
     ) -> R {
-        // SAFETY: passed on from the caller.
-        if let Some(result) = unsafe { Self::with_existing(depot, &mut action) } {
-            return result;
-        }
-        // SAFETY: the caller's promise, and `action` has not run.
-        let (seat, mut cache) = unsafe { (depot.as_ref().seat.index(), Self::new(depot.as_ref())) };
-        let result = action(&mut cache);
-        let _ = CACHES.try_with(|caches| {
-            if let Ok(mut caches) = caches.try_borrow_mut() {
-                let len = caches.len().max(seat + 1);
-                caches.resize_with(len, || None);
-                caches[seat] = Some(cache);
+        let result = CACHES.try_with(|caches| {
+            let mut caches = caches.try_borrow_mut().ok()?;
+            Hand::set_recent(None);
+            // SAFETY: the caller's promise. The reference is last used before `action`.
+            let depot = unsafe { depot.as_ref() };
+            let seat = depot.seat.index();
+            if caches.len() <= seat {
+                caches.resize_with(seat + 1, || None);
             }
+            caches[seat].take_if(|cache| !cache.serves(depot));
+            let cache = caches[seat].get_or_insert_with(|| Self::new(depot));
+            let result = action(cache);
+            Hand::set_recent(cache.hand());
+            Some(result)
         });
-        result
+        // SAFETY: the caller's promise, and `action` has not run.
+        result.ok().flatten().unwrap_or_else(|| action(&mut Self::new(unsafe { depot.as_ref() })))
     }
 
     #[inline]
-    pub(super) fn pop_private(&mut self) -> Option<Token> {
-        // SAFETY: we are the keeper.
-        unsafe { self.loaded.as_ref()?.pop_private(self.fences) }
+    fn serves(&self, depot: &Depot) -> bool {
+        Arc::ptr_eq(&self.shelves, &depot.shelves)
     }
 
-    pub(super) fn pop_loaded(&mut self) -> Option<Token> {
-        // SAFETY: we are the keeper.
-        unsafe { self.loaded.as_ref()?.pop(self.fences) }
+    #[inline]
+    fn hand(&self) -> Option<Hand> {
+        let magazine = NonNull::from(&**self.loaded.as_ref()?);
+        Some(Hand { shelves: NonNull::from(&*self.shelves), magazine, fences: self.fences })
     }
 
     /// Takes an item from either magazine, or else from one on the shelves.
     pub(super) fn pop(&mut self, depot: &Depot) -> Option<Token> {
-        self.pop_loaded().or_else(|| {
+        // SAFETY: the hand is used at once.
+        let pop_loaded = |cache: &Self| unsafe { cache.hand()?.pop() };
+        pop_loaded(self).or_else(|| {
             mem::swap(&mut self.loaded, &mut self.spare);
             loop {
-                if let Some(token) = self.pop_loaded() {
+                if let Some(token) = pop_loaded(self) {
                     return Some(token);
                 }
                 self.load(depot.take_stocked()?);
@@ -115,28 +103,19 @@ impl Cache {
         })
     }
 
-    /// Once this stores the item, the list may be freed at any moment.
-    #[inline]
-    pub(super) fn push(&mut self, token: Token) -> Push {
-        // SAFETY: we are the keeper.
-        if !self.loaded.as_ref().is_some_and(|loaded| unsafe { loaded.push(token) }) {
-            return Push::NoRoom;
-        }
-        // With the heavy fence in `Depot::expose`: we see the close, or the closer sees the item.
-        self.fences.light();
-        if self.shelves.closed.load(Relaxed) { Push::StoredAfterClose } else { Push::Stored }
-    }
-
-    /// Makes sure that the next `push` finds room.
-    pub(super) fn make_room(&mut self, depot: &Depot) {
+    /// Loads a magazine that has room.
+    pub(super) fn make_room(&mut self, depot: &Depot) -> Hand {
         let has_room = |magazine: &Option<Arc<Magazine>>| {
             magazine.as_ref().is_some_and(|magazine| magazine.len() < MAGAZINE_CAPACITY)
         };
         if !has_room(&self.loaded) {
             mem::swap(&mut self.loaded, &mut self.spare);
         }
-        if !has_room(&self.loaded) {
-            self.load(depot.take_roomy());
+        loop {
+            match self.hand().filter(|_| has_room(&self.loaded)) {
+                Some(hand) => return hand,
+                None => self.load(depot.take_roomy()),
+            }
         }
     }
 
@@ -155,6 +134,7 @@ impl Cache {
 
 impl Drop for Cache {
     fn drop(&mut self) {
+        Hand::set_recent(None);
         for magazine in [self.loaded.take(), self.spare.take()] {
             self.shelve(magazine);
         }

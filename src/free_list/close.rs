@@ -8,7 +8,7 @@ use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::ptr::NonNull;
 
-use super::cache::Cache;
+use super::hand::Hand;
 use super::magazine::Token;
 use super::resize::Resizing;
 use super::{FreeList, Node, Source};
@@ -51,7 +51,7 @@ impl<S: Source> Owner<S> {
             return None;
         }
         let resizing = self.resizing();
-        // The heavy fence in `drain` orders this against `Cache::push`.
+        // The heavy fence in `drain` orders this against `Hand::push`.
         self.depot.shelves.closed.store(true, Relaxed);
         for token in self.depot.drain() {
             // SAFETY: `drain` made the item ours. The owner's claim means that it is not the last.
@@ -99,13 +99,12 @@ impl<S: Source> FreeList<S> {
     /// Empties the magazine that a release has just pushed to on a closed list.
     ///
     /// # Safety
-    /// `cache` serves a `FreeList<S>`, which may already be gone.
-    #[cold]
-    #[inline(never)]
-    pub(super) unsafe fn return_cached(cache: &mut Cache) -> Option<Box<Self>> {
+    /// `hand` is valid and serves a `FreeList<S>`, which may already be gone.
+    pub(super) unsafe fn return_cached(hand: Hand) -> Option<Box<Self>> {
+        // SAFETY: the caller's promise; nothing here uses a cache.
+        let tokens = || unsafe { hand.pop() };
         // SAFETY: an item that we can still pop has its claim, so its list is alive.
-        std::iter::from_fn(|| cache.pop_loaded())
-            .find_map(|token| unsafe { Self::return_item(token) })
+        std::iter::from_fn(tokens).find_map(|token| unsafe { Self::return_item(token) })
     }
 
     /// # Safety

@@ -111,7 +111,7 @@ impl Depot {
     fn expose(&self) {
         let warned: Vec<_> =
             self.table.iter().filter_map(|magazine| Some((magazine, magazine.warn()?))).collect();
-        // With the light fences in `Magazine::pop_private` and `Cache::push`.
+        // With the light fences in `Magazine::pop_private` and `Hand::push`.
         self.fences.heavy();
         for (magazine, warning) in warned {
             magazine.expose(warning);

@@ -4,10 +4,12 @@ use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
-use super::cache::{Cache, Push};
-use super::depot::Depot;
+use super::cache::Cache;
+use super::depot::{Depot, Shelves};
+use super::hand::{Hand, Push};
 use super::magazine::Token;
 use super::{FreeList, Node, Source};
+use crate::sync::Arc;
 use crate::sync::Ordering::Relaxed;
 
 /// The only way to an item that is in no magazine. Its claim keeps the list alive.
@@ -85,36 +87,48 @@ impl<S: Source> DerefMut for Lease<S> {
 }
 
 impl<S: Source> Drop for Lease<S> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         let token = self.0.cast();
-        // SAFETY: our claim keeps the list alive. No reference is made, because the list may be
-        // freed before this function returns.
-        let depot = unsafe { NonNull::new_unchecked(&raw mut (*self.home().as_ptr()).depot) };
-        // SAFETY: the depot is alive until the push.
-        let last = unsafe {
-            Cache::with_existing(depot, |cache| match cache.push(token) {
-                Push::Stored => Some(None),
-                Push::NoRoom => None,
-                Push::StoredAfterClose => Some(FreeList::<S>::return_cached(cache)),
-            })
+        let Some(hand) = Hand::recent(Arc::as_ptr(&self.list().depot.shelves)) else {
+            // SAFETY: we give up the lease.
+            return unsafe { release_slow::<S>(token) };
         };
-        match last.flatten() {
-            Some(None) => {}
-            Some(Some(list)) => S::tear_down(list),
-            // SAFETY: nothing was pushed, so the lease is still whole.
-            None => unsafe { release_slow::<S>(depot, token) },
+        // SAFETY: the recent hand is valid, and serves our list. We give up the lease once.
+        unsafe {
+            match hand.push(token) {
+                Push::Stored => {}
+                Push::NoRoom => release_slow::<S>(token),
+                Push::StoredAfterClose => release_closed::<S>(hand.shelves.as_ptr()),
+            }
         }
     }
 }
 
 /// # Safety
-/// `token` is a lease on the list of `depot`, given up by this call.
+/// `token` is a lease on a `FreeList<S>`, given up by this call.
 #[cold]
 #[inline(never)]
-unsafe fn release_slow<S: Source>(depot: NonNull<Depot>, token: Token) {
-    // SAFETY: the lease keeps the depot alive until the push.
+unsafe fn release_slow<S: Source>(token: Token) {
+    // SAFETY: the lease keeps its node and list alive until the push. No reference is made, because
+    // the list may be freed before this function returns.
+    let depot = unsafe { (*token.cast::<Node<S>>().as_ptr()).list.as_ptr() };
+    // SAFETY: as above.
+    let depot = unsafe { NonNull::new_unchecked(&raw mut (*depot).depot) };
+    // SAFETY: as above.
     let last = unsafe { Cache::with(depot, |cache| store::<S>(cache, depot, token)) };
+    if let Some(list) = last {
+        S::tear_down(list);
+    }
+}
+
+/// # Safety
+/// These are the shelves of a closed `FreeList<S>`, which may already be gone.
+#[cold]
+#[inline(never)]
+unsafe fn release_closed<S: Source>(shelves: *const Shelves) {
+    // SAFETY: the recent hand is valid, and serves that list.
+    let last = Hand::recent(shelves).and_then(|hand| unsafe { FreeList::return_cached(hand) });
     if let Some(list) = last {
         S::tear_down(list);
     }
@@ -123,19 +137,21 @@ unsafe fn release_slow<S: Source>(depot: NonNull<Depot>, token: Token) {
 /// Releases `token` into `cache`. Returns the list if that was its last claim.
 ///
 /// # Safety
-/// As for `release_slow`, and `cache` serves that list.
+/// `token` is a lease on the `FreeList<S>` of `depot` and `cache`, given up by this call.
 pub(super) unsafe fn store<S: Source>(
     cache: &mut Cache,
     depot: NonNull<Depot>,
     token: Token,
 ) -> Option<Box<FreeList<S>>> {
     loop {
-        match cache.push(token) {
+        // SAFETY: until the push, the lease keeps the depot alive.
+        let hand = cache.make_room(unsafe { depot.as_ref() });
+        // SAFETY: the cache is not used again while we use its hand.
+        match unsafe { hand.push(token) } {
             Push::Stored => return None,
-            // SAFETY: nothing was pushed, so the lease still keeps the depot alive.
-            Push::NoRoom => cache.make_room(unsafe { depot.as_ref() }),
-            // SAFETY: the cache serves a `FreeList<S>`.
-            Push::StoredAfterClose => return unsafe { FreeList::return_cached(cache) },
+            Push::NoRoom => {}
+            // SAFETY: as above, and it serves a `FreeList<S>`.
+            Push::StoredAfterClose => return unsafe { FreeList::return_cached(hand) },
         }
     }
 }

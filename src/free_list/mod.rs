@@ -8,6 +8,7 @@ mod acquire;
 mod cache;
 mod close;
 mod depot;
+mod hand;
 mod lease;
 mod magazine;
 mod resize;

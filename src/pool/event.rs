@@ -256,13 +256,14 @@ impl<B: Backend> PooledEvent<B> {
 }
 
 impl<B: Backend> Drop for PooledEvent<B> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
         let mut lease = unsafe { ManuallyDrop::take(&mut self.lease) };
-        lease.forget_recording();
         if lease.tie.is_some() {
             release_tied(lease);
+        } else {
+            lease.forget_recording();
         }
     }
 }
@@ -275,6 +276,7 @@ fn release_tied<B: Backend>(lease: Lease<Events<B>>) {
     if events.is_abandoned() {
         return;
     }
+    slot.forget_recording();
     let scrub = slot.scrub(&events.backend);
     let replayed = slot.tie.take_if(|tie| matches!(**tie, Tie::Replayed(_)));
     let lease = ManuallyDrop::into_inner(lease);

@@ -87,7 +87,7 @@ impl<B: Backend> EventPool<B> {
 
     /// Leases an unrecorded event. This is lock-free while an event is idle; otherwise the pool
     /// grows, or at its cap gives [`Error::Exhausted`].
-    #[inline]
+    #[inline(always)]
     pub fn acquire(&self) -> Result<PooledEvent<B>, Error> {
         self.list.acquire().map(PooledEvent::new)
     }

@@ -24,17 +24,17 @@ impl Fences {
         Self { asymmetric }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn light(self) {
         if self.asymmetric {
             compiler_fence(Ordering::SeqCst);
         } else {
-            full_fence();
+            fence(Ordering::SeqCst);
         }
     }
 
     pub(crate) fn heavy(self) {
-        full_fence();
+        fence(Ordering::SeqCst);
         if self.asymmetric {
             if !membarrier::run() {
                 // Other threads have already skipped their fences, so no way forward is sound.
@@ -43,14 +43,9 @@ impl Fences {
                 );
                 std::process::abort();
             }
-            full_fence();
+            fence(Ordering::SeqCst);
         }
     }
-}
-
-#[cold]
-fn full_fence() {
-    fence(Ordering::SeqCst);
 }
 
 #[cfg(all(target_os = "linux", not(miri)))]
