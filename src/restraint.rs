@@ -52,6 +52,19 @@ pub(crate) fn finish_or_hand_on<T: Send + 'static, R: 'static>(
     None
 }
 
+/// Drops `value` in a call that promises not to wait. If that ends a pool, the wait is handed on.
+pub(crate) fn drop_without_waiting<T>(value: T) {
+    struct Restore(Restraint);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            self.0.impose();
+        }
+    }
+    let _restore =
+        (Restraint::current() == Restraint::None).then(|| Restore(Restraint::NoWaiting.impose()));
+    drop(value);
+}
+
 /// Runs `job` on a short-lived thread. If there is none to be had, `job` is leaked, not dropped.
 pub(crate) fn hand_on(job: impl FnOnce() + Send + 'static) {
     let job = ManuallyDrop::new(job);

@@ -5,7 +5,7 @@ use std::mem::ManuallyDrop;
 use super::Fence;
 use crate::Error;
 use crate::lanes::Lanes;
-use crate::restraint::{FAILURES_BEFORE_LEAKING, Restraint};
+use crate::restraint::{FAILURES_BEFORE_LEAKING, drop_without_waiting};
 
 /// Dropping this leaks the value. Only a completed last fence lets it out.
 pub(super) struct Held<T> {
@@ -20,26 +20,13 @@ impl<T> Held<T> {
     }
 }
 
-/// Runs `code`, which asks or drops fences. Either can end a pool, whose wait is then handed on.
-fn without_waiting<R>(code: impl FnOnce() -> R) -> R {
-    struct Restore(Restraint);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            self.0.impose();
-        }
-    }
-    let _restore =
-        (Restraint::current() == Restraint::None).then(|| Restore(Restraint::NoWaiting.impose()));
-    code()
-}
-
 /// Completed fences, for the caller to drop once it holds no lock.
 #[derive(Default)]
 pub(super) struct Spent(Vec<Box<dyn Fence>>);
 
 impl Drop for Spent {
     fn drop(&mut self) {
-        without_waiting(|| self.0.clear());
+        drop_without_waiting(std::mem::take(&mut self.0));
     }
 }
 
@@ -76,7 +63,7 @@ impl<T> Holds<T> {
         let poll = |_, held: &mut Held<T>| {
             let before = held.fences.len();
             while let Some(fence) = held.fences.last() {
-                match without_waiting(|| fence.is_complete()) {
+                match fence.is_complete() {
                     Ok(true) => spent.0.extend(held.fences.pop()),
                     answer => {
                         first_error = first_error.take().or(answer.err());

@@ -7,6 +7,7 @@ use crossbeam_utils::CachePadded;
 
 use crate::backend::StreamInfo;
 use crate::place::Place;
+use crate::restraint::drop_without_waiting;
 use crate::sync::Ordering::{Acquire, Release};
 use crate::sync::{Arc, AtomicU64, Mutex};
 use crate::unpoisoned::lock;
@@ -97,6 +98,7 @@ impl<B: Backend> Track<B> {
             // SAFETY: it was recorded on this stream, no later than `number`.
             unsafe { event.assume_complete() };
         }
+        drop_without_waiting(done);
     }
 
     /// Finds out whether `number` has passed, by putting `question` to its event if need be.
@@ -107,16 +109,18 @@ impl<B: Backend> Track<B> {
         question: impl FnOnce(&PooledEvent<B>) -> Result<bool, Error>,
     ) -> Result<bool, Error> {
         let found = self.event(number);
-        if self.passed() >= number {
-            return Ok(true);
-        }
-        let Some((number, event)) = found else { return Ok(false) };
-        let is_complete = question(&event)?;
-        if is_complete {
-            // SAFETY: the event of this number is complete.
-            unsafe { self.pass(number) };
-        }
-        Ok(is_complete)
+        let answer = match &found {
+            _ if self.passed() >= number => Ok(true),
+            None => Ok(false),
+            Some((number, event)) => question(event).inspect(|&is_complete| {
+                if is_complete {
+                    // SAFETY: the event of this number is complete.
+                    unsafe { self.pass(*number) };
+                }
+            }),
+        };
+        drop_without_waiting(found);
+        answer
     }
 
     pub(super) fn synchronize(&self, number: u64) -> Result<bool, Error> {

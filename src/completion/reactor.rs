@@ -60,7 +60,7 @@ impl Drop for Handle {
 /// A thread that turns fences into futures and callbacks, for any pool and any executor.
 ///
 /// It asks only about the oldest fence of each stream. It spins for 200 µs after any activity, then
-/// naps for an eighth of the time waited, up to 4 ms, and sleeps when nothing is pending.
+/// naps for an eighth of the time waited, up to 8 ms, and sleeps when nothing is pending.
 ///
 /// Clones share the thread. Dropping the last does not wait: the thread ends when all that is
 /// pending has resolved.

@@ -45,6 +45,7 @@ impl<S: Source> FreeList<S> {
             if let Some(token) = unsafe { Cache::with(depot.into(), |cache| cache.pop(depot)) } {
                 return Ok(token);
             }
+            let reclaimed = self.source.reclaimed();
             let growth = match S::reclaim(self) {
                 Reclaim::Released => continue,
                 Reclaim::Busy => Growth::Busy,
@@ -58,7 +59,9 @@ impl<S: Source> FreeList<S> {
                 Growth::Failed(error) => return depot.steal().ok_or(error),
                 Growth::AtCap(epoch) => match depot.steal() {
                     Some(token) => return Ok(token),
-                    None if self.still_at_cap(epoch) => return Err(self.source.exhausted()),
+                    None if self.still_at_cap(epoch) && self.none_became_ready(reclaimed) => {
+                        return Err(self.source.exhausted());
+                    }
                     None => {}
                 },
                 // The other thread is usually about to finish. If it is stuck, idle items must
@@ -71,6 +74,11 @@ impl<S: Source> FreeList<S> {
                 }
             }
         }
+    }
+
+    /// Whether the items that were set aside when `steal` failed are all still unready.
+    fn none_became_ready(&self, reclaimed: usize) -> bool {
+        matches!(S::reclaim(self), Reclaim::Nothing) && self.source.reclaimed() == reclaimed
     }
 
     /// Spreads a mostly idle list over its threads, so that prewarming spares them all the driver.

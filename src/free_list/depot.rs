@@ -11,6 +11,9 @@ use crate::sync::{
     Arc, AtomicBool, AtomicU32, AtomicUsize, Fences, MAGAZINE_CAPACITY, SPARES_PER_CACHE,
 };
 
+/// A batch lives on the stack, because a thief frozen in the allocator could stop other threads.
+const EXPOSED_PER_FENCE: usize = 128;
+
 /// The part of a depot that caches keep alive, so that they can use it after the list is gone.
 pub(super) struct Shelves {
     /// Set once, when the list's owner leaves.
@@ -107,14 +110,19 @@ impl Depot {
         }
     }
 
-    /// Opens every magazine to thieves, with one heavy fence.
+    /// Opens every magazine to thieves. It runs at least one heavy fence.
     fn expose(&self) {
-        let warned: Vec<_> =
-            self.table.iter().filter_map(|magazine| Some((magazine, magazine.warn()?))).collect();
-        // With the light fences in `Magazine::pop_private` and `Hand::push`.
-        self.fences.heavy();
-        for (magazine, warning) in warned {
-            magazine.expose(warning);
+        let mut warnings =
+            self.table.iter().filter_map(|magazine| Some((magazine, magazine.warn()?))).fuse();
+        loop {
+            let batch: [_; EXPOSED_PER_FENCE] = std::array::from_fn(|_| warnings.next());
+            let is_last = batch[EXPOSED_PER_FENCE - 1].is_none();
+            // With the light fences in `Magazine::pop_private` and `Hand::push`.
+            self.fences.heavy();
+            batch.into_iter().flatten().for_each(|(magazine, warning)| magazine.expose(warning));
+            if is_last {
+                return;
+            }
         }
     }
 

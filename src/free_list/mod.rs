@@ -42,6 +42,11 @@ pub(crate) trait Source: Sized + Send + Sync + 'static {
     /// Releases items that were set aside and are ready again. Never waits for another thread.
     fn reclaim(list: &FreeList<Self>) -> Reclaim;
 
+    /// How many items `reclaim` has released so far, on any thread.
+    fn reclaimed(&self) -> usize {
+        0
+    }
+
     fn exhausted(&self) -> Self::Error;
 
     /// Whether the list must be leaked untouched, because its locks may never be released.

@@ -1,6 +1,7 @@
 //! Making and destroying blocks. This is the only part of the list that takes a lock.
 
 use std::mem::ManuallyDrop;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::{self, NonNull};
 
 use super::cache::Cache;
@@ -183,8 +184,15 @@ impl<S: Source> FreeList<S> {
         let mut missing: Vec<usize> = (resizing.blocks.slots.iter())
             .map(|slot| slot.as_ref().map_or(0, |block| block.nodes.len()))
             .collect();
-        for node in tokens.iter().map(node).filter(|node| self.source.may_trim(&node.item)) {
-            missing[node.block] -= 1;
+        let count = || {
+            for node in tokens.iter().map(node).filter(|node| self.source.may_trim(&node.item)) {
+                missing[node.block] -= 1;
+            }
+        };
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(count)) {
+            // SAFETY: we hold these as leases, and `&self` comes from a claim.
+            unsafe { resizing.shelve(tokens) };
+            resume_unwind(panic);
         }
         let (doomed, kept): (Vec<Token>, Vec<Token>) =
             tokens.into_iter().partition(|token| missing[node(token).block] == 0);

@@ -16,6 +16,8 @@ pub(super) struct Parking<B: Backend> {
     /// Raised before an event is parked, and lowered only once it is idle or retired.
     parked: AtomicUsize,
     retired: AtomicUsize,
+    /// Raised before `parked` is lowered.
+    reclaimed: AtomicUsize,
     /// New arrivals, so that a release never waits for a thread that is reclaiming.
     inbox: SegQueue<(Place, Parked<B>)>,
     /// Each event stands at the first operation that blocks it.
@@ -27,6 +29,7 @@ impl<B: Backend> Parking<B> {
         Self {
             parked: AtomicUsize::new(0),
             retired: AtomicUsize::new(0),
+            reclaimed: AtomicUsize::new(0),
             inbox: SegQueue::new(),
             lanes: Mutex::new(Lanes::default()),
         }
@@ -35,6 +38,11 @@ impl<B: Backend> Parking<B> {
     pub(super) fn parked(&self) -> usize {
         // Acquire, with the subtraction in `reclaim_locked`: at zero, we see those events idle.
         self.parked.load(Acquire)
+    }
+
+    pub(super) fn reclaimed(&self) -> usize {
+        // Acquire, with the addition in `reclaim_locked`: we see those events idle.
+        self.reclaimed.load(Acquire)
     }
 
     pub(super) fn retired(&self) -> usize {
@@ -81,22 +89,23 @@ fn reclaim_locked<B: Backend>(list: &FreeList<Events<B>>, lanes: &mut Lanes<Park
         lanes.push(Some(place), event);
     }
     let mut outcome = Reclaim::Nothing;
-    let mut moved = Vec::new();
     let poll = |place, event: &mut Parked<B>| match event.scrub(backend) {
         Scrub::Blocked(now) if Some(now) == place => None,
         scrub => Some(scrub),
     };
     lanes.advance(poll, |event, scrub| {
         match scrub {
-            Scrub::Blocked(place) => return moved.push((place, event)),
+            // Through the inbox, so that a back end that panics later in this pass loses none.
+            Scrub::Blocked(place) => return parking.inbox.push((place, event)),
             Scrub::Clean => outcome = Reclaim::Released,
             Scrub::Broken => {}
         }
         // SAFETY: it was parked on this list, and our caller reached the list through a claim.
         dispose(unsafe { list.restore(event) }, scrub);
+        // Release, with `reclaimed`.
+        parking.reclaimed.fetch_add(1, Release);
         // Release, with `parked`.
         parking.parked.fetch_sub(1, Release);
     });
-    moved.into_iter().for_each(|(place, event)| lanes.push(Some(place), event));
     outcome
 }

@@ -1,6 +1,7 @@
 //! The free list's source of events: driver creation and destruction, a block at a time.
 
 use std::mem;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::builder::Config;
@@ -52,20 +53,21 @@ impl<B: Backend> Source for Events<B> {
         let mut block = self.backend.create_block(&spec)?;
         self.blocks.fetch_add(1, Relaxed);
         let mut slots = Vec::with_capacity(count);
-        let outcome = (0..count).try_for_each(|index| {
+        let create = |index| {
             // SAFETY: the spec is the block's, and each index comes once.
             slots.push(Slot::new(unsafe { self.backend.create_event(&mut block, &spec, index) }?));
             Ok(())
-        });
+        };
+        let outcome = catch_unwind(AssertUnwindSafe(|| (0..count).try_for_each(create)));
         self.created.fetch_add(slots.len(), Relaxed);
-        match outcome {
-            Ok(()) => Ok((block, slots)),
-            Err(error) => {
-                // The failure to create is the one that the caller needs to hear of.
-                let _ = self.destroy(block, slots);
-                Err(error)
-            }
-        }
+        let failure = match outcome {
+            Ok(Ok(())) => return Ok((block, slots)),
+            Ok(Err(error)) => Ok(error),
+            Err(panic) => Err(panic),
+        };
+        // The failure to create is the one that the caller needs to hear of.
+        let _ = self.destroy(block, slots);
+        Err(failure.unwrap_or_else(|panic| resume_unwind(panic)))
     }
 
     fn may_trim(&self, slot: &Slot<B>) -> bool {
@@ -92,6 +94,10 @@ impl<B: Backend> Source for Events<B> {
 
     fn reclaim(list: &FreeList<Self>) -> Reclaim {
         parking::try_reclaim(list)
+    }
+
+    fn reclaimed(&self) -> usize {
+        self.parking.reclaimed()
     }
 
     fn exhausted(&self) -> Error {

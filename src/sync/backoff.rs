@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 const SPIN_TIME: Duration = Duration::from_micros(200);
 /// A nap is this fraction of the time waited so far, which bounds the latency that it adds.
 const NAP_DIVISOR: u32 = 8;
-/// Keeps a long wait far below 1% of a core.
-const LONGEST_NAP: Duration = Duration::from_millis(4);
+/// Keeps a long wait to about 1% of a core or less, even where waking is slow.
+const LONGEST_NAP: Duration = Duration::from_millis(8);
 
 /// Yields at first, then sleeps for longer and longer.
 pub(crate) struct Backoff {

@@ -30,6 +30,10 @@ impl<T> Arc<T> {
         StdArc::as_ptr(&this.0).cast()
     }
 
+    pub(crate) fn ptr_eq(this: &Self, other: &Self) -> bool {
+        StdArc::ptr_eq(&this.0, &other.0)
+    }
+
     pub(crate) fn into_raw(this: Self) -> *const T {
         Self::as_ptr(&ManuallyDrop::new(this))
     }
