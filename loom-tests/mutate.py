@@ -30,7 +30,7 @@ CORE: dict[str, list[str]] = {
     "src/free_list/shelf.rs": ["parts::shelving"],
     "src/free_list/table.rs": ["parts::segments"],
     "src/free_list/close.rs": ["teardown"],
-    "src/free_list/cache.rs": ["teardown"],
+    "src/free_list/hand.rs": ["teardown"],
     "src/free_list/*.rs": ["exhaustion", "trim", "stealing"],
     "src/pool/slot.rs": ["completion"],
     "src/pool/parking.rs": ["parking"],

@@ -2,18 +2,19 @@
 
 use std::any::Any;
 use std::cell::{Cell, RefCell};
+use std::mem;
 use std::rc::Rc;
 
 /// Threads in one execution, the first included.
 pub(crate) const MAX_THREADS: usize = 3;
 
-/// One thread's storage. The modelled sources have a single thread-local.
+/// One thread's storage. The modelled thread-locals differ in type, so the type is the key.
 #[derive(Default)]
-pub(crate) enum Storage {
-    #[default]
-    Unused,
-    Live(Rc<dyn Any>),
-    Destroyed,
+pub(crate) struct Storage {
+    /// These have no destructor, so they stay usable to the end.
+    plain: Vec<Rc<dyn Any>>,
+    destructible: Vec<Rc<dyn Any>>,
+    is_destroyed: bool,
 }
 
 loom::thread_local! {
@@ -46,7 +47,11 @@ pub(crate) fn replace_storage(new: Storage) -> Storage {
 
 /// Does what a thread's exit does. Later code runs as in another thread-local's destructor.
 pub(crate) fn destroy_thread_locals() {
-    drop(replace_storage(Storage::Destroyed));
+    drop(STORAGE.with(|storage| {
+        let mut storage = storage.borrow_mut();
+        storage.is_destroyed = true;
+        mem::take(&mut storage.destructible)
+    }));
 }
 
 pub(crate) struct LocalKey<T>(pub(crate) fn() -> T);
@@ -55,16 +60,21 @@ pub(crate) struct AccessError;
 
 impl<T: 'static> LocalKey<T> {
     pub(crate) fn try_with<R>(&self, action: impl FnOnce(&T) -> R) -> Result<R, AccessError> {
-        let value = STORAGE.with(|storage| match &mut *storage.borrow_mut() {
-            Storage::Destroyed => Err(AccessError),
-            Storage::Live(value) => Ok(Rc::clone(value)),
-            unused @ Storage::Unused => {
-                let value: Rc<dyn Any> = Rc::new(self.0());
-                *unused = Storage::Live(Rc::clone(&value));
-                Ok(value)
-            }
+        let value = STORAGE.with(|storage| {
+            let storage = &mut *storage.borrow_mut();
+            let values = match mem::needs_drop::<T>() {
+                true if storage.is_destroyed => return Err(AccessError),
+                true => &mut storage.destructible,
+                false => &mut storage.plain,
+            };
+            let known = values.iter().find_map(|value| Rc::clone(value).downcast::<T>().ok());
+            Ok(known.unwrap_or_else(|| {
+                let value = Rc::new(self.0());
+                values.push(value.clone());
+                value
+            }))
         })?;
-        Ok(action(value.downcast_ref().expect("`Storage` holds only one thread-local")))
+        Ok(action(&value))
     }
 }
 
