@@ -35,7 +35,7 @@ CORE: dict[str, list[str]] = {
     "src/pool/slot.rs": ["completion"],
     "src/pool/parking.rs": ["parking"],
     "src/completion/mailbox.rs": ["mailbox"],
-    "src/completion/mark.rs": ["timeline"],
+    "src/completion/track.rs": ["timeline"],
 }
 
 WEAKER: dict[str, list[str]] = {

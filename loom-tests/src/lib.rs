@@ -30,6 +30,7 @@ shipped! {
     pool = "../../src/pool/mod.rs";
     restraint = "../../src/restraint.rs";
     timeline = "../../src/completion/timeline.rs";
+    track = "../../src/completion/track.rs";
     unpoisoned = "../../src/unpoisoned.rs";
 }
 

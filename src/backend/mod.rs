@@ -77,7 +77,8 @@ pub struct StreamInfo {
     pub is_foreign: bool,
     /// The same handle means another stream on another thread.
     pub is_per_thread: bool,
-    /// The graph capture that the stream is in.
+    /// The graph capture that the stream is in. Only [`ReuseRule::Immediate`] events are recorded
+    /// there.
     pub capture: Option<u64>,
     /// Waiting on a captured event would add the stream to that capture.
     pub can_join_capture: bool,
@@ -113,9 +114,14 @@ impl StreamInfo {
 /// - Work on a stream runs in order, and [`query`](Self::query), [`wait`](Self::wait) and
 ///   [`is_idle`](Self::is_idle) give `true` only when the work concerned has finished and its
 ///   writes are visible to the caller.
-/// - A `record` or `enqueue_wait` that fails or panics leaves nothing on the stream.
+/// - A `record` or `enqueue_wait` that succeeds orders work as its documentation says. One that
+///   fails or panics leaves nothing on the stream.
 /// - [`has_passed`](Self::has_passed) and [`is_fault`](Self::is_fault) give `true` only when the
 ///   stream no longer refers to the event for that operation.
+/// - [`StreamInfo`] is true, and apart from its capture stays the same for a live stream that is
+///   not per-thread. One id and generation name one stream.
+/// - [`may_destroy`](Self::may_destroy) and [`shares_context`](Self::shares_context) give `true`
+///   only when that is so.
 /// - The reuse rule never changes, and every method may be called from any thread.
 pub unsafe trait Backend: Clone + Send + Sync + 'static {
     /// An in-order queue of work.

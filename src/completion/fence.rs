@@ -14,9 +14,12 @@ pub trait Fence: Sealed + Send + Sync + 'static {
     fn synchronize(&self) -> Result<(), Error>;
 }
 
+/// Other crates cannot make one, so they cannot call `Sealed`'s method through a `Fence` bound.
+pub struct Private;
+
 pub trait Sealed {
     /// Where the fence stands, if it completes in stream order.
-    fn place(&self) -> Option<Place>;
+    fn place(&self, _: Private) -> Option<Place>;
 }
 
 impl<B: Backend> Fence for PooledEvent<B> {
@@ -30,7 +33,7 @@ impl<B: Backend> Fence for PooledEvent<B> {
 }
 
 impl<B: Backend> Sealed for PooledEvent<B> {
-    fn place(&self) -> Option<Place> {
+    fn place(&self, _: Private) -> Option<Place> {
         self.ordered_place()
     }
 }
@@ -46,7 +49,7 @@ impl<B: Backend> Fence for Mark<B> {
 }
 
 impl<B: Backend> Sealed for Mark<B> {
-    fn place(&self) -> Option<Place> {
+    fn place(&self, _: Private) -> Option<Place> {
         Some(self.place)
     }
 }
@@ -62,7 +65,7 @@ impl<F: Fence + ?Sized> Fence for Arc<F> {
 }
 
 impl<F: Fence + ?Sized> Sealed for Arc<F> {
-    fn place(&self) -> Option<Place> {
-        F::place(self)
+    fn place(&self, private: Private) -> Option<Place> {
+        F::place(self, private)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::mem::ManuallyDrop;
 
-use super::Fence;
+use super::fence::{Fence, Private};
 use crate::Error;
 use crate::lanes::Lanes;
 use crate::restraint::{FAILURES_BEFORE_LEAKING, drop_without_waiting};
@@ -46,7 +46,7 @@ impl<T> Holds<T> {
     }
 
     pub(super) fn push(&mut self, held: Held<T>) {
-        self.lanes.push(held.fences.last().and_then(|fence| fence.place()), held);
+        self.lanes.push(held.fences.last().and_then(|fence| fence.place(Private)), held);
     }
 
     fn requeue_moved(&mut self) {

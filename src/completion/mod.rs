@@ -8,6 +8,7 @@ mod mark;
 mod reactor;
 mod recycler;
 mod timeline;
+mod track;
 
 pub use fence::Fence;
 pub use future::Completion;

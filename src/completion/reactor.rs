@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::Fence;
+use super::fence::{Fence, Private};
 use super::future::Completion;
 use super::mailbox::Mailbox;
 use crate::Error;
@@ -118,7 +118,8 @@ impl Reactor {
         fence: Box<dyn Fence>,
         callback: Box<dyn FnOnce(Result<(), Error>) + Send>,
     ) -> Result<Key, Error> {
-        let key = Key { place: fence.place(), serial: self.handle.watches.fetch_add(1, Relaxed) };
+        let key =
+            Key { place: fence.place(Private), serial: self.handle.watches.fetch_add(1, Relaxed) };
         self.handle.address.send(Message::Watch(key, Watch { fence, callback })).map(|()| key)
     }
 }

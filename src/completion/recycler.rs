@@ -74,6 +74,7 @@ impl<T> Store<T> {
 
 impl<T: Send + 'static> Recycler<T> {
     /// Makes a recycler of at most `capacity` values, which `factory` makes as they are needed.
+    /// One thread runs it at a time, so a take that needs a new value waits its turn.
     /// With a capacity of zero, every take gives [`Error::InvalidConfig`].
     pub fn new(
         capacity: usize,
@@ -120,7 +121,7 @@ impl<T: Send + 'static> Recycler<T> {
         }
     }
 
-    /// Like [`take`](Self::take), but gives `None` instead of waiting.
+    /// Like [`take`](Self::take), but gives `None` instead of waiting for a value in use.
     pub fn try_take(&self) -> Result<Option<Recycled<T>>, Error> {
         let Owner { store, capacity, .. } = &*self.owner;
         if *capacity == 0 {

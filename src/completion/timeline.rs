@@ -2,9 +2,9 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::mem::ManuallyDrop;
 
-use super::mark::{Mark, Track, uncaptured};
+use super::mark::Mark;
+use super::track::{Track, uncaptured};
 use crate::backend::StreamInfo;
-use crate::fork::Origin;
 use crate::restraint::{FAILURES_BEFORE_LEAKING, finish_or_hand_on};
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{Arc, AtomicBool, Backoff, Mutex};
@@ -51,7 +51,6 @@ struct Inner<B: Backend> {
     info: StreamInfo,
     track: Arc<Track<B>>,
     pool: EventPool<B>,
-    origin: Origin,
 }
 
 #[derive(Default)]
@@ -83,7 +82,6 @@ impl<B: Backend> EventPool<B> {
             info,
             track: Arc::new(Track::new(self.backend().clone(), stream)),
             pool: self.clone(),
-            origin: Origin::here(),
         };
         Ok(Timeline { inner: ManuallyDrop::new(inner) })
     }
@@ -238,19 +236,22 @@ impl<B: Backend> Inner<B> {
         while let Some(number) = self.awaited().filter(|_| failures < FAILURES_BEFORE_LEAKING) {
             match self.track.synchronize(number).and_then(|done| Ok(done || self.is_idle()?)) {
                 Ok(true) => {}
+                // The value has no event, and a stream that others keep busy may never be idle.
+                Ok(false) if self.mark().is_ok() => {}
                 Ok(false) => backoff.pause(),
                 Err(_) => failures += 1,
             }
         }
         // Marks that outlive us should not hold finished events. A drop has nobody to tell of errors.
         let _ = self.poll();
+        self.track.orphan();
         self.free_values();
     }
 }
 
 impl<B: Backend> Drop for Timeline<B> {
     fn drop(&mut self) {
-        if !self.inner.origin.is_inherited() {
+        if !self.inner.track.origin.is_inherited() {
             // SAFETY: the field is not used again.
             let inner = unsafe { ManuallyDrop::take(&mut self.inner) };
             let is_ready = |inner: &mut Inner<B>| {

@@ -27,11 +27,15 @@ impl PooledEvent<Cuda> {
     /// replay it is complete but has no time. The first call changes [`raw`](Self::raw).
     ///
     /// The graph keeps the event leased, even after this handle is dropped, until the graph, its
-    /// executables and their replays are gone.
-    pub fn record_external(&mut self, stream: &CudaStream) -> Result<(), Error> {
+    /// executables and their replays are gone. Until then a replay overrides any `record` of yours.
+    ///
+    /// # Safety
+    /// No other thread ends the capture or adds to it during the call. This changes the graph
+    /// itself, which the driver does not guard.
+    pub unsafe fn record_external(&mut self, stream: &CudaStream) -> Result<(), Error> {
         let Ok(Some(capture)) = capture(stream) else { return self.record(stream) };
         self.record_in_replays(stream, |event| {
-            // SAFETY: the graph lives as long as its capture.
+            // SAFETY: the caller keeps the capture, and so its graph, alive and to itself.
             unsafe { attach(event.hold(), capture.graph) }?;
             // SAFETY: the event and the stream are alive, and the graph now holds the event.
             with_handle(stream, |handle| unsafe {
@@ -45,10 +49,13 @@ impl PooledEvent<Cuda> {
     ///
     /// The lease must already be recorded, outside the capture or externally. The graph keeps it as
     /// for [`record_external`](Self::record_external).
-    pub fn enqueue_wait_external(&mut self, stream: &CudaStream) -> Result<(), Error> {
+    ///
+    /// # Safety
+    /// As for `record_external`.
+    pub unsafe fn enqueue_wait_external(&mut self, stream: &CudaStream) -> Result<(), Error> {
         let Ok(Some(capture)) = capture(stream) else { return self.enqueue_wait(stream) };
         self.queued_at()?;
-        // SAFETY: the graph lives as long as its capture.
+        // SAFETY: the caller keeps the capture, and so its graph, alive and to itself.
         unsafe { attach(self.hold(), capture.graph) }?;
         // SAFETY: the event and the stream are alive, and the graph now holds the event.
         with_handle(stream, |handle| unsafe {
@@ -60,7 +67,7 @@ impl PooledEvent<Cuda> {
 /// Makes the graph, and all that is made from it, own `hold`.
 ///
 /// # Safety
-/// `graph` is alive.
+/// `graph` is alive, and no other thread is using it.
 unsafe fn attach(hold: Arc<Bequest<Cuda>>, graph: CUgraph) -> Result<(), Error> {
     let data = Arc::into_raw(hold).cast_mut().cast::<c_void>();
     let mut object = ptr::null_mut();

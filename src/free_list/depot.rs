@@ -176,6 +176,10 @@ impl Depot {
                 }
             }
         }
+        // No release looks for room on the full shelf, so emptied magazines must leave it.
+        let emptied: Vec<_> = std::iter::from_fn(|| self.shelves.full.take(&self.table)).collect();
+        // SAFETY: `take` made us their keeper.
+        emptied.into_iter().for_each(|magazine| unsafe { self.shelves.put(magazine) });
         tokens
     }
 }

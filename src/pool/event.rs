@@ -108,6 +108,10 @@ impl<B: Backend> PooledEvent<B> {
         if info.is_foreign {
             return Err(Error::WrongContext);
         }
+        // A captured signal never lands, so nothing could say when to reset the event.
+        if info.capture.is_some() && self.events().rule == ReuseRule::ExplicitReset {
+            return Err(Error::Captured);
+        }
         if self.lease.tie.is_some() {
             let (events, slot) = self.lease.source_and_item();
             let scrub = slot.scrub(&events.backend);
@@ -217,7 +221,7 @@ impl<B: Backend> PooledEvent<B> {
 
     /// Keeps the event from being reset until that wait has been passed.
     pub(crate) fn track_wait(&self, place: Place, ticket: B::Ticket) {
-        self.lease.track_wait(place, ticket);
+        self.lease.track_wait(self.backend(), place, ticket);
     }
 
     /// The stream on which the lease was last recorded.

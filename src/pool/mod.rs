@@ -150,7 +150,8 @@ impl<B: Backend> EventPool<B> {
     /// Drops the pool and reports the first driver error of its teardown.
     ///
     /// While other clones or handles are alive it gives [`Error::InUse`], and the last of them
-    /// tears the pool down.
+    /// tears the pool down. On a host stream's or the reactor's thread, a teardown that would have
+    /// to wait moves to another thread, and its errors are not reported.
     pub fn close(self) -> Result<(), Error> {
         teardown::run(Arc::into_inner(self.list).and_then(Owner::close).ok_or(Error::InUse)?)
     }

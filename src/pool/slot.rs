@@ -139,11 +139,17 @@ impl<B: Backend> Slot<B> {
         self.tie = Some(Box::new(Tie::InFlight(flight)));
     }
 
-    pub(super) fn track_wait(&self, place: Place, ticket: B::Ticket) {
+    pub(super) fn track_wait(&self, backend: &B, place: Place, ticket: B::Ticket) {
         if let Some(Tie::InFlight(flight)) = self.tie.as_deref() {
             let mut waits = lock(&flight.waits);
             waits.retain(|(earlier, _)| !earlier.precedes(&place));
             waits.push((place, ticket));
+            // A long-lived event would otherwise keep a ticket for every stream that there ever was.
+            if waits.len() == waits.capacity() {
+                // SAFETY: the tickets are this back end's.
+                waits
+                    .retain(|(_, ticket)| !is_over(backend, unsafe { backend.has_passed(ticket) }));
+            }
         }
     }
 

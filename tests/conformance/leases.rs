@@ -52,7 +52,7 @@ fn each_record_is_pending_and_then_complete(rig: &impl Rig) {
 fn polling_alone_sees_completion(rig: &impl Rig) {
     let (stream, pool) = (rig.stream(), rig.pool());
     let event = pool.record(&stream).unwrap();
-    eventually("the event completes", || event.is_complete().unwrap());
+    eventually(|| event.is_complete().unwrap());
 }
 
 fn an_event_stands_only_for_the_work_before_it(rig: &impl Rig) {

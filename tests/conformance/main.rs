@@ -62,5 +62,5 @@ mod prelude {
 
     pub use crate::support::Rig;
     pub use crate::support::checks::*;
-    pub use crate::support::deadline::{PATIENCE, eventually};
+    pub use crate::support::deadline::{PATIENCE, block_on, eventually};
 }

@@ -184,14 +184,14 @@ impl Rig for OutsideRig {
     }
 
     fn synchronize(&self, queue: &Queue) {
-        eventually("the queue is idle", || queue.is_idle());
+        eventually(|| queue.is_idle());
     }
 }
 
 impl Drop for OutsideRig {
     fn drop(&mut self) {
         if !thread::panicking() {
-            eventually("all that was made is destroyed", || self.0.live_objects.load(SeqCst) == 0);
+            eventually(|| self.0.live_objects.load(SeqCst) == 0);
         }
     }
 }

@@ -107,7 +107,7 @@ fn a_cancelled_future_frees_its_fence_while_the_work_is_pending(rig: &impl Rig) 
     let gate = rig.shut(&stream);
     let [first, kept, last] = [(); 3].map(|()| reactor.wait(pool.record(&stream).unwrap()));
     drop((first, last));
-    eventually("both fences are dropped", || pool.stats().leased == 1);
+    eventually(|| pool.stats().leased == 1);
     blocks_until_open(gate, || block_on(kept).unwrap());
 }
 
@@ -134,7 +134,7 @@ fn a_teardown_on_the_reactors_thread_does_not_stall_it(rig: &impl Rig) {
     block_on(reactor.wait(pool.record(&moving).unwrap())).unwrap();
     assert_eq!(witness.alive(), 1);
     gate.open();
-    eventually("the value is dropped", || witness.alive() == 0);
+    eventually(|| witness.alive() == 0);
 }
 
 on_every_backend!(

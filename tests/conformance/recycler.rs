@@ -123,7 +123,7 @@ fn a_value_released_after_its_recycler_is_gone_still_waits_for_its_fence(rig: &i
     rig.assert_held_back(&stream);
     assert_eq!(witness.alive(), 1);
     gate.open();
-    eventually("the value is dropped", || witness.alive() == 0);
+    eventually(|| witness.alive() == 0);
 }
 
 on_every_backend!(

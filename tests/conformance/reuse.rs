@@ -83,7 +83,7 @@ fn an_event_dropped_before_a_blocked_stream_reaches_its_wait_survives_churn(rig:
     let _producer_gate = rig.shut(&producer);
     let _pending: Vec<_> = std::iter::from_fn(|| pool.record(&producer).ok()).collect();
     gate.open();
-    eventually("the waiter finishes", || rig.backend().is_idle(&waiter).unwrap());
+    eventually(|| rig.backend().is_idle(&waiter).unwrap());
 }
 
 fn an_event_stays_parked_until_every_waiting_stream_has_passed(rig: &impl Rig) {
@@ -109,7 +109,7 @@ fn a_passed_wait_frees_its_event_while_the_stream_is_still_busy(rig: &impl Rig) 
     pool.order(&producer, &waiter).unwrap();
     let _after_wait = rig.shut(&waiter);
     before_wait.open();
-    eventually("the event is reissued", || pool.acquire().is_ok());
+    eventually(|| pool.acquire().is_ok());
 }
 
 fn a_finished_event_is_idle_as_soon_as_it_is_dropped(rig: &impl Rig) {
@@ -172,7 +172,7 @@ fn events_dropped_newest_first_are_reclaimed_in_stream_order(rig: &impl Rig) {
     drop(pool.record(&stream).unwrap());
     drop(older);
     first_gate.open();
-    eventually("the older event is reissued", || pool.acquire().is_ok());
+    eventually(|| pool.acquire().is_ok());
     assert_eq!(idle_leased_parked(&pool), if rig.parks() { [1, 0, 1] } else { [2, 0, 0] });
 }
 

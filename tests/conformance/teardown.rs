@@ -81,7 +81,7 @@ fn teardown_strands_no_stream_that_still_refers_to_an_event(rig: &impl Rig) {
                 gate.open();
             });
         }
-        eventually("the waiter finishes", || rig.backend().is_idle(&waiter).unwrap());
+        eventually(|| rig.backend().is_idle(&waiter).unwrap());
     }
 }
 

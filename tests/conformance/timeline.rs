@@ -87,7 +87,7 @@ fn a_mark_retired_before_a_blocked_stream_reaches_its_wait_strands_nothing(rig: 
     (0..10).for_each(|_| timeline.mark().unwrap().synchronize().unwrap());
     assert_eq!(pool.stats().parked, usize::from(rig.parks()));
     waiter_gate.open();
-    eventually("the waiter finishes", || rig.backend().is_idle(&waiter).unwrap());
+    eventually(|| rig.backend().is_idle(&waiter).unwrap());
 }
 
 fn a_wait_that_is_already_implied_ties_up_no_event(rig: &impl Rig) {

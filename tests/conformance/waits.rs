@@ -99,7 +99,7 @@ fn a_wait_from_another_context_holds_or_is_refused<R: Rig>(rig: &R) {
     if R::WAITS_ACROSS_CONTEXTS {
         event.enqueue_wait(&foreign).unwrap();
         blocks_until_open(gate, || {
-            eventually("the wait is passed", || pool.backend().is_idle(&foreign).unwrap());
+            eventually(|| pool.backend().is_idle(&foreign).unwrap());
         });
     } else {
         assert_error!(event.enqueue_wait(&foreign), WrongContext);

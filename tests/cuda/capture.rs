@@ -11,6 +11,7 @@ use gpu_event_pool::cuda::Cuda;
 use gpu_event_pool::{EventPool, PooledEvent, Recycler, Status};
 
 use crate::support::Rig;
+use crate::support::checks::assert_error;
 use crate::support::gpu::Gpu;
 use crate::{capture, pool, replay, through_reactor, timing_pool, word};
 

@@ -4,13 +4,25 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use cudarc::driver::result;
 use cudarc::driver::sys::CUgraphInstantiate_flags;
-use gpu_event_pool::{Reactor, Status};
+use cudarc::driver::{CudaStream, result};
+use gpu_event_pool::cuda::Cuda;
+use gpu_event_pool::{Error, PooledEvent, Reactor, Status};
 
 use crate::support::Rig;
+use crate::support::checks::assert_error;
 use crate::support::gpu::Gpu;
 use crate::{block_on, capture, eventually, pool, replay, timing_pool, word};
+
+fn record_external(event: &mut PooledEvent<Cuda>, stream: &CudaStream) -> Result<(), Error> {
+    // SAFETY: each test captures on one thread.
+    unsafe { event.record_external(stream) }
+}
+
+fn wait_external(event: &mut PooledEvent<Cuda>, stream: &CudaStream) -> Result<(), Error> {
+    // SAFETY: each test captures on one thread.
+    unsafe { event.enqueue_wait_external(stream) }
+}
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
@@ -21,7 +33,7 @@ fn the_status_follows_each_replay() {
         (pool.acquire().unwrap(), word(gpu, 1), gpu.word(), gpu.word());
     let graph = capture(&stream, || {
         gpu.add(&stream, count, one);
-        event.record_external(&stream).unwrap();
+        record_external(&mut event, &stream).unwrap();
         assert_eq!(event.status().unwrap(), Status::Complete);
         assert_error!(event.enqueue_wait(&stream), Captured);
     });
@@ -47,7 +59,7 @@ fn the_reactor_infers_nothing_from_where_it_was_captured() {
     let mut event = pool.acquire().unwrap();
     let graph = capture(&stream, || {
         gpu.empty(&stream);
-        event.record_external(&stream).unwrap();
+        record_external(&mut event, &stream).unwrap();
     });
     // Recorded after the capture, yet ahead of the replay.
     let earlier = pool.record(&stream).unwrap();
@@ -69,9 +81,9 @@ fn each_replay_waits_for_the_latest_record() {
     let (one, produced, consumed) = (word(gpu, 1), gpu.word(), gpu.word());
     let mut ready = pool.record(&producer).unwrap();
     let graph = capture(&stream, || {
-        assert_error!(pool.acquire().unwrap().enqueue_wait_external(&stream), NotRecorded);
-        assert_error!(pool.record(&stream).unwrap().enqueue_wait_external(&stream), Captured);
-        ready.enqueue_wait_external(&stream).unwrap();
+        assert_error!(wait_external(&mut pool.acquire().unwrap(), &stream), NotRecorded);
+        assert_error!(wait_external(&mut pool.record(&stream).unwrap(), &stream), Captured);
+        wait_external(&mut ready, &stream).unwrap();
         gpu.add(&stream, consumed, produced);
     });
     for _ in 0..5 {
@@ -98,7 +110,7 @@ fn the_event_returns_only_after_the_graph_its_executables_and_their_replays() {
     let (pool, stream) = (timing_pool(gpu, 1), gpu.stream());
     let graph = capture(&stream, || {
         gpu.empty(&stream);
-        pool.acquire().unwrap().record_external(&stream).unwrap();
+        record_external(&mut pool.acquire().unwrap(), &stream).unwrap();
     });
     // SAFETY: the graph is alive.
     let executable =
@@ -131,7 +143,7 @@ fn a_graph_can_be_a_pools_last_user() {
     let users = Arc::strong_count(&gpu.context);
     let graph = capture(&stream, || {
         gpu.empty(&stream);
-        pool(gpu).acquire().unwrap().record_external(&stream).unwrap();
+        record_external(&mut pool(gpu).acquire().unwrap(), &stream).unwrap();
     });
     replay(&graph, &stream);
     assert!(Arc::strong_count(&gpu.context) > users);
@@ -148,9 +160,9 @@ fn they_time_the_kernels_of_each_replay() {
     let (mut start, mut end) = (pool.record(&stream).unwrap(), pool.record(&stream).unwrap());
     end.elapsed_since(&start).unwrap();
     let graph = capture(&stream, || {
-        start.record_external(&stream).unwrap();
+        record_external(&mut start, &stream).unwrap();
         gpu.delay(&stream, DELAY);
-        end.record_external(&stream).unwrap();
+        record_external(&mut end, &stream).unwrap();
     });
     assert_error!(end.elapsed_since(&start), NotRecorded);
     for _ in 0..3 {
@@ -170,8 +182,8 @@ fn outside_a_capture_they_are_ordinary_calls() {
     let gpu = &Gpu::new();
     let (pool, first, then) = (pool(gpu), gpu.stream(), gpu.stream());
     let (mut event, gate) = (pool.acquire().unwrap(), gpu.shut(&first));
-    event.record_external(&first).unwrap();
-    event.enqueue_wait_external(&then).unwrap();
+    record_external(&mut event, &first).unwrap();
+    wait_external(&mut event, &then).unwrap();
     drop(event);
     assert_eq!(pool.stats().leased, 0);
     let done = pool.record(&then).unwrap();

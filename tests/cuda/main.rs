@@ -2,13 +2,6 @@
 
 #![cfg(feature = "cuda")]
 
-macro_rules! assert_error {
-    ($outcome:expr, $variant:ident) => {
-        let outcome = $outcome.map(drop);
-        assert!(matches!(outcome, Err(gpu_event_pool::Error::$variant { .. })), "{outcome:?}");
-    };
-}
-
 mod capture;
 mod external;
 mod pools;
@@ -19,13 +12,13 @@ mod support;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
-use std::time::{Duration, Instant};
 
 use cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
 use cudarc::driver::{CudaGraph, CudaStream};
 use gpu_event_pool::cuda::Cuda;
 use gpu_event_pool::{Error, EventPool, Fence, Reactor};
 use support::Rig;
+use support::deadline::{block_on, eventually};
 use support::gpu::Gpu;
 
 fn pool(gpu: &Gpu) -> EventPool<Cuda> {
@@ -54,19 +47,6 @@ fn replay(graph: &CudaGraph, stream: &CudaStream) {
     stream.synchronize().unwrap();
 }
 
-fn block_on<F: Future>(future: F) -> F::Output {
-    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
-}
-
 fn through_reactor(fence: impl Fence) -> Result<(), Error> {
     block_on(Reactor::new().unwrap().wait(fence))
-}
-
-/// Waits for something that a driver thread does.
-fn eventually(condition: impl Fn() -> bool) {
-    let begun = Instant::now();
-    while !condition() {
-        assert!(begun.elapsed() < Duration::from_secs(10), "it never happened");
-        std::thread::yield_now();
-    }
 }

@@ -5,6 +5,7 @@ use cudarc::driver::CudaContext;
 use gpu_event_pool::cuda::Pools;
 
 use crate::support::Rig;
+use crate::support::checks::assert_error;
 use crate::support::gpu::Gpu;
 
 #[test]

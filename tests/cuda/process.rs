@@ -10,6 +10,7 @@ use gpu_event_pool::cuda::{Cuda, Pools};
 use gpu_event_pool::{Backend, Error, PooledEvent, Reactor, Recycler};
 
 use crate::support::Rig;
+use crate::support::checks::assert_error;
 use crate::support::gpu::Gpu;
 use crate::{block_on, pool, timing_pool};
 

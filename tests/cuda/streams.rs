@@ -7,6 +7,7 @@ use gpu_event_pool::cuda::Cuda;
 use gpu_event_pool::{EventPool, Status};
 
 use crate::support::Rig;
+use crate::support::checks::assert_error;
 use crate::support::gpu::Gpu;
 use crate::{block_on, pool, timing_pool, word};
 

@@ -1,5 +1,6 @@
 //! One driver call of the pool fails.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
 use gpu_event_pool::host::Call;
@@ -196,4 +197,13 @@ fn trim_reports_a_failed_destroy_and_the_pool_grows_again() {
     assert_driver_error(pool.trim(), INJECTED);
     assert!(lab.ledger.is_empty());
     assert_eq!(pool.acquire_many(8).unwrap().len(), 8);
+}
+
+#[test]
+fn an_event_that_needs_a_reset_is_not_recorded_in_a_capture() {
+    let lab = Lab::new();
+    let (pool, stream) = (lab.full_pool(1), lab.stream());
+    lab.steps.is_capturing.store(true, Relaxed);
+    assert!(matches!(pool.record(&stream), Err(Error::Captured { .. })));
+    assert_eq!((lab.host.calls(Call::Record), census(&pool)), (0, [1, 0, 0, 0]));
 }

@@ -87,3 +87,13 @@ fn a_fence_that_ends_its_pool_does_not_hold_up_the_reactor() {
     block_on(reactor.wait(last_handle)).unwrap();
     assert_eq!(lab.ledger.events.get(), 64);
 }
+
+#[test]
+fn a_mark_that_ends_its_pool_does_not_wait_for_other_streams() {
+    let lab = Lab::new();
+    let ((first, gate), (second, _second_gate)) = (lab.shut_stream(), lab.shut_stream());
+    let mark = lab.pool().timeline(first.clone()).unwrap().mark().unwrap();
+    mark.enqueue_wait(&second).unwrap();
+    drain(&first, gate);
+    assert!(mark.is_complete().unwrap());
+}

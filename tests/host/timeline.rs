@@ -183,3 +183,39 @@ fn dropping_after_a_fault_leaks_only_the_values_behind_it() {
     drop(timeline);
     assert_eq!((lab.ledger.buffers.get(), lab.ledger.events.get()), (1, 0));
 }
+
+#[test]
+fn marks_that_outlive_their_timeline_keep_only_their_own_events() {
+    let lab = Lab::new();
+    let (pool, stream) = (lab.full_pool(8), lab.stream());
+    let timeline = pool.timeline(stream.clone()).unwrap();
+    let passed = timeline.mark().unwrap();
+    passed.synchronize().unwrap();
+    let gate = shut(&stream);
+    let pending = marks(&timeline, 8).swap_remove(3);
+    let copy = pending.clone();
+    drop((timeline, pending));
+    assert_eq!(census(&pool), [0, 1, 7, 0]);
+    assert!(!copy.is_complete().unwrap());
+    drop(copy);
+    drain(&stream, gate);
+    pool.close().unwrap();
+    assert!(passed.is_complete().unwrap());
+}
+
+#[test]
+fn a_drop_marks_a_value_that_has_no_event_rather_than_wait_for_an_idle_stream() {
+    let lab = Lab::new();
+    let pool = lab.full_pool(1);
+    let (stream, first_gate) = lab.shut_stream();
+    let (timeline, only_event) = (pool.timeline(stream.clone()).unwrap(), pool.acquire().unwrap());
+    assert_exhausted(timeline.keep_until_done(lab.buffer_used_on(&stream)));
+    drop(only_event);
+    thread::scope(|scope| {
+        let dropping = scope.spawn(|| drop(timeline));
+        eventually(|| lab.host.calls(Call::Synchronize) > 0);
+        let _never_idle = shut(&stream);
+        first_gate.open();
+        dropping.join().unwrap();
+    });
+}

@@ -53,7 +53,7 @@ fn a_wait_list_event_is_kept_until_the_list_has_passed<const C: bool>(rig: &Leve
     assert_eq!(pool.acquire().is_err(), rig.parks());
     assert_eq!(pool.trim().unwrap(), 0);
     before.open();
-    eventually("the event is freed", || pool.trim().unwrap() == 1);
+    eventually(|| pool.trim().unwrap() == 1);
 }
 
 fn an_empty_wait_list_and_no_signal_are_lent_as_null<const C: bool>(rig: &LevelZeroRig<C>) {
@@ -132,7 +132,7 @@ fn after_a_failed_barrier_a_later_wait_frees_the_event<const C: bool>(rig: &Leve
     let _never_idle = occupy(&consumer);
     assert_eq!(pool.trim().unwrap(), 0);
     gate.open();
-    eventually("the event is freed", || pool.trim().unwrap() == 1);
+    eventually(|| pool.trim().unwrap() == 1);
 }
 
 fn launches_records_and_waits_from_many_threads_never_overlap<const C: bool>(

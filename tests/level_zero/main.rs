@@ -51,7 +51,7 @@ mod prelude {
     pub use crate::kernels::*;
     pub use crate::support::Rig;
     pub use crate::support::checks::*;
-    pub use crate::support::deadline::eventually;
+    pub use crate::support::deadline::{block_on, eventually};
     pub use crate::support::level_zero::*;
 
     /// Asserts that this driver function failed, with the code of this name.

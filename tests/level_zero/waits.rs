@@ -44,7 +44,7 @@ fn a_busy_stream_dropped_by_a_callback_is_handed_on<const C: bool>(rig: &LevelZe
     let lists_destroyed = || rig.controls().calls(c"zeCommandListDestroy");
     assert_eq!(lists_destroyed(), 0);
     gate.open();
-    eventually("the list is destroyed", || lists_destroyed() == 1);
+    eventually(|| lists_destroyed() == 1);
 }
 
 with_events!(both: [

@@ -119,3 +119,29 @@ fn memory_does_not_grow_with_marks_futures_and_buffers() {
         });
     });
 }
+
+#[test]
+fn trims_that_free_nothing_do_not_grow_memory() {
+    in_own_process(|| {
+        let pool = EventPool::new(Host::new()).unwrap();
+        // One lease pins each block.
+        let _pinned = Vec::from_iter(pool.acquire_many(1024).unwrap().into_iter().step_by(32));
+        assert_levels_off(300, 16_384, || {
+            drop(pool.acquire().unwrap());
+            assert_eq!(pool.trim().unwrap(), 0);
+        });
+    });
+}
+
+#[test]
+fn a_long_lived_event_forgets_the_streams_that_have_passed_it() {
+    in_own_process(|| {
+        let host = Host::new();
+        let event = EventPool::new(host.clone()).unwrap().record(&host.stream().unwrap()).unwrap();
+        assert_levels_off(1000, 65_536, || {
+            let stream = host.stream().unwrap();
+            event.enqueue_wait(&stream).unwrap();
+            stream.synchronize().unwrap();
+        });
+    });
+}

@@ -1,8 +1,7 @@
 //! Set-up and assertions that work on any rig.
 
 use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
-use std::thread::{self, Thread};
+use std::thread::{self};
 use std::time::{Duration, Instant};
 
 use gpu_event_pool::backend::ReuseRule;
@@ -143,24 +142,6 @@ pub fn on_threads<T: Send>(count: usize, job: impl Fn(usize) -> T + Sync) -> Vec
         let threads: Vec<_> = (0..count).map(|index| scope.spawn(move || job(index))).collect();
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()
     })
-}
-
-/// The plainest executor. It polls only when woken, so a lost wake-up hangs it.
-pub fn block_on<F: Future>(future: F) -> F::Output {
-    struct Unpark(Thread);
-    impl Wake for Unpark {
-        fn wake(self: Arc<Self>) {
-            self.0.unpark();
-        }
-    }
-    let waker = Waker::from(Arc::new(Unpark(thread::current())));
-    let mut future = std::pin::pin!(future);
-    loop {
-        match future.as_mut().poll(&mut Context::from_waker(&waker)) {
-            Poll::Ready(output) => return output,
-            Poll::Pending => thread::park(),
-        }
-    }
 }
 
 /// Tells whether the values that it has lent still exist.

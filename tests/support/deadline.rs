@@ -1,40 +1,79 @@
-//! Time limits that turn a hang into a failure.
+//! Waits with a limit, so that a hang fails its test.
 
 use std::io::Write;
+use std::pin::pin;
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-/// Far longer than anything should take, even on a loaded machine.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+/// Far more than anything takes, even under a sanitizer on a busy machine.
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
-/// Ends the process unless it is dropped in time. A stuck thread cannot be failed on its own, and
-/// may hold the device that the other tests wait for.
-pub struct Watchdog {
-    _alive: mpsc::Sender<()>,
+pub fn test_name() -> String {
+    thread::current().name().unwrap_or("a test").to_owned()
 }
+
+/// Aborts the process unless it is dropped in time, since a stuck thread cannot be failed alone.
+pub struct Watchdog(Option<(mpsc::Sender<()>, JoinHandle<()>)>);
 
 impl Watchdog {
     pub fn start() -> Self {
-        let test = thread::current().name().unwrap_or("a test").to_owned();
-        let (_alive, dropped) = mpsc::channel();
-        thread::spawn(move || {
-            if dropped.recv_timeout(2 * PATIENCE) == Err(RecvTimeoutError::Timeout) {
-                // Not `eprintln!`, whose output the test harness would hold back.
-                let _ = writeln!(std::io::stderr(), "{test} hangs; rerun it with --nocapture");
+        let test = test_name();
+        let (alive, dropped) = mpsc::channel();
+        let watch = move || {
+            if dropped.recv_timeout(4 * PATIENCE) == Err(RecvTimeoutError::Timeout) {
+                // The harness would capture `eprintln!`, and lose it in the abort.
+                let _ = writeln!(std::io::stderr(), "{test} hangs");
                 std::process::abort();
             }
-        });
-        Self { _alive }
+        };
+        Self(Some((alive, thread::spawn(watch))))
     }
 }
 
-/// Waits for something that another thread is sure to bring about.
-#[track_caller]
-pub fn eventually(what: &str, mut has_happened: impl FnMut() -> bool) {
+impl Drop for Watchdog {
+    fn drop(&mut self) {
+        if let Some((alive, thread)) = self.0.take() {
+            drop(alive);
+            thread.join().unwrap();
+        }
+    }
+}
+
+pub fn within_patience(mut condition: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
-    while !has_happened() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
-        thread::sleep(Duration::from_micros(200));
+    while !condition() {
+        if start.elapsed() > PATIENCE {
+            return false;
+        }
+        thread::sleep(Duration::from_micros(100));
+    }
+    true
+}
+
+#[track_caller]
+pub fn eventually(condition: impl FnMut() -> bool) {
+    assert!(within_patience(condition), "the condition never came true");
+}
+
+/// Polls only when woken, so a lost wake-up fails.
+#[track_caller]
+pub fn block_on<F: Future>(future: F) -> F::Output {
+    struct Bell(mpsc::Sender<()>);
+    impl Wake for Bell {
+        fn wake(self: Arc<Self>) {
+            let _ = self.0.send(());
+        }
+    }
+    let (ring, rung) = mpsc::channel();
+    let waker = Waker::from(Arc::new(Bell(ring)));
+    let mut future = pin!(future);
+    loop {
+        match future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(output) => return output,
+            Poll::Pending => rung.recv_timeout(PATIENCE).expect("the future was never woken"),
+        }
     }
 }

@@ -94,7 +94,9 @@ unsafe impl Backend for Audited {
 
     fn stream_info(&self, stream: &HostStream) -> Result<StreamInfo, Error> {
         self.steps.enter(Step::StreamInfo)?;
-        self.host.stream_info(stream)
+        let mut info = self.host.stream_info(stream)?;
+        info.capture = self.steps.is_capturing.load(Relaxed).then_some(1);
+        Ok(info)
     }
 
     fn is_idle(&self, stream: &HostStream) -> Result<bool, Error> {

@@ -10,7 +10,6 @@ mod steps;
 mod subprocess;
 #[path = "../../support/mod.rs"]
 mod support;
-mod waiting;
 
 use std::sync::Arc;
 use std::thread;
@@ -23,8 +22,9 @@ use gpu_event_pool::{Builder, Error, EventPool, PooledEvent, Recycler, Timeline}
 pub use ledger::Ledger;
 pub use steps::{Step, Steps};
 pub use subprocess::{in_own_process, is_subprocess, rerun, run_tests};
+pub use support::deadline::{PATIENCE, Watchdog, block_on, eventually};
+use support::deadline::{test_name, within_patience};
 pub use support::{Gate, shut};
-pub use waiting::{PATIENCE, Watchdog, block_on, eventually};
 
 pub type Pool = EventPool<Audited>;
 pub type Event = PooledEvent<Audited>;
@@ -57,7 +57,7 @@ impl Lab {
 
     /// The test's name must say "leak", which is how `.ci/sanitizers` knows to allow it too.
     pub fn allowing_leaks(mut self) -> Self {
-        assert!(subprocess::test_name().contains("leak"));
+        assert!(test_name().contains("leak"));
         self.may_leak = true;
         self
     }
@@ -118,7 +118,7 @@ impl Drop for Lab {
     fn drop(&mut self) {
         if !thread::panicking() {
             // Teardown may have been handed to another thread.
-            let is_over = self.may_leak || waiting::within_patience(|| self.ledger.is_empty());
+            let is_over = self.may_leak || within_patience(|| self.ledger.is_empty());
             assert_eq!(self.ledger.breaches(), [""; 0]);
             assert!(is_over, "never destroyed: {:?}", self.ledger);
         }

@@ -58,7 +58,11 @@ struct Entry {
 }
 
 #[derive(Default)]
-pub struct Steps([Entry; Step::ALL.len()]);
+pub struct Steps {
+    entries: [Entry; Step::ALL.len()],
+    /// Makes every stream claim to be in a graph capture.
+    pub is_capturing: AtomicBool,
+}
 
 fn failure() -> Result<(), Error> {
     Err(Error::driver("audited call", -2, INJECTED))
@@ -66,7 +70,7 @@ fn failure() -> Result<(), Error> {
 
 impl Steps {
     pub fn calls(&self, step: Step) -> usize {
-        self.0[step as usize].calls.get()
+        self.entries[step as usize].calls.get()
     }
 
     /// How often `code` makes such a call.
@@ -82,7 +86,7 @@ impl Steps {
         step: Step,
         hook: impl Fn(usize) -> Result<(), Error> + Send + Sync + 'static,
     ) {
-        let (entry, before) = (&self.0[step as usize], self.calls(step));
+        let (entry, before) = (&self.entries[step as usize], self.calls(step));
         *entry.hook.lock().unwrap() = Some(Arc::new(move |n| hook(n.saturating_sub(before))));
         entry.is_hooked.store(true, Relaxed);
     }
@@ -104,7 +108,7 @@ impl Steps {
     }
 
     pub(super) fn enter(&self, step: Step) -> Result<(), Error> {
-        let entry = &self.0[step as usize];
+        let entry = &self.entries[step as usize];
         let n = entry.calls.raise();
         if !entry.is_hooked.load(Relaxed) {
             return Ok(());

@@ -7,10 +7,7 @@ use super::Watchdog;
 
 const MARKER: &str = "GPU_EVENT_POOL_TEST_SUBPROCESS";
 
-/// The harness names each test's thread after it.
-pub(super) fn test_name() -> String {
-    std::thread::current().name().unwrap_or("a test").to_owned()
-}
+use super::support::deadline::test_name;
 
 pub fn is_subprocess() -> bool {
     env::var_os(MARKER).is_some()

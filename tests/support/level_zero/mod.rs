@@ -77,7 +77,7 @@ impl Drop for Audit {
     fn drop(&mut self) {
         if !std::thread::panicking() {
             // A teardown may have been handed to another thread.
-            eventually("the context is destroyed", || self.0.calls(c"zeContextDestroy") > 0);
+            eventually(|| self.0.calls(c"zeContextDestroy") > 0);
             assert_eq!(self.0.breaches(), 0, "see the BREACH lines");
             assert_eq!(self.0.live_objects(), 0);
         }
