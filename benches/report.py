@@ -83,7 +83,8 @@ def bars(f: Figures) -> str:
          [against_peers("hand-off", t) for t in (4, 16)], 0.5, "x"),
         ("Hand-off, one pair, against the best peer", [against_peers("hand-off", 2)], 2, "x"),
         ("16 threads against 1 (drop, window)", [scaling(p, OURS) for p in ("drop", "window")], 2, "x"),
-        ("Four pools in turn against one", ratios("in-turn", "four", "one", THREADS), 2, "x"),
+        ("Four pools in turn against one (drop, window)",
+         ratios("in-turn", "four", "one", THREADS) + ratios("window", "four", OURS, THREADS), 2, "x"),
         ("Launch + `record` against launch, 1 thread", ratios("launch", "pool-record", "alone", [1]), 1.2, "x"),
         ("The same, 4 and 16 threads", ratios("launch", "pool-record", "alone", [4, 16]), 1.1, "x"),
         ("Launch + `mark` against launch, 1 thread", ratios("launch", "timeline", "alone", [1]), 1.2, "x"),
@@ -124,6 +125,7 @@ def tables(f: Figures) -> dict[str, str]:
         "calls": by_threads("Call", [
             ("Acquire + release, one pool", "in-turn", "one"),
             ("Acquire + release, four pools in turn", "in-turn", "four"),
+            ("The same, with a window of 64", "window", "four"),
             ("Acquire + release through `cuda::Pools`", "lookup", "pools"),
             ("`is_complete` on a passed mark", "query", "mark"),
             ("`cuEventQuery` on one complete event", "query", "driver"),

@@ -35,7 +35,7 @@ fn cells<S>(
 
 fn all_patterns<C: Contender>(criterion: &mut Criterion, name: &str, pool: impl Fn() -> C) {
     cells(criterion, ("drop", name), &pool, patterns::drop_at_once);
-    cells(criterion, ("window", name), &pool, patterns::window);
+    cells(criterion, ("window", name), || [pool()], patterns::window);
     cells(criterion, ("hand-off", name), &pool, patterns::hand_off);
 }
 
@@ -44,6 +44,7 @@ fn ours(criterion: &mut Criterion, backend: &impl Backend) {
     all_patterns(criterion, "gpu-event-pool", pool);
     cells(criterion, ("in-turn", "one"), || [pool()], patterns::in_turn);
     cells(criterion, ("in-turn", "four"), || [(); 4].map(|()| pool()), patterns::in_turn);
+    cells(criterion, ("window", "four"), || [(); 4].map(|()| pool()), patterns::window);
 }
 
 fn peers(criterion: &mut Criterion) {

@@ -17,13 +17,18 @@ pub fn drop_at_once(pool: &impl Contender, threads: usize, count: u64) -> Durati
     time_threads(threads, |_| (0..count).for_each(|_| drop(black_box(pool.take()))))
 }
 
-pub fn window(pool: &impl Contender, threads: usize, count: u64) -> Duration {
+/// Each thread holds a window of items, taken from each of `N` pools in turn.
+pub fn window<C: Contender, const N: usize>(
+    pools: &[C; N],
+    threads: usize,
+    count: u64,
+) -> Duration {
     time_threads(threads, |_| {
         let mut window: [Option<_>; WINDOW] = std::array::from_fn(|_| None);
         for index in 0..count as usize {
             let oldest = &mut window[index % WINDOW];
             *oldest = None;
-            *oldest = Some(black_box(pool.take()));
+            *oldest = Some(black_box(pools[index % N].take()));
         }
     })
 }

@@ -1,13 +1,12 @@
-//! Sole ownership of one item, and the release path.
+//! Sole ownership of one item.
 
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
-use super::cache::Cache;
-use super::depot::{Depot, Shelves};
-use super::hand::{Hand, Push};
+use super::hand::Hand;
 use super::magazine::Token;
+use super::release::{release_after_switch, release_to};
 use super::{FreeList, Node, Source};
 use crate::sync::Arc;
 use crate::sync::Ordering::Relaxed;
@@ -89,69 +88,11 @@ impl<S: Source> DerefMut for Lease<S> {
 impl<S: Source> Drop for Lease<S> {
     #[inline(always)]
     fn drop(&mut self) {
-        let token = self.0.cast();
-        let Some(hand) = Hand::recent(Arc::as_ptr(&self.list().depot.shelves)) else {
+        match Hand::recent(Arc::as_ptr(&self.list().depot.shelves)) {
+            // SAFETY: the hand serves our list, and we give up the lease.
+            Some(hand) => unsafe { release_to::<S>(hand, self.0.cast()) },
             // SAFETY: we give up the lease.
-            return unsafe { release_slow::<S>(token) };
-        };
-        // SAFETY: the recent hand is valid, and serves our list. We give up the lease once.
-        unsafe {
-            match hand.push(token) {
-                Push::Stored => {}
-                Push::NoRoom => release_slow::<S>(token),
-                Push::StoredAfterClose => release_closed::<S>(hand.shelves.as_ptr()),
-            }
-        }
-    }
-}
-
-/// # Safety
-/// `token` is a lease on a `FreeList<S>`, given up by this call.
-#[cold]
-#[inline(never)]
-unsafe fn release_slow<S: Source>(token: Token) {
-    // SAFETY: the lease keeps its node and list alive until the push. No reference is made, because
-    // the list may be freed before this function returns.
-    let depot = unsafe { (*token.cast::<Node<S>>().as_ptr()).list.as_ptr() };
-    // SAFETY: as above.
-    let depot = unsafe { NonNull::new_unchecked(&raw mut (*depot).depot) };
-    // SAFETY: as above.
-    let last = unsafe { Cache::with(depot, |cache| store::<S>(cache, depot, token)) };
-    if let Some(list) = last {
-        S::tear_down(list);
-    }
-}
-
-/// # Safety
-/// These are the shelves of a closed `FreeList<S>`, which may already be gone.
-#[cold]
-#[inline(never)]
-unsafe fn release_closed<S: Source>(shelves: *const Shelves) {
-    // SAFETY: the recent hand is valid, and serves that list.
-    let last = Hand::recent(shelves).and_then(|hand| unsafe { FreeList::return_cached(hand) });
-    if let Some(list) = last {
-        S::tear_down(list);
-    }
-}
-
-/// Releases `token` into `cache`. Returns the list if that was its last claim.
-///
-/// # Safety
-/// `token` is a lease on the `FreeList<S>` of `depot` and `cache`, given up by this call.
-pub(super) unsafe fn store<S: Source>(
-    cache: &mut Cache,
-    depot: NonNull<Depot>,
-    token: Token,
-) -> Option<Box<FreeList<S>>> {
-    loop {
-        // SAFETY: until the push, the lease keeps the depot alive.
-        let hand = cache.make_room(unsafe { depot.as_ref() });
-        // SAFETY: the cache is not used again while we use its hand.
-        match unsafe { hand.push(token) } {
-            Push::Stored => return None,
-            Push::NoRoom => {}
-            // SAFETY: as above, and it serves a `FreeList<S>`.
-            Push::StoredAfterClose => return unsafe { FreeList::return_cached(hand) },
+            None => unsafe { release_after_switch::<S>(self.0.cast()) },
         }
     }
 }

@@ -11,6 +11,7 @@ mod depot;
 mod hand;
 mod lease;
 mod magazine;
+mod release;
 mod resize;
 mod seat;
 mod shelf;

@@ -6,7 +6,7 @@ use std::ptr::{self, NonNull};
 
 use super::cache::Cache;
 use super::magazine::Token;
-use super::{FreeList, Lease, Node, Source, lease};
+use super::{FreeList, Lease, Node, Source, release};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{AtomicPtr, MutexGuard};
 use crate::unpoisoned::{lock, try_lock};
@@ -90,7 +90,7 @@ impl<'a, S: Source> Resizing<'a, S> {
         let mut cache = Cache::new(depot);
         for token in tokens {
             // SAFETY: passed on from the caller, whose other claim means that this is not the last.
-            unsafe { lease::store::<S>(&mut cache, depot.into(), token) };
+            unsafe { release::store::<S>(&mut cache, depot.into(), token) };
         }
     }
 
