@@ -39,6 +39,10 @@ impl<T> Lanes<T> {
         self.entries.insert(key, item);
     }
 
+    pub(crate) fn contains(&self, key: &Key) -> bool {
+        self.entries.contains_key(key)
+    }
+
     pub(crate) fn remove(&mut self, key: &Key) -> Option<T> {
         self.entries.remove(key)
     }

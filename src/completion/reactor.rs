@@ -1,6 +1,7 @@
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use super::fence::{Fence, Private};
 use super::future::Completion;
@@ -10,6 +11,10 @@ use crate::fork::Origin;
 use crate::lanes::{Key, Lanes};
 use crate::restraint::{Restraint, survive};
 use crate::sync::Backoff;
+
+/// The pause between passes while each fence arrives before the last has resolved. Queries slow
+/// launches down inside the driver, so a burst is served better by fewer of them.
+const BATCH_TIME: Duration = Duration::from_micros(20);
 
 struct Watch {
     fence: Box<dyn Fence>,
@@ -60,7 +65,8 @@ impl Drop for Handle {
 /// A thread that turns fences into futures and callbacks, for any pool and any executor.
 ///
 /// It asks only about the oldest fence of each stream. It spins for 200 µs after any activity, then
-/// naps for an eighth of the time waited, up to 8 ms, and sleeps when nothing is pending.
+/// naps for an eighth of the time waited, up to 8 ms, and sleeps when nothing is pending. While
+/// fences arrive faster than they resolve, it serves them in batches, every 20 µs.
 ///
 /// Clones share the thread. Dropping the last does not wait: the thread ends when all that is
 /// pending has resolved.
@@ -134,16 +140,20 @@ fn serve(mailbox: &Mailbox<Message>) {
     Restraint::NoWaiting.impose();
     let mut watches = Lanes::default();
     let mut backoff = Backoff::new();
-    let mut is_closed = false;
+    let (mut is_closed, mut newest) = (false, None);
     while !(is_closed && watches.is_empty()) {
         match backoff.nap() {
             Some(nap) => mailbox.sleep((!watches.is_empty()).then_some(nap)),
             None => backoff.pause(),
         }
+        let mut is_outrun = false;
         for message in mailbox.take() {
             backoff = Backoff::new();
             match message {
-                Message::Watch(key, watch) => watches.insert(key, watch),
+                Message::Watch(key, watch) => {
+                    is_outrun |= newest.replace(key).is_some_and(|last| watches.contains(&last));
+                    watches.insert(key, watch);
+                }
                 Message::Cancel(key) => _ = survive(|| drop(watches.remove(&key))),
                 Message::Close => is_closed = true,
             }
@@ -153,6 +163,12 @@ fn serve(mailbox: &Mailbox<Message>) {
             survive(|| callback(outcome));
             backoff = Backoff::new();
         });
+        if is_outrun {
+            let begun = Instant::now();
+            while begun.elapsed() < BATCH_TIME {
+                std::thread::yield_now();
+            }
+        }
     }
 }
 

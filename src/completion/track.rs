@@ -7,7 +7,7 @@ use crossbeam_utils::CachePadded;
 use crate::backend::StreamInfo;
 use crate::fork::Origin;
 use crate::restraint::drop_without_waiting;
-use crate::sync::Ordering::{Acquire, Release};
+use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{Arc, AtomicU64, Mutex};
 use crate::unpoisoned::lock;
 use crate::{Backend, Error, PooledEvent};
@@ -125,8 +125,8 @@ impl<B: Backend> Track<B> {
     /// The back end has said so.
     pub(super) unsafe fn pass(&self, number: u64) {
         let mut points = lock(&self.points);
-        // Release, with `passed`.
-        self.passed.fetch_max(number, Release);
+        // Release, with `passed`. The lock makes us the only writer.
+        self.passed.store(number.max(self.passed.load(Relaxed)), Release);
         let count = points.events.partition_point(|(other, _)| *other <= number);
         let done: Vec<_> = points.events.drain(..count).collect();
         drop(points);
