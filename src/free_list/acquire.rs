@@ -5,8 +5,8 @@ use super::hand::Hand;
 use super::magazine::Token;
 use super::resize::Growth;
 use super::{FreeList, Lease, Reclaim, Source};
+use crate::sync::Backoff;
 use crate::sync::Ordering::Relaxed;
-use crate::sync::{Arc, Backoff};
 
 /// Counting idle items reads every magazine. Above this many, that would make growth quadratic,
 /// and what threads keep to themselves is a small share of the list anyway.
@@ -15,24 +15,13 @@ const MAGAZINES_WORTH_COUNTING: u32 = 256;
 impl<S: Source> FreeList<S> {
     #[inline(always)]
     pub(crate) fn acquire(&self) -> Result<Lease<S>, S::Error> {
-        let hand = Hand::recent(Arc::as_ptr(&self.depot.shelves));
-        // SAFETY: the recent hand is valid.
-        let token = match hand.and_then(|hand| unsafe { hand.pop_private() }) {
+        // SAFETY: the hand is used at once.
+        let token = match Hand::of(&self.depot).and_then(|hand| unsafe { hand.pop_private() }) {
             Some(token) => token,
-            None => match self.pop_after_switch() {
-                Some(token) => token,
-                None => self.find()?,
-            },
+            None => self.find()?,
         };
         // SAFETY: the token was taken out of this list, with its claim.
         Ok(unsafe { Lease::from_token(token) })
-    }
-
-    /// Serves a thread that uses several lists in turn.
-    #[inline(never)]
-    fn pop_after_switch(&self) -> Option<Token> {
-        // SAFETY: the hand is used at once.
-        unsafe { Cache::switch_to(&self.depot)?.pop_private() }
     }
 
     #[cold]

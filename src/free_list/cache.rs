@@ -20,6 +20,7 @@ thread_local! {
 ///
 /// It owns all the memory that it touches without being handed a `Depot`.
 pub(super) struct Cache {
+    seat: usize,
     shelves: Arc<Shelves>,
     fences: Fences,
     loaded: Option<Arc<Magazine>>,
@@ -31,22 +32,12 @@ impl Cache {
         depot.shelves.caches.fetch_add(1, Relaxed);
         depot.add_spares();
         Self {
+            seat: depot.seat.index(),
             shelves: Arc::clone(&depot.shelves),
             fences: depot.fences,
             loaded: None,
             spare: None,
         }
-    }
-
-    /// Makes this thread's loaded magazine for the list its recent one, if there is any.
-    #[inline]
-    pub(super) fn switch_to(depot: &Depot) -> Option<Hand> {
-        let hand = CACHES.try_with(|caches| {
-            // SAFETY: nothing below can borrow the cell, and the reference ends here.
-            let caches = unsafe { caches.try_borrow_unguarded() }.ok()?;
-            caches.get(depot.seat.index())?.as_ref().filter(|cache| cache.serves(depot))?.hand()
-        });
-        hand.ok().flatten().inspect(|&hand| Hand::set_recent(Some(hand)))
     }
 
     /// Runs `action` on this thread's cache, making it if need be. A thread whose thread-locals are
@@ -60,29 +51,23 @@ impl Cache {
     ) -> R {
         let result = CACHES.try_with(|caches| {
             let mut caches = caches.try_borrow_mut().ok()?;
-            Hand::set_recent(None);
             // SAFETY: the caller's promise. The reference is last used before `action`.
             let depot = unsafe { depot.as_ref() };
             let seat = depot.seat.index();
+            Hand::set(seat, None);
             if caches.len() <= seat {
                 caches.resize_with(seat + 1, || None);
             }
-            caches[seat].take_if(|cache| !cache.serves(depot));
+            caches[seat].take_if(|cache| !Arc::ptr_eq(&cache.shelves, &depot.shelves));
             let cache = caches[seat].get_or_insert_with(|| Self::new(depot));
             let result = action(cache);
-            Hand::set_recent(cache.hand());
+            Hand::set(seat, cache.hand());
             Some(result)
         });
         // SAFETY: the caller's promise, and `action` has not run.
         result.ok().flatten().unwrap_or_else(|| action(&mut Self::new(unsafe { depot.as_ref() })))
     }
 
-    #[inline]
-    fn serves(&self, depot: &Depot) -> bool {
-        Arc::ptr_eq(&self.shelves, &depot.shelves)
-    }
-
-    #[inline]
     fn hand(&self) -> Option<Hand> {
         let magazine = NonNull::from(&**self.loaded.as_ref()?);
         Some(Hand { shelves: NonNull::from(&*self.shelves), magazine, fences: self.fences })
@@ -134,7 +119,7 @@ impl Cache {
 
 impl Drop for Cache {
     fn drop(&mut self) {
-        Hand::set_recent(None);
+        Hand::set(self.seat, None);
         for magazine in [self.loaded.take(), self.spare.take()] {
             self.shelve(magazine);
         }

@@ -1,20 +1,31 @@
-//! The magazine that a thread used last. The fast paths need nothing else.
+//! A thread's loaded magazine for each list. The fast paths need nothing else.
 //!
-//! It is found by comparison rather than by index. A branch is predicted, whereas an index read
-//! through the item would chain each release to the load that acquired it.
+//! The one used last is found by comparison rather than by index. A branch is predicted, whereas an
+//! index read through the item would chain each release to the load that acquired it.
 
 use std::cell::Cell;
 use std::ptr::NonNull;
 
-use super::depot::Shelves;
+use super::depot::{Depot, Shelves};
 use super::magazine::{Magazine, Token};
 use crate::sync::Ordering::Relaxed;
-use crate::sync::{Fences, thread_local};
+use crate::sync::{Arc, Fences, thread_local};
+
+/// Seats are small and reused, so two lists share a way only if more than this many were alive at
+/// once. They then take the slow path when used in turn.
+const WAYS: usize = 32;
+
+/// Mirrors this thread's caches. Each clears its hand before changing or being dropped.
+struct Hands {
+    recent: Cell<Option<Hand>>,
+    by_seat: [Cell<Option<Hand>>; WAYS],
+}
 
 thread_local! {
-    /// Mirrors one of this thread's caches, which clears it before changing or being dropped. It has
-    /// no destructor, so reading it takes no check.
-    static RECENT: Cell<Option<Hand>> = const { Cell::new(None) };
+    /// It has no destructor and no borrow flag, so reading it takes no check.
+    static HANDS: Hands = const {
+        Hands { recent: Cell::new(None), by_seat: [const { Cell::new(None) }; WAYS] }
+    };
 }
 
 /// A cache's loaded magazine, borrowed. It is valid on that thread until the cache is next used.
@@ -34,17 +45,37 @@ pub(super) enum Push {
 }
 
 impl Hand {
+    /// The hand that this thread used last, if it serves that list. A hand from here is valid.
     #[inline(always)]
     pub(super) fn recent(shelves: *const Shelves) -> Option<Self> {
-        RECENT
-            .try_with(Cell::get)
-            .ok()?
-            .filter(|hand| hand.shelves.as_ptr().cast_const() == shelves)
+        HANDS.try_with(|hands| hands.recent.get()).ok()?.filter(|hand| hand.serves(shelves))
     }
 
-    #[inline]
-    pub(super) fn set_recent(hand: Option<Self>) {
-        let _ = RECENT.try_with(|recent| recent.set(hand));
+    /// This thread's hand for the list, which becomes the recent one.
+    #[inline(always)]
+    pub(super) fn of(depot: &Depot) -> Option<Self> {
+        let shelves = Arc::as_ptr(&depot.shelves);
+        Self::recent(shelves).or_else(|| {
+            let seated = HANDS.try_with(|hands| hands.by_seat[depot.seat.index() % WAYS].get());
+            // Field by field, because copying the whole would copy its padding too.
+            let Self { shelves, magazine, fences } =
+                seated.ok()?.filter(|hand| hand.serves(shelves))?;
+            let _ =
+                HANDS.try_with(|hands| hands.recent.set(Some(Self { shelves, magazine, fences })));
+            Some(Self { shelves, magazine, fences })
+        })
+    }
+
+    pub(super) fn set(seat: usize, hand: Option<Self>) {
+        let _ = HANDS.try_with(|hands| {
+            hands.recent.set(hand);
+            hands.by_seat[seat % WAYS].set(hand);
+        });
+    }
+
+    #[inline(always)]
+    fn serves(&self, shelves: *const Shelves) -> bool {
+        self.shelves.as_ptr().cast_const() == shelves
     }
 
     /// # Safety

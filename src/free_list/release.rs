@@ -42,9 +42,9 @@ unsafe fn depot_of<S: Source>(token: Token) -> NonNull<Depot> {
 /// `token` is a lease on a `FreeList<S>`, given up by this call.
 #[inline(never)]
 pub(super) unsafe fn release_after_switch<S: Source>(token: Token) {
-    // SAFETY: the reference ends before the push, and the switch makes the hand the recent one.
+    // SAFETY: the reference ends before the push, and `of` makes the hand the recent one.
     unsafe {
-        match Cache::switch_to(depot_of::<S>(token).as_ref()) {
+        match Hand::of(depot_of::<S>(token).as_ref()) {
             Some(hand) => release_to::<S>(hand, token),
             None => release_slow::<S>(token),
         }

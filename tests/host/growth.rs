@@ -100,3 +100,16 @@ fn a_prewarmed_pool_serves_several_threads_with_no_further_create() {
         assert_eq!(lab.host.calls(Call::Create), prewarm as u64);
     }
 }
+
+#[test]
+fn more_pools_than_a_thread_has_shortcuts_for_keep_their_events_apart() {
+    let lab = Lab::new();
+    let pools = Vec::from_iter((0..100).map(|_| lab.full_pool(1)));
+    let take_all = || Vec::from_iter(pools.iter().map(|pool| pool.acquire().unwrap()));
+    let raws = |events: Vec<Event>| Vec::from_iter(events.iter().map(Event::raw));
+    let first = raws(take_all());
+    for _ in 0..3 {
+        assert_eq!(raws(take_all()), first);
+        assert!(pools.iter().all(|pool| census(pool) == [1, 0, 0, 0]));
+    }
+}
