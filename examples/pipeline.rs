@@ -18,8 +18,9 @@ const CHUNKS: u32 = 400;
 const CHUNK_LEN: usize = 1 << 18;
 /// Chunks in flight, and so buffers of each kind.
 const DEPTH: usize = 4;
-/// The kernel takes this many steps of `x * 3 + 1` from each value.
-const STEPS: u32 = 2000;
+/// The kernel takes this many steps of `x * 3 + 1` from each value, which gives the device about as
+/// much to do as the host. Overlap gains nothing when one side dominates.
+const STEPS: u32 = 16_000;
 
 /// In PTX, which the driver compiles without a toolkit.
 const KERNEL: &str = r"
