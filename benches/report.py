@@ -151,7 +151,7 @@ def tables(f: Figures) -> dict[str, str]:
 
 def chart(f: Figures) -> str:
     """A panel of bars for each case, on one logarithmic scale."""
-    left, panel, row, top, decades = 180, 235, 24, 62, 4.5
+    left, panel, row, top, decades = 195, 245, 24, 62, 4.5
     cases = [("drop", 1, "1 thread"), ("drop", 16, "16 threads"), ("hand-off", 16, "16 threads, hand-off")]
     width, height = left + panel * len(cases), top + row * len(POOLS) + 10
 

@@ -1,4 +1,4 @@
-//! Promise 7: after a device fault, nothing stays pending.
+//! After a device fault, nothing stays pending.
 
 use std::sync::mpsc;
 use std::thread;

@@ -1,4 +1,4 @@
-//! Promise 9, where it takes call counts or a misbehaving caller to see it.
+//! The reactor, where it takes call counts or a misbehaving caller to see that it works.
 
 use std::pin::Pin;
 use std::sync::{Arc, mpsc};

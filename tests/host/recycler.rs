@@ -1,4 +1,4 @@
-//! Promise 8 for a recycler whose fences are stuck or failing.
+//! A recycler whose fences are stuck or failing lets no value go early.
 
 use std::thread;
 

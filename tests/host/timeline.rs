@@ -1,4 +1,4 @@
-//! What a timeline asks the driver, and promise 8 when the driver fails.
+//! What a timeline asks the driver, and that it lets no value go early when the driver fails.
 
 use std::thread;
 

@@ -1,4 +1,4 @@
-//! Promises 4 and 5: no allocation when warm, and no growth with churn.
+//! No allocation when warm, and no growth with churn.
 
 use std::collections::VecDeque;
 use std::sync::mpsc;

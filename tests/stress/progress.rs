@@ -1,4 +1,4 @@
-//! Promise 4: a thread frozen anywhere inside acquire or release stops no other.
+//! A thread frozen anywhere inside acquire or release stops no other.
 //!
 //! Each test has a process to itself, for the signal handler, and because a frozen thread could
 //! otherwise share a lock of the allocator with unrelated tests.
