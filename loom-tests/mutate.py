@@ -34,8 +34,8 @@ CORE: dict[str, list[str]] = {
     "src/free_list/*.rs": ["exhaustion", "trim", "stealing"],
     "src/pool/slot.rs": ["completion"],
     "src/pool/parking.rs": ["parking"],
-    "src/completion/mailbox.rs": ["mailbox"],
-    "src/completion/track.rs": ["timeline"],
+    "src/completion/reactor/mailbox.rs": ["mailbox"],
+    "src/completion/timeline/track.rs": ["timeline"],
 }
 
 WEAKER: dict[str, list[str]] = {

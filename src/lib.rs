@@ -28,27 +28,21 @@
 #![warn(missing_docs)]
 
 pub mod backend;
-#[cfg(feature = "cuda")]
-pub mod cuda;
-pub mod host;
-#[cfg(feature = "level-zero")]
-pub mod level_zero;
-
 mod completion;
+mod deferred;
+mod drivers;
 mod error;
-mod fork;
 mod free_list;
-mod lanes;
-mod place;
 mod pool;
-mod restraint;
-#[cfg(any(feature = "cuda", feature = "level-zero"))]
-mod symbols;
 mod sync;
-mod unpoisoned;
 
 pub use backend::{Backend, StreamId};
 pub use completion::{Completion, Fence, Mark, Reactor, Recycled, Recycler, Timeline};
+#[cfg(feature = "cuda")]
+pub use drivers::cuda;
+pub use drivers::host;
+#[cfg(feature = "level-zero")]
+pub use drivers::level_zero;
 pub use error::Error;
 pub use pool::{Builder, EventPool, PooledEvent, Stats, Status, Timer};
 

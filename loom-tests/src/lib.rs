@@ -21,17 +21,11 @@ macro_rules! shipped {
 
 shipped! {
     backend = "../../src/backend/mod.rs";
+    deferred = "../../src/deferred/mod.rs";
     error = "../../src/error.rs";
-    fork = "../../src/fork.rs";
     free_list = "../../src/free_list/mod.rs";
-    lanes = "../../src/lanes.rs";
-    mark = "../../src/completion/mark.rs";
-    place = "../../src/place.rs";
     pool = "../../src/pool/mod.rs";
-    restraint = "../../src/restraint.rs";
-    timeline = "../../src/completion/timeline.rs";
-    track = "../../src/completion/track.rs";
-    unpoisoned = "../../src/unpoisoned.rs";
+    timeline = "../../src/completion/timeline/mod.rs";
 }
 
 use backend::{Backend, StreamId};

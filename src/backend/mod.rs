@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 pub use stream_id::StreamId;
 
 use crate::Error;
-use crate::sync::Backoff;
+use crate::sync::Pace;
 
 /// When a released event may serve its next lease.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,15 +49,15 @@ impl WaitSpec {
     pub fn poll(&self, mut query: impl FnMut() -> Result<bool, Error>) -> Result<bool, Error> {
         const SHORTEST_NAP: Duration = Duration::from_micros(25);
         let start = Instant::now();
-        let mut backoff = Backoff::new();
+        let mut pace = Pace::new();
         while !query()? {
             let left = self.timeout.unwrap_or(Duration::MAX).saturating_sub(start.elapsed());
             if left.is_zero() {
                 return Ok(false);
             }
-            match backoff.nap().or(self.blocking_sync.then_some(SHORTEST_NAP)) {
+            match pace.nap().or(self.blocking_sync.then_some(SHORTEST_NAP)) {
                 Some(nap) => std::thread::sleep(nap.min(left)),
-                None => backoff.pause(),
+                None => pace.pause(),
             }
         }
         Ok(true)

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use super::Mark;
-use crate::place::Place;
+use crate::deferred::StreamPosition;
 use crate::{Backend, Error, PooledEvent};
 
 /// Work that a [`Reactor`](crate::Reactor) or a [`Recycler`](crate::Recycler) can wait for: a
@@ -19,7 +19,7 @@ pub struct Private;
 
 pub trait Sealed {
     /// Where the fence stands, if it completes in stream order.
-    fn place(&self, _: Private) -> Option<Place>;
+    fn position(&self, _: Private) -> Option<StreamPosition>;
 }
 
 impl<B: Backend> Fence for PooledEvent<B> {
@@ -33,8 +33,8 @@ impl<B: Backend> Fence for PooledEvent<B> {
 }
 
 impl<B: Backend> Sealed for PooledEvent<B> {
-    fn place(&self, _: Private) -> Option<Place> {
-        self.ordered_place()
+    fn position(&self, _: Private) -> Option<StreamPosition> {
+        self.ordered_position()
     }
 }
 
@@ -49,8 +49,8 @@ impl<B: Backend> Fence for Mark<B> {
 }
 
 impl<B: Backend> Sealed for Mark<B> {
-    fn place(&self, _: Private) -> Option<Place> {
-        Some(self.place)
+    fn position(&self, _: Private) -> Option<StreamPosition> {
+        Some(self.position)
     }
 }
 
@@ -65,7 +65,7 @@ impl<F: Fence + ?Sized> Fence for Arc<F> {
 }
 
 impl<F: Fence + ?Sized> Sealed for Arc<F> {
-    fn place(&self, private: Private) -> Option<Place> {
-        F::place(self, private)
+    fn position(&self, private: Private) -> Option<StreamPosition> {
+        F::position(self, private)
     }
 }

@@ -5,8 +5,8 @@ use super::hand::Hand;
 use super::magazine::Token;
 use super::resize::Growth;
 use super::{FreeList, Lease, Reclaim, Source};
-use crate::sync::Backoff;
 use crate::sync::Ordering::Relaxed;
+use crate::sync::Pace;
 
 /// Counting idle items reads every magazine. Above this many, that would make growth quadratic,
 /// and what threads keep to themselves is a small share of the list anyway.
@@ -28,7 +28,7 @@ impl<S: Source> FreeList<S> {
     #[inline(never)]
     fn find(&self) -> Result<Token, S::Error> {
         let depot = &self.depot;
-        let mut backoff = Backoff::new();
+        let mut pace = Pace::new();
         loop {
             // SAFETY: `&self` outlives the call.
             if let Some(token) = unsafe { Cache::with(depot.into(), |cache| cache.pop(depot)) } {
@@ -56,10 +56,10 @@ impl<S: Source> FreeList<S> {
                 // The other thread is usually about to finish. If it is stuck, idle items must
                 // still be served, so this polls rather than queue on its lock.
                 Growth::Busy => {
-                    if let Some(token) = backoff.nap().and_then(|_| depot.steal()) {
+                    if let Some(token) = pace.nap().and_then(|_| depot.steal()) {
                         return Ok(token);
                     }
-                    backoff.pause();
+                    pace.pause();
                 }
             }
         }

@@ -8,7 +8,7 @@ use super::depot::{Depot, Shelves};
 use super::hand::Hand;
 use super::magazine::{Magazine, Token};
 use crate::sync::Ordering::Relaxed;
-use crate::sync::{Arc, Fences, MAGAZINE_CAPACITY, thread_local};
+use crate::sync::{Arc, AsymmetricBarrier, MAGAZINE_CAPACITY, thread_local};
 
 thread_local! {
     /// Indexed by seat. A dead list's cache stays until a new list takes its seat.
@@ -22,7 +22,7 @@ thread_local! {
 pub(super) struct Cache {
     seat: usize,
     shelves: Arc<Shelves>,
-    fences: Fences,
+    barrier: AsymmetricBarrier,
     loaded: Option<Arc<Magazine>>,
     spare: Option<Arc<Magazine>>,
 }
@@ -34,7 +34,7 @@ impl Cache {
         Self {
             seat: depot.seat.index(),
             shelves: Arc::clone(&depot.shelves),
-            fences: depot.fences,
+            barrier: depot.barrier,
             loaded: None,
             spare: None,
         }
@@ -70,7 +70,7 @@ impl Cache {
 
     fn hand(&self) -> Option<Hand> {
         let magazine = NonNull::from(&**self.loaded.as_ref()?);
-        Some(Hand { shelves: NonNull::from(&*self.shelves), magazine, fences: self.fences })
+        Some(Hand { shelves: NonNull::from(&*self.shelves), magazine, barrier: self.barrier })
     }
 
     /// Takes an item from either magazine, or else from one on the shelves.

@@ -8,7 +8,7 @@ use super::shelf::Shelf;
 use super::table::Table;
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{
-    Arc, AtomicBool, AtomicU32, AtomicUsize, Fences, MAGAZINE_CAPACITY, SPARES_PER_CACHE,
+    Arc, AsymmetricBarrier, AtomicBool, AtomicU32, AtomicUsize, MAGAZINE_CAPACITY, SPARES_PER_CACHE,
 };
 
 /// A batch lives on the stack, because a thief frozen in the allocator could stop other threads.
@@ -43,7 +43,7 @@ impl Shelves {
 pub(super) struct Depot {
     pub(super) seat: Seat,
     pub(super) shelves: Arc<Shelves>,
-    pub(super) fences: Fences,
+    pub(super) barrier: AsymmetricBarrier,
     table: CachePadded<Table>,
     /// Items that exist, wherever they are. Written only while resizing.
     pub(super) total: CachePadded<AtomicUsize>,
@@ -72,7 +72,7 @@ impl Depot {
                 partial: shelf(),
                 full: shelf(),
             }),
-            fences: Fences::new(),
+            barrier: AsymmetricBarrier::new(),
             table: CachePadded::new(Table::new()),
             total: CachePadded::new(AtomicUsize::new(0)),
             victim: CachePadded::new(AtomicU32::new(0)),
@@ -118,7 +118,7 @@ impl Depot {
             let batch: [_; EXPOSED_PER_FENCE] = std::array::from_fn(|_| warnings.next());
             let is_last = batch[EXPOSED_PER_FENCE - 1].is_none();
             // With the light fences in `Magazine::pop_private` and `Hand::push`.
-            self.fences.heavy();
+            self.barrier.heavy();
             batch.into_iter().flatten().for_each(|(magazine, warning)| magazine.expose(warning));
             if is_last {
                 return;

@@ -9,7 +9,7 @@ use std::ptr::NonNull;
 use super::depot::{Depot, Shelves};
 use super::magazine::{Magazine, Token};
 use crate::sync::Ordering::Relaxed;
-use crate::sync::{Arc, Fences, thread_local};
+use crate::sync::{Arc, AsymmetricBarrier, thread_local};
 
 /// Seats are small and reused, so two lists share a way only if more than this many were alive at
 /// once. They then take the slow path when used in turn.
@@ -34,7 +34,7 @@ pub(super) struct Hand {
     /// Also tells lists apart: the address cannot be reused while the cache holds it.
     pub(super) shelves: NonNull<Shelves>,
     pub(super) magazine: NonNull<Magazine>,
-    pub(super) fences: Fences,
+    pub(super) barrier: AsymmetricBarrier,
 }
 
 pub(super) enum Push {
@@ -58,11 +58,11 @@ impl Hand {
         Self::recent(shelves).or_else(|| {
             let seated = HANDS.try_with(|hands| hands.by_seat[depot.seat.index() % WAYS].get());
             // Field by field, because copying the whole would copy its padding too.
-            let Self { shelves, magazine, fences } =
+            let Self { shelves, magazine, barrier } =
                 seated.ok()?.filter(|hand| hand.serves(shelves))?;
             let _ =
-                HANDS.try_with(|hands| hands.recent.set(Some(Self { shelves, magazine, fences })));
-            Some(Self { shelves, magazine, fences })
+                HANDS.try_with(|hands| hands.recent.set(Some(Self { shelves, magazine, barrier })));
+            Some(Self { shelves, magazine, barrier })
         })
     }
 
@@ -83,14 +83,14 @@ impl Hand {
     #[inline(always)]
     pub(super) unsafe fn pop_private(self) -> Option<Token> {
         // SAFETY: the caller's promise.
-        unsafe { self.magazine.as_ref().pop_private(self.fences) }
+        unsafe { self.magazine.as_ref().pop_private(self.barrier) }
     }
 
     /// # Safety
     /// As for `pop_private`.
     pub(super) unsafe fn pop(self) -> Option<Token> {
         // SAFETY: the caller's promise.
-        unsafe { self.magazine.as_ref().pop(self.fences) }
+        unsafe { self.magazine.as_ref().pop(self.barrier) }
     }
 
     /// Once this stores the item, the list may be freed at any moment. The cache still keeps the
@@ -105,7 +105,7 @@ impl Hand {
             return Push::NoRoom;
         }
         // With the heavy fence in `Depot::expose`: we see the close, or the closer sees the item.
-        self.fences.light();
+        self.barrier.light();
         // SAFETY: the caller's promise.
         let is_closed = unsafe { self.shelves.as_ref() }.closed.load(Relaxed);
         if is_closed { Push::StoredAfterClose } else { Push::Stored }

@@ -54,12 +54,12 @@ impl<S: Source> Lease<S> {
     /// Gives the item to the source instead of the magazines. It no longer keeps the list alive.
     ///
     /// # Safety
-    /// `keep` stores the `Aside` in the source, and it leaves only by `restore` on the same list.
+    /// `keep` stores the `Detached` in the source, and it leaves only by `reattach` on the same list.
     /// It is not dereferenced once the list's last claim is gone.
-    pub(crate) unsafe fn set_aside(self, keep: impl FnOnce(&S, Aside<S>)) {
+    pub(crate) unsafe fn detach(self, keep: impl FnOnce(&S, Detached<S>)) {
         let home = self.home();
         // SAFETY: the claim is still ours, although another thread may restore the item at once.
-        keep(unsafe { &home.as_ref().source }, Aside(ManuallyDrop::new(self)));
+        keep(unsafe { &home.as_ref().source }, Detached(ManuallyDrop::new(self)));
         // SAFETY: this gives up the lease's claim, once.
         if let Some(list) = unsafe { FreeList::drop_claim(home) } {
             S::tear_down(list);
@@ -98,9 +98,9 @@ impl<S: Source> Drop for Lease<S> {
 }
 
 /// An item in its source's keeping. Dropping this does nothing; teardown destroys the item.
-pub(crate) struct Aside<S: Source>(ManuallyDrop<Lease<S>>);
+pub(crate) struct Detached<S: Source>(ManuallyDrop<Lease<S>>);
 
-impl<S: Source> Deref for Aside<S> {
+impl<S: Source> Deref for Detached<S> {
     type Target = S::Item;
 
     fn deref(&self) -> &S::Item {
@@ -108,7 +108,7 @@ impl<S: Source> Deref for Aside<S> {
     }
 }
 
-impl<S: Source> DerefMut for Aside<S> {
+impl<S: Source> DerefMut for Detached<S> {
     fn deref_mut(&mut self) -> &mut S::Item {
         &mut self.0
     }
@@ -117,8 +117,8 @@ impl<S: Source> DerefMut for Aside<S> {
 impl<S: Source> FreeList<S> {
     /// # Safety
     /// The item is this list's, and the caller holds another claim on it.
-    pub(crate) unsafe fn restore(&self, aside: Aside<S>) -> Lease<S> {
+    pub(crate) unsafe fn reattach(&self, detached: Detached<S>) -> Lease<S> {
         self.claims.fetch_add(1, Relaxed);
-        ManuallyDrop::into_inner(aside.0)
+        ManuallyDrop::into_inner(detached.0)
     }
 }

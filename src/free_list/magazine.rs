@@ -8,7 +8,9 @@
 use std::ptr::{self, NonNull};
 
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::{AtomicPtr, AtomicU32, AtomicU64, EXPOSED_TAKES, Fences, MAGAZINE_CAPACITY};
+use crate::sync::{
+    AsymmetricBarrier, AtomicPtr, AtomicU32, AtomicU64, EXPOSED_TAKES, MAGAZINE_CAPACITY,
+};
 
 /// A magazine moves these around and never looks behind them.
 pub(super) type Token = NonNull<()>;
@@ -90,7 +92,7 @@ impl Magazine {
     /// # Safety
     /// The caller is the magazine's only keeper.
     #[inline]
-    pub(super) unsafe fn pop_private(&self, fences: Fences) -> Option<Token> {
+    pub(super) unsafe fn pop_private(&self, barrier: AsymmetricBarrier) -> Option<Token> {
         let bottom = self.bottom.load(Relaxed);
         // A flag makes `top` larger than any position, so this tests for both.
         if self.top.load(Relaxed) >= bottom {
@@ -99,7 +101,7 @@ impl Magazine {
         // Release, as in `push`: a thief may learn of the older items from this store.
         self.bottom.store(bottom - 1, Release);
         // With the heavy fence in `Depot::expose`: we see the warning, or thieves see our store.
-        fences.light();
+        barrier.light();
         if self.top.load(Relaxed) >= bottom {
             // Release, as in `push`.
             self.bottom.store(bottom, Release);
@@ -113,9 +115,9 @@ impl Magazine {
     ///
     /// # Safety
     /// The caller is the magazine's only keeper.
-    pub(super) unsafe fn pop(&self, fences: Fences) -> Option<Token> {
+    pub(super) unsafe fn pop(&self, barrier: AsymmetricBarrier) -> Option<Token> {
         // SAFETY: passed on from the caller.
-        if let Some(token) = unsafe { self.pop_private(fences) } {
+        if let Some(token) = unsafe { self.pop_private(barrier) } {
             return Some(token);
         }
         loop {

@@ -21,7 +21,7 @@ use std::ptr::{self, NonNull};
 
 pub(crate) use close::Owner;
 use crossbeam_utils::CachePadded;
-pub(crate) use lease::{Aside, Lease};
+pub(crate) use lease::{Detached, Lease};
 
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicPtr, AtomicU64, AtomicUsize, Mutex};

@@ -9,7 +9,7 @@ use super::magazine::Token;
 use super::{FreeList, Lease, Node, Source, release};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{AtomicPtr, MutexGuard};
-use crate::unpoisoned::{lock, try_lock};
+use crate::sync::{lock, try_lock};
 
 /// The low bit of `FreeList::epoch`.
 const AT_CAP: u64 = 1;
@@ -209,7 +209,7 @@ impl<S: Source> FreeList<S> {
     /// Shows `visit` every item.
     ///
     /// # Safety
-    /// No lease is left, and no `Aside` is in use.
+    /// No lease is left, and no `Detached` is in use.
     pub(crate) unsafe fn for_each(&self, mut visit: impl FnMut(&mut S::Item)) {
         for block in lock(&self.blocks).slots.iter_mut().flatten() {
             // SAFETY: the caller's promise leaves us as the only user of the nodes.
@@ -223,7 +223,7 @@ impl<S: Source> FreeList<S> {
         let list = ManuallyDrop::new(self);
         let mut resizing = list.resizing();
         let blocks = resizing.blocks.slots.len();
-        // SAFETY: no lease is left, and `set_aside` forbids touching an `Aside` from here on.
+        // SAFETY: no lease is left, and `detach` forbids touching an `Detached` from here on.
         let outcome = unsafe { resizing.destroy(0..blocks) };
         drop(resizing);
         drop(ManuallyDrop::into_inner(list));

@@ -1,5 +1,5 @@
 use super::EventPool;
-use super::source::Events;
+use super::shared::PoolShared;
 use crate::free_list::Owner;
 use crate::sync::Arc;
 use crate::{Backend, Error};
@@ -77,7 +77,7 @@ impl<B: Backend> Builder<B> {
                 return Err(Error::InvalidConfig { reason });
             }
         }
-        let list = Owner::new(Events::new(self.backend, self.config), block_size, max_events);
+        let list = Owner::new(PoolShared::new(self.backend, self.config), block_size, max_events);
         list.prewarm(prewarm)?;
         Ok(EventPool { list: Arc::new(list) })
     }

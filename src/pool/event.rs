@@ -5,12 +5,12 @@ use std::ptr::NonNull;
 use std::time::Duration;
 
 use super::parking;
-use super::slot::{Recording, Scrub, Tie};
-use super::source::Events;
+use super::shared::PoolShared;
+use super::slot::{Recording, ResetOutcome, ReuseState};
 use crate::backend::{ReuseRule, StreamInfo, WaitSpec};
+use crate::deferred::StreamPosition;
 use crate::free_list::{Lease, Source};
-use crate::place::Place;
-use crate::unpoisoned::lock;
+use crate::sync::lock;
 use crate::{Backend, Error, StreamId};
 
 /// What a lease stands for.
@@ -33,23 +33,23 @@ pub enum Status {
 #[must_use = "dropping the handle releases the event"]
 pub struct PooledEvent<B: Backend> {
     /// Taken only by `drop` and `into_raw`.
-    pub(super) lease: ManuallyDrop<Lease<Events<B>>>,
+    pub(super) lease: ManuallyDrop<Lease<PoolShared<B>>>,
 }
 
 impl<B: Backend> PooledEvent<B> {
     #[inline]
-    pub(super) fn new(lease: Lease<Events<B>>) -> Self {
+    pub(super) fn new(lease: Lease<PoolShared<B>>) -> Self {
         Self { lease: ManuallyDrop::new(lease) }
     }
 
     #[inline]
-    pub(super) fn events(&self) -> &Events<B> {
+    pub(super) fn shared(&self) -> &PoolShared<B> {
         self.lease.list().source()
     }
 
     #[inline]
     pub(crate) fn backend(&self) -> &B {
-        &self.events().backend
+        &self.shared().backend
     }
 
     #[inline]
@@ -84,15 +84,16 @@ impl<B: Backend> PooledEvent<B> {
         enqueue: impl FnOnce(&B, &B::Event) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let info = self.begin_record(info)?;
-        let (events, slot) = self.lease.source_and_item();
-        let (place, outcome) = Place::of(&info, || enqueue(&events.backend, &slot.event));
+        let (shared, slot) = self.lease.source_and_item();
+        let (position, outcome) =
+            StreamPosition::of(&info, || enqueue(&shared.backend, &slot.event));
         outcome?;
-        if events.rule == ReuseRule::ExplicitReset {
-            slot.track_signal(place);
+        if shared.rule == ReuseRule::ExplicitReset {
+            slot.track_signal(position);
         }
         slot.set_recording(match info.capture {
             Some(capture) => Recording::Captured { stream: info.id, capture },
-            None => Recording::Queued(place),
+            None => Recording::Queued(position),
         });
         Ok(())
     }
@@ -109,15 +110,15 @@ impl<B: Backend> PooledEvent<B> {
             return Err(Error::WrongContext);
         }
         // A captured signal never lands, so nothing could say when to reset the event.
-        if info.capture.is_some() && self.events().rule == ReuseRule::ExplicitReset {
+        if info.capture.is_some() && self.shared().rule == ReuseRule::ExplicitReset {
             return Err(Error::Captured);
         }
-        if self.lease.tie.is_some() {
-            let (events, slot) = self.lease.source_and_item();
-            let scrub = slot.scrub(&events.backend);
-            if !matches!(scrub, Scrub::Clean) {
+        if self.lease.reuse.is_some() {
+            let (shared, slot) = self.lease.source_and_item();
+            let reset = slot.try_reset(&shared.backend);
+            if !matches!(reset, ResetOutcome::Clean) {
                 let fresh = self.lease.list().acquire()?;
-                parking::dispose(mem::replace(&mut self.lease, fresh), scrub);
+                parking::dispose(mem::replace(&mut self.lease, fresh), reset);
             }
         }
         Ok(info)
@@ -151,7 +152,7 @@ impl<B: Backend> PooledEvent<B> {
     }
 
     fn wait(&self, timeout: Option<Duration>) -> Result<bool, Error> {
-        let spec = WaitSpec { timeout, blocking_sync: self.events().config.blocking_sync };
+        let spec = WaitSpec { timeout, blocking_sync: self.shared().config.blocking_sync };
         // SAFETY: `ask` passes our own event, recorded outside any capture.
         self.ask(|backend, event| unsafe { backend.wait(event, &spec) })
     }
@@ -174,16 +175,16 @@ impl<B: Backend> PooledEvent<B> {
 
     /// Where the lease was recorded, if the host may ask about it.
     #[inline]
-    pub(crate) fn queued_at(&self) -> Result<Place, Error> {
+    pub(crate) fn queued_at(&self) -> Result<StreamPosition, Error> {
         match self.lease.recording() {
-            Some(Recording::Queued(place)) => Ok(place),
+            Some(Recording::Queued(position)) => Ok(position),
             Some(Recording::Captured { .. }) => Err(Error::Captured),
             None => Err(Error::NotRecorded),
         }
     }
 
     /// Its place, if it completes in stream order.
-    pub(crate) fn ordered_place(&self) -> Option<Place> {
+    pub(crate) fn ordered_position(&self) -> Option<StreamPosition> {
         self.queued_at().ok().filter(|_| !self.lease.is_replayed())
     }
 
@@ -208,9 +209,9 @@ impl<B: Backend> PooledEvent<B> {
             _ => return Err(Error::Captured),
         };
         // SAFETY: the event is ours and recorded.
-        match Place::of(&info, || unsafe { backend.enqueue_wait(self.event(), stream) }) {
-            (place, Ok(ticket)) => {
-                self.track_wait(place, ticket);
+        match StreamPosition::of(&info, || unsafe { backend.enqueue_wait(self.event(), stream) }) {
+            (position, Ok(ticket)) => {
+                self.track_wait(position, ticket);
                 Ok(())
             }
             // Only the driver knows that the capture has ended.
@@ -220,14 +221,15 @@ impl<B: Backend> PooledEvent<B> {
     }
 
     /// Keeps the event from being reset until that wait has been passed.
-    pub(crate) fn track_wait(&self, place: Place, ticket: B::Ticket) {
-        self.lease.track_wait(self.backend(), place, ticket);
+    pub(crate) fn track_wait(&self, position: StreamPosition, ticket: B::Ticket) {
+        self.lease.track_wait(self.backend(), position, ticket);
     }
 
     /// The stream on which the lease was last recorded.
     pub fn stream_id(&self) -> Option<StreamId> {
         self.lease.recording().map(|recording| match recording {
-            Recording::Queued(Place { stream, .. }) | Recording::Captured { stream, .. } => stream,
+            Recording::Queued(StreamPosition { stream, .. })
+            | Recording::Captured { stream, .. } => stream,
         })
     }
 
@@ -264,8 +266,8 @@ impl<B: Backend> Drop for PooledEvent<B> {
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
         let mut lease = unsafe { ManuallyDrop::take(&mut self.lease) };
-        if lease.tie.is_some() {
-            release_tied(lease);
+        if lease.reuse.is_some() {
+            release_tracked(lease);
         } else {
             lease.forget_recording();
         }
@@ -273,20 +275,20 @@ impl<B: Backend> Drop for PooledEvent<B> {
 }
 
 #[inline(never)]
-fn release_tied<B: Backend>(lease: Lease<Events<B>>) {
+fn release_tracked<B: Backend>(lease: Lease<PoolShared<B>>) {
     // If the back end panics or this is a forked child, the event must not become idle.
     let mut lease = ManuallyDrop::new(lease);
-    let (events, slot) = lease.source_and_item();
-    if events.is_abandoned() {
+    let (shared, slot) = lease.source_and_item();
+    if shared.is_abandoned() {
         return;
     }
     slot.forget_recording();
-    let scrub = slot.scrub(&events.backend);
-    let replayed = slot.tie.take_if(|tie| matches!(**tie, Tie::Replayed(_)));
+    let reset = slot.try_reset(&shared.backend);
+    let replayed = slot.reuse.take_if(|reuse| matches!(**reuse, ReuseState::Replayed(_)));
     let lease = ManuallyDrop::into_inner(lease);
     match replayed.as_deref() {
-        Some(Tie::Replayed(bequest)) => *lock(bequest) = Some(lease),
-        _ => parking::dispose(lease, scrub),
+        Some(ReuseState::Replayed(graph_lease)) => *lock(graph_lease) = Some(lease),
+        _ => parking::dispose(lease, reset),
     }
 }
 

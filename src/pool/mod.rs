@@ -3,10 +3,10 @@
 mod builder;
 mod event;
 mod parking;
-#[cfg(feature = "cuda")]
+#[allow(dead_code, reason = "only back ends with graphs use it")]
 mod replay;
+mod shared;
 mod slot;
-mod source;
 mod teardown;
 mod timer;
 
@@ -15,9 +15,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 pub use builder::Builder;
 pub use event::{PooledEvent, Status};
-#[cfg(feature = "cuda")]
-pub(crate) use slot::Bequest;
-use source::Events;
+use shared::PoolShared;
+#[allow(unused_imports, reason = "only back ends with graphs use it")]
+pub(crate) use slot::GraphLease;
 pub use timer::Timer;
 
 use crate::free_list::Owner;
@@ -43,7 +43,7 @@ use crate::{Backend, Error};
 /// ```
 #[derive(Clone)]
 pub struct EventPool<B: Backend> {
-    list: Arc<Owner<Events<B>>>,
+    list: Arc<Owner<PoolShared<B>>>,
 }
 
 /// A pool's counts. At rest, `total == idle + leased + parked + retired`; while other threads use
@@ -124,18 +124,18 @@ impl<B: Backend> EventPool<B> {
 
     /// Counts the pool's events. It calls no driver and waits for nothing.
     pub fn stats(&self) -> Stats {
-        let events = self.list.source();
+        let shared = self.list.source();
         let (total, idle) = (self.list.total(), self.list.idle());
-        let (parked, retired) = (events.parking.parked(), events.parking.retired());
+        let (parked, retired) = (shared.parking.parked(), shared.parking.retired());
         Stats {
             total,
             idle,
             leased: total.saturating_sub(idle + parked + retired),
             parked,
             retired,
-            blocks: events.blocks.load(Relaxed),
-            created: events.created.load(Relaxed),
-            destroyed: events.destroyed.load(Relaxed),
+            blocks: shared.blocks.load(Relaxed),
+            created: shared.created.load(Relaxed),
+            destroyed: shared.destroyed.load(Relaxed),
         }
     }
 

@@ -1,16 +1,16 @@
 //! Released events that a stream may still refer to.
 
-use super::slot::Scrub;
-use super::source::Events;
+use super::shared::PoolShared;
+use super::slot::ResetOutcome;
 use crate::Backend;
-use crate::free_list::{Aside, FreeList, Lease, Reclaim};
-use crate::lanes::Lanes;
-use crate::place::Place;
+use crate::deferred::StreamPosition;
+use crate::deferred::StreamQueues;
+use crate::free_list::{Detached, FreeList, Lease, Reclaim};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{AtomicUsize, Mutex, SegQueue};
-use crate::unpoisoned::{lock, try_lock};
+use crate::sync::{lock, try_lock};
 
-type Parked<B> = Aside<Events<B>>;
+type Parked<B> = Detached<PoolShared<B>>;
 
 pub(super) struct Parking<B: Backend> {
     /// Raised before an event is parked, and lowered only once it is idle or retired.
@@ -19,9 +19,9 @@ pub(super) struct Parking<B: Backend> {
     /// Raised before `parked` is lowered.
     reclaimed: AtomicUsize,
     /// New arrivals, so that a release never waits for a thread that is reclaiming.
-    inbox: SegQueue<(Place, Parked<B>)>,
+    inbox: SegQueue<(StreamPosition, Parked<B>)>,
     /// Each event stands at the first operation that blocks it.
-    lanes: Mutex<Lanes<Parked<B>>>,
+    queues: Mutex<StreamQueues<Parked<B>>>,
 }
 
 impl<B: Backend> Parking<B> {
@@ -31,7 +31,7 @@ impl<B: Backend> Parking<B> {
             retired: AtomicUsize::new(0),
             reclaimed: AtomicUsize::new(0),
             inbox: SegQueue::new(),
-            lanes: Mutex::new(Lanes::default()),
+            queues: Mutex::new(StreamQueues::default()),
         }
     }
 
@@ -50,58 +50,61 @@ impl<B: Backend> Parking<B> {
     }
 }
 
-/// Ends a lease by what scrubbing it achieved.
-pub(super) fn dispose<B: Backend>(lease: Lease<Events<B>>, scrub: Scrub) {
-    let keep = |events: &Events<B>, event| match scrub {
-        Scrub::Blocked(place) => {
-            events.parking.parked.fetch_add(1, Relaxed);
-            events.parking.inbox.push((place, event));
+/// Ends a lease by what resetting it achieved.
+pub(super) fn dispose<B: Backend>(lease: Lease<PoolShared<B>>, reset: ResetOutcome) {
+    let keep = |shared: &PoolShared<B>, event| match reset {
+        ResetOutcome::Blocked(position) => {
+            shared.parking.parked.fetch_add(1, Relaxed);
+            shared.parking.inbox.push((position, event));
         }
         // A retired event needs no list: its block still owns it.
-        _ => _ = events.parking.retired.fetch_add(1, Relaxed),
+        _ => _ = shared.parking.retired.fetch_add(1, Relaxed),
     };
-    match scrub {
-        Scrub::Clean => drop(lease),
+    match reset {
+        ResetOutcome::Clean => drop(lease),
         // SAFETY: only `reclaim_locked` takes events out, for the same list, and it cannot run
         // during teardown.
-        _ => unsafe { lease.set_aside(keep) },
+        _ => unsafe { lease.detach(keep) },
     }
 }
 
 /// Releases every parked event that is ready, unless another thread is doing so.
-pub(super) fn try_reclaim<B: Backend>(list: &FreeList<Events<B>>) -> Reclaim {
+pub(super) fn try_reclaim<B: Backend>(list: &FreeList<PoolShared<B>>) -> Reclaim {
     let parking = &list.source().parking;
     if parking.parked() == 0 {
         return Reclaim::Nothing;
     }
-    try_lock(&parking.lanes).map_or(Reclaim::Busy, |mut lanes| reclaim_locked(list, &mut lanes))
+    try_lock(&parking.queues).map_or(Reclaim::Busy, |mut queues| reclaim_locked(list, &mut queues))
 }
 
 /// Releases every parked event that is ready.
-pub(super) fn reclaim<B: Backend>(list: &FreeList<Events<B>>) {
-    reclaim_locked(list, &mut lock(&list.source().parking.lanes));
+pub(super) fn reclaim<B: Backend>(list: &FreeList<PoolShared<B>>) {
+    reclaim_locked(list, &mut lock(&list.source().parking.queues));
 }
 
-fn reclaim_locked<B: Backend>(list: &FreeList<Events<B>>, lanes: &mut Lanes<Parked<B>>) -> Reclaim {
-    let Events { backend, parking, .. } = list.source();
+fn reclaim_locked<B: Backend>(
+    list: &FreeList<PoolShared<B>>,
+    queues: &mut StreamQueues<Parked<B>>,
+) -> Reclaim {
+    let PoolShared { backend, parking, .. } = list.source();
     // Bounded, so that steady parking cannot hold a reclaimer here.
-    for (place, event) in std::iter::from_fn(|| parking.inbox.pop()).take(parking.inbox.len()) {
-        lanes.push(Some(place), event);
+    for (position, event) in std::iter::from_fn(|| parking.inbox.pop()).take(parking.inbox.len()) {
+        queues.push(Some(position), event);
     }
     let mut outcome = Reclaim::Nothing;
-    let poll = |place, event: &mut Parked<B>| match event.scrub(backend) {
-        Scrub::Blocked(now) if Some(now) == place => None,
-        scrub => Some(scrub),
+    let poll = |position, event: &mut Parked<B>| match event.try_reset(backend) {
+        ResetOutcome::Blocked(now) if Some(now) == position => None,
+        reset => Some(reset),
     };
-    lanes.advance(poll, |event, scrub| {
-        match scrub {
+    queues.advance(poll, |event, reset| {
+        match reset {
             // Through the inbox, so that a back end that panics later in this pass loses none.
-            Scrub::Blocked(place) => return parking.inbox.push((place, event)),
-            Scrub::Clean => outcome = Reclaim::Released,
-            Scrub::Broken => {}
+            ResetOutcome::Blocked(position) => return parking.inbox.push((position, event)),
+            ResetOutcome::Clean => outcome = Reclaim::Released,
+            ResetOutcome::Broken => {}
         }
         // SAFETY: it was parked on this list, and our caller reached the list through a claim.
-        dispose(unsafe { list.restore(event) }, scrub);
+        dispose(unsafe { list.reattach(event) }, reset);
         // Release, with `reclaimed`.
         parking.reclaimed.fetch_add(1, Release);
         // Release, with `parked`.

@@ -3,46 +3,52 @@
 use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::slot::{Bequest, Recording, Tie};
-use crate::cuda::Cuda;
-use crate::place::Place;
+use super::slot::{GraphLease, Recording, ReuseState};
+use crate::deferred::StreamPosition;
 use crate::sync::{Arc, Mutex};
 use crate::{Backend, Error, PooledEvent};
 
-impl PooledEvent<Cuda> {
+impl<B: Backend<Block = ()>> PooledEvent<B> {
     /// Keeps the event out of the pool while the result lives, even after this handle is dropped.
     /// From here on the lease's status is never cached or inferred from stream order.
-    pub(crate) fn hold(&mut self) -> Arc<Bequest<Cuda>> {
-        if let Some(Tie::Replayed(hold)) = self.lease.tie.as_deref() {
+    pub(crate) fn hold(&mut self) -> Arc<GraphLease<B>> {
+        if let Some(ReuseState::Replayed(hold)) = self.lease.reuse.as_deref() {
             return Arc::clone(hold);
         }
         let hold = Arc::new(Mutex::new(None));
-        self.lease.tie = Some(Box::new(Tie::Replayed(Arc::clone(&hold))));
+        self.lease.reuse = Some(Box::new(ReuseState::Replayed(Arc::clone(&hold))));
         hold
     }
 
     /// Like `record_by`, for a record that happens at each replay rather than now.
-    pub(crate) fn record_in_replays(
+    ///
+    /// # Safety
+    /// The back end's events belong to no block, and may be destroyed in flight.
+    pub(crate) unsafe fn record_in_replays(
         &mut self,
-        stream: &<Cuda as Backend>::Stream,
+        stream: &B::Stream,
         enqueue: impl FnOnce(&mut Self) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let info = self.begin_record(self.backend().stream_info(stream))?;
         if !self.lease.is_replayed() {
-            self.renew_event()?;
+            // SAFETY: passed on from the caller.
+            unsafe { self.renew_event() }?;
         }
-        let (place, outcome) = Place::of(&info, || enqueue(self));
-        outcome.map(|()| self.lease.set_recording(Recording::Queued(place)))
+        let (position, outcome) = StreamPosition::of(&info, || enqueue(self));
+        outcome.map(|()| self.lease.set_recording(Recording::Queued(position)))
     }
 
     /// Until the first replay, the old event would show its last owner's state and timestamp.
-    fn renew_event(&mut self) -> Result<(), Error> {
-        let (events, slot) = self.lease.source_and_item();
-        // SAFETY: CUDA events stand alone, so any index of any block will do.
-        let fresh = unsafe { events.backend.create_event(&mut (), &events.block_spec(1), 0) }?;
-        events.created.fetch_add(1, Relaxed);
-        events.destroyed.fetch_add(1, Relaxed);
-        // SAFETY: no graph holds the old event, and CUDA lets one be destroyed in flight.
-        unsafe { events.backend.destroy_event(mem::replace(&mut slot.event, fresh)) }
+    ///
+    /// # Safety
+    /// As for `record_in_replays`.
+    unsafe fn renew_event(&mut self) -> Result<(), Error> {
+        let (shared, slot) = self.lease.source_and_item();
+        // SAFETY: the events stand alone, so any index of any block will do.
+        let fresh = unsafe { shared.backend.create_event(&mut (), &shared.block_spec(1), 0) }?;
+        shared.created.fetch_add(1, Relaxed);
+        shared.destroyed.fetch_add(1, Relaxed);
+        // SAFETY: no graph holds the old event, and it may be destroyed in flight.
+        unsafe { shared.backend.destroy_event(mem::replace(&mut slot.event, fresh)) }
     }
 }

@@ -1,17 +1,17 @@
 //! One event and what is known about it.
 
-use super::source::Events;
+use super::shared::PoolShared;
+use crate::deferred::StreamPosition;
 use crate::free_list::Lease;
-use crate::place::Place;
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::lock;
 use crate::sync::{Arc, AtomicBool, Mutex};
-use crate::unpoisoned::lock;
 use crate::{Backend, Error, StreamId};
 
 /// The current lease's last successful record.
 #[derive(Clone, Copy)]
 pub(super) enum Recording {
-    Queued(Place),
+    Queued(StreamPosition),
     Captured { stream: StreamId, capture: u64 },
 }
 
@@ -20,19 +20,19 @@ pub(crate) struct Slot<B: Backend> {
     pub(super) event: B::Event,
     /// `None` means unrecorded, as every idle slot is, and voids the five fields below.
     stream: Option<StreamId>,
-    /// `Place::latest`, or the capture's id.
+    /// `StreamPosition::latest`, or the capture's id.
     latest: u64,
     generation: u32,
-    /// `Place::latest - Place::earliest`, saturated.
+    /// `StreamPosition::latest - StreamPosition::earliest`, saturated.
     overlap: u16,
     is_captured: bool,
     /// The driver has reported this recording complete.
     seen_complete: AtomicBool,
     /// Why the event cannot simply be reused. Never set in an idle slot.
-    pub(super) tie: Option<Box<Tie<B>>>,
+    pub(super) reuse: Option<Box<ReuseState<B>>>,
 }
 
-pub(super) enum Tie<B: Backend> {
+pub(super) enum ReuseState<B: Backend> {
     /// Recorded under the explicit-reset rule, and not reset since.
     InFlight(InFlight<B>),
     /// Its reset failed.
@@ -40,18 +40,17 @@ pub(super) enum Tie<B: Backend> {
     /// Teardown could not learn whether the device is done with it, so it and its block are leaked.
     Unknown,
     /// Graphs record or wait on it.
-    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
-    Replayed(Arc<Bequest<B>>),
+    Replayed(Arc<GraphLease<B>>),
 }
 
 /// Where a dropped handle leaves its lease. The last graph or handle to let go releases it.
-pub(crate) type Bequest<B> = Mutex<Option<Lease<Events<B>>>>;
+pub(crate) type GraphLease<B> = Mutex<Option<Lease<PoolShared<B>>>>;
 
 pub(super) struct InFlight<B: Backend> {
     /// `None` once the signal is known to have landed.
-    signal: Option<Place>,
+    signal: Option<StreamPosition>,
     /// Waits not known to have been passed.
-    waits: Mutex<Vec<(Place, B::Ticket)>>,
+    waits: Mutex<Vec<(StreamPosition, B::Ticket)>>,
 }
 
 /// Whether the device is done with an event. A failure to find out means no, unless it is a fault.
@@ -59,11 +58,11 @@ pub(super) fn is_over<B: Backend>(backend: &B, answer: Result<bool, Error>) -> b
     answer.unwrap_or_else(|error| backend.is_fault(&error))
 }
 
-/// How far `Slot::scrub` got.
+/// How far `Slot::try_reset` got.
 #[derive(Clone, Copy)]
-pub(super) enum Scrub {
+pub(super) enum ResetOutcome {
     Clean,
-    Blocked(Place),
+    Blocked(StreamPosition),
     Broken,
 }
 
@@ -77,7 +76,7 @@ impl<B: Backend> Slot<B> {
             overlap: 0,
             is_captured: false,
             seen_complete: AtomicBool::new(false),
-            tie: None,
+            reuse: None,
         }
     }
 
@@ -89,7 +88,7 @@ impl<B: Backend> Slot<B> {
         }
         // Too early a start claims less order, which is always safe.
         let earliest = if self.overlap == u16::MAX { 0 } else { latest - u64::from(self.overlap) };
-        Some(Recording::Queued(Place { stream, generation, earliest, latest }))
+        Some(Recording::Queued(StreamPosition { stream, generation, earliest, latest }))
     }
 
     #[inline]
@@ -99,7 +98,7 @@ impl<B: Backend> Slot<B> {
             Recording::Captured { stream, capture } => {
                 (self.stream, self.latest) = (Some(stream), capture);
             }
-            Recording::Queued(Place { stream, generation, earliest, latest }) => {
+            Recording::Queued(StreamPosition { stream, generation, earliest, latest }) => {
                 (self.stream, self.generation, self.latest) = (Some(stream), generation, latest);
                 self.overlap = (latest - earliest).try_into().unwrap_or(u16::MAX);
             }
@@ -113,7 +112,7 @@ impl<B: Backend> Slot<B> {
             self.stream = None;
             if self.seen_complete.load(Relaxed) {
                 self.seen_complete.store(false, Relaxed);
-                if let Some(Tie::InFlight(flight)) = self.tie.as_deref_mut() {
+                if let Some(ReuseState::InFlight(flight)) = self.reuse.as_deref_mut() {
                     flight.signal = None;
                 }
             }
@@ -121,7 +120,7 @@ impl<B: Backend> Slot<B> {
     }
 
     pub(super) fn is_replayed(&self) -> bool {
-        matches!(self.tie.as_deref(), Some(Tie::Replayed(_)))
+        matches!(self.reuse.as_deref(), Some(ReuseState::Replayed(_)))
     }
 
     pub(super) fn seen_complete(&self) -> bool {
@@ -134,16 +133,16 @@ impl<B: Backend> Slot<B> {
         self.seen_complete.store(true, Release);
     }
 
-    pub(super) fn track_signal(&mut self, signal: Place) {
+    pub(super) fn track_signal(&mut self, signal: StreamPosition) {
         let flight = InFlight { signal: Some(signal), waits: Mutex::new(Vec::new()) };
-        self.tie = Some(Box::new(Tie::InFlight(flight)));
+        self.reuse = Some(Box::new(ReuseState::InFlight(flight)));
     }
 
-    pub(super) fn track_wait(&self, backend: &B, place: Place, ticket: B::Ticket) {
-        if let Some(Tie::InFlight(flight)) = self.tie.as_deref() {
+    pub(super) fn track_wait(&self, backend: &B, position: StreamPosition, ticket: B::Ticket) {
+        if let Some(ReuseState::InFlight(flight)) = self.reuse.as_deref() {
             let mut waits = lock(&flight.waits);
-            waits.retain(|(earlier, _)| !earlier.precedes(&place));
-            waits.push((place, ticket));
+            waits.retain(|(earlier, _)| !earlier.precedes(&position));
+            waits.push((position, ticket));
             // A long-lived event would otherwise keep a ticket for every stream that there ever was.
             if waits.len() == waits.capacity() {
                 // SAFETY: the tickets are this back end's.
@@ -158,18 +157,18 @@ impl<B: Backend> Slot<B> {
         &mut self,
         backend: &B,
         mut is_over: impl FnMut(Result<bool, Error>) -> bool,
-    ) -> Option<Place> {
-        let Some(Tie::InFlight(flight)) = self.tie.as_deref_mut() else { return None };
+    ) -> Option<StreamPosition> {
+        let Some(ReuseState::InFlight(flight)) = self.reuse.as_deref_mut() else { return None };
         // SAFETY: the event is this back end's, and `signal` shows that it is recorded.
         if flight.signal.is_some() && !is_over(unsafe { backend.query(&self.event) }) {
             return flight.signal;
         }
         flight.signal = None;
         let mut waits = lock(&flight.waits);
-        while let Some((place, ticket)) = waits.last() {
+        while let Some((position, ticket)) = waits.last() {
             // SAFETY: the ticket is this back end's.
             if !is_over(unsafe { backend.has_passed(ticket) }) {
-                return Some(*place);
+                return Some(*position);
             }
             waits.pop();
         }
@@ -177,21 +176,21 @@ impl<B: Backend> Slot<B> {
     }
 
     /// Resets the event if it needs that and it is safe. The recording is already forgotten.
-    pub(super) fn scrub(&mut self, backend: &B) -> Scrub {
-        if let Some(place) = self.blocker(backend, |answer| is_over(backend, answer)) {
-            return Scrub::Blocked(place);
+    pub(super) fn try_reset(&mut self, backend: &B) -> ResetOutcome {
+        if let Some(position) = self.blocker(backend, |answer| is_over(backend, answer)) {
+            return ResetOutcome::Blocked(position);
         }
-        match self.tie.as_deref_mut() {
-            None | Some(Tie::Replayed(_)) => Scrub::Clean,
-            Some(Tie::Broken | Tie::Unknown) => Scrub::Broken,
-            Some(tie @ Tie::InFlight(_)) => {
-                *tie = Tie::Broken;
+        match self.reuse.as_deref_mut() {
+            None | Some(ReuseState::Replayed(_)) => ResetOutcome::Clean,
+            Some(ReuseState::Broken | ReuseState::Unknown) => ResetOutcome::Broken,
+            Some(reuse @ ReuseState::InFlight(_)) => {
+                *reuse = ReuseState::Broken;
                 // SAFETY: nothing blocks it, so no stream refers to the event.
                 if unsafe { backend.reset(&self.event) }.is_err() {
-                    return Scrub::Broken;
+                    return ResetOutcome::Broken;
                 }
-                self.tie = None;
-                Scrub::Clean
+                self.reuse = None;
+                ResetOutcome::Clean
             }
         }
     }

@@ -2,27 +2,26 @@
 
 use std::mem::{self, ManuallyDrop};
 
-use super::slot::{Slot, Tie, is_over};
-use super::source::Events;
+use super::shared::PoolShared;
+use super::slot::{ReuseState, Slot, is_over};
+use crate::deferred::{FAILURES_BEFORE_LEAKING, finish_or_defer};
 use crate::free_list::{FreeList, Source};
-use crate::restraint::{FAILURES_BEFORE_LEAKING, finish_or_hand_on};
-use crate::sync::Backoff;
+use crate::sync::Pace;
 use crate::{Backend, Error};
 
 struct Teardown<B: Backend> {
     /// Leaked if a back end panics.
-    list: ManuallyDrop<Box<FreeList<Events<B>>>>,
+    list: ManuallyDrop<Box<FreeList<PoolShared<B>>>>,
     first_error: Option<Error>,
 }
 
-pub(super) fn run<B: Backend>(list: Box<FreeList<Events<B>>>) -> Result<(), Error> {
+pub(super) fn run<B: Backend>(list: Box<FreeList<PoolShared<B>>>) -> Result<(), Error> {
     if list.source().is_abandoned() {
         mem::forget(list);
         return Ok(());
     }
     let teardown = Teardown { list: ManuallyDrop::new(list), first_error: None };
-    finish_or_hand_on(teardown, |teardown| teardown.settle(false), Teardown::finish)
-        .unwrap_or(Ok(()))
+    finish_or_defer(teardown, |teardown| teardown.settle(false), Teardown::finish).unwrap_or(Ok(()))
 }
 
 impl<B: Backend> Teardown<B> {
@@ -31,7 +30,7 @@ impl<B: Backend> Teardown<B> {
         let backend = &self.list.source().backend;
         let mut is_settled = true;
         let visit = |slot: &mut Slot<B>| {
-            let (mut backoff, mut failures) = (Backoff::new(), 0);
+            let (mut pace, mut failures) = (Pace::new(), 0);
             while is_settled {
                 let mut judge = |answer: Result<bool, Error>| {
                     if let Err(error) = &answer {
@@ -47,11 +46,11 @@ impl<B: Backend> Teardown<B> {
                     return;
                 }
                 if failures >= FAILURES_BEFORE_LEAKING {
-                    slot.tie = Some(Box::new(Tie::Unknown));
+                    slot.reuse = Some(Box::new(ReuseState::Unknown));
                     return;
                 }
                 is_settled = wait;
-                backoff.pause();
+                pace.pause();
             }
         };
         // SAFETY: the list came to us with its last claim, and only a claim can reach parked events.

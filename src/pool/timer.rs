@@ -23,7 +23,7 @@ impl<B: Backend> PooledEvent<B> {
 
     /// Like [`elapsed_since`](Self::elapsed_since), but gives `None` while either is pending.
     pub fn try_elapsed_since(&self, start: &Self) -> Result<Option<Duration>, Error> {
-        if !(self.events().config.timing && start.events().config.timing) {
+        if !(self.shared().config.timing && start.shared().config.timing) {
             return Err(Error::TimingDisabled);
         }
         start.queued_at().and(self.queued_at())?;
@@ -31,7 +31,7 @@ impl<B: Backend> PooledEvent<B> {
             return Err(Error::WrongContext);
         }
         // Stream order is exact where a coarse clock would show zero.
-        if let (Some(end), Some(start)) = (self.ordered_place(), start.ordered_place())
+        if let (Some(end), Some(start)) = (self.ordered_position(), start.ordered_position())
             && end.precedes(&start)
         {
             return Err(Error::Reversed);

@@ -3,8 +3,10 @@
 //! `loom-tests` compiles the same sources against its own version of this module, so nothing here
 //! reacts to an application's `--cfg loom`.
 
-mod backoff;
-mod fences;
+mod barrier;
+mod fork;
+mod locks;
+mod pace;
 
 pub(crate) use std::sync::atomic::{
     AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, Ordering,
@@ -12,9 +14,11 @@ pub(crate) use std::sync::atomic::{
 pub(crate) use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 pub(crate) use std::thread_local;
 
-pub(crate) use backoff::Backoff;
+pub(crate) use barrier::AsymmetricBarrier;
 pub(crate) use crossbeam_queue::SegQueue;
-pub(crate) use fences::Fences;
+pub(crate) use fork::Origin;
+pub(crate) use locks::{lock, try_lock};
+pub(crate) use pace::Pace;
 
 /// Items in a magazine. Threads trade whole magazines, so this sets how rarely they share a write.
 pub(crate) const MAGAZINE_CAPACITY: usize = 128;

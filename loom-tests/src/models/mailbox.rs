@@ -1,6 +1,6 @@
 //! The reactor's sleep and wake handshake. Loom reports a lost wake-up as a deadlock.
 
-#[path = "../../../src/completion/mailbox.rs"]
+#[path = "../../../src/completion/reactor/mailbox.rs"]
 mod shipped;
 
 use std::time::Duration;

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::sync::{Arc, Mutex, Once};
 
 use super::probe;
-use crate::sync::fences::{self, FenceKind};
+use crate::sync::barrier::{self, FenceKind};
 use crate::sync::local::destroy_thread_locals;
 
 /// Added to every model's bound.
@@ -35,7 +35,7 @@ pub(crate) fn explore<T: Ord + Send + 'static>(
         let tally = Arc::new(Mutex::new((0u64, BTreeSet::new())));
         let shared_tally = Arc::clone(&tally);
         builder.check(move || {
-            fences::choose(kind);
+            barrier::choose(kind);
             let outcome = model();
             destroy_thread_locals();
             probe::assert_all_destroyed();
@@ -46,7 +46,7 @@ pub(crate) fn explore<T: Ord + Send + 'static>(
         let (executions, seen) = &mut *tally.lock().unwrap();
         println!("{executions} executions, {bound} preemptions, {kind:?} fences");
         outcomes.append(seen);
-        if !fences::take_was_used() {
+        if !barrier::take_was_used() {
             break;
         }
     }

@@ -6,11 +6,11 @@ use std::time::Duration;
 use loom::sync::MutexGuard;
 use loom::thread::yield_now;
 
-pub(crate) struct Backoff {
+pub(crate) struct Pace {
     has_paused: bool,
 }
 
-impl Backoff {
+impl Pace {
     pub(crate) fn new() -> Self {
         Self { has_paused: false }
     }

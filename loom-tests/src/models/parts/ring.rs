@@ -4,7 +4,7 @@ use std::ptr::NonNull;
 
 use super::magazine::{Magazine, Theft, Token};
 use crate::rig::{Data, explore, race, race_three};
-use crate::sync::Fences;
+use crate::sync::AsymmetricBarrier;
 
 /// A magazine whose tokens are indices into `items`. Pushing or taking one writes to its item.
 struct Ring {
@@ -32,12 +32,12 @@ impl Ring {
 
     fn pop(&self) -> Option<usize> {
         // SAFETY: as in `push`.
-        unsafe { self.magazine.pop(Fences::new()) }.map(|token| self.claim(token))
+        unsafe { self.magazine.pop(AsymmetricBarrier::new()) }.map(|token| self.claim(token))
     }
 
     fn expose(&self) {
         if let Some(warning) = self.magazine.warn() {
-            Fences::new().heavy();
+            AsymmetricBarrier::new().heavy();
             self.magazine.expose(warning);
         }
     }

@@ -1,0 +1,115 @@
+//! The free list's source of events: driver creation and destruction, a block at a time.
+
+use std::mem;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::builder::Config;
+use super::parking::{self, Parking};
+use super::slot::{ReuseState, Slot, is_over};
+use crate::backend::{BlockSpec, ReuseRule};
+use crate::free_list::{FreeList, Reclaim, Source};
+use crate::sync::Origin;
+use crate::{Backend, Error};
+
+pub(crate) struct PoolShared<B: Backend> {
+    pub(super) backend: B,
+    pub(super) rule: ReuseRule,
+    pub(super) config: Config,
+    pub(super) parking: Parking<B>,
+    origin: Origin,
+    // Only `stats` reads these.
+    pub(super) blocks: AtomicUsize,
+    pub(super) created: AtomicUsize,
+    pub(super) destroyed: AtomicUsize,
+}
+
+impl<B: Backend> PoolShared<B> {
+    pub(super) fn new(backend: B, config: Config) -> Self {
+        Self {
+            rule: backend.reuse_rule(),
+            backend,
+            config,
+            parking: Parking::new(),
+            origin: Origin::here(),
+            blocks: AtomicUsize::new(0),
+            created: AtomicUsize::new(0),
+            destroyed: AtomicUsize::new(0),
+        }
+    }
+
+    pub(super) fn block_spec(&self, len: usize) -> BlockSpec {
+        BlockSpec { len, timing: self.config.timing, blocking_sync: self.config.blocking_sync }
+    }
+}
+
+impl<B: Backend> Source for PoolShared<B> {
+    type Item = Slot<B>;
+    type Block = B::Block;
+    type Error = Error;
+
+    fn create(&self, count: usize) -> Result<(B::Block, Vec<Slot<B>>), Error> {
+        let spec = self.block_spec(count);
+        let mut block = self.backend.create_block(&spec)?;
+        self.blocks.fetch_add(1, Relaxed);
+        let mut slots = Vec::with_capacity(count);
+        let create = |index| {
+            // SAFETY: the spec is the block's, and each index comes once.
+            slots.push(Slot::new(unsafe { self.backend.create_event(&mut block, &spec, index) }?));
+            Ok(())
+        };
+        let outcome = catch_unwind(AssertUnwindSafe(|| (0..count).try_for_each(create)));
+        self.created.fetch_add(slots.len(), Relaxed);
+        let failure = match outcome {
+            Ok(Ok(())) => return Ok((block, slots)),
+            Ok(Err(error)) => Ok(error),
+            Err(panic) => Err(panic),
+        };
+        // The failure to create is the one that the caller needs to hear of.
+        let _ = self.destroy(block, slots);
+        Err(failure.unwrap_or_else(|panic| resume_unwind(panic)))
+    }
+
+    fn may_trim(&self, slot: &Slot<B>) -> bool {
+        // SAFETY: the event is this back end's.
+        is_over(&self.backend, unsafe { self.backend.may_destroy(&slot.event) })
+    }
+
+    fn destroy(&self, block: B::Block, slots: Vec<Slot<B>>) -> Result<(), Error> {
+        self.blocks.fetch_sub(1, Relaxed);
+        self.destroyed.fetch_add(slots.len(), Relaxed);
+        let (unknown, unused): (Vec<_>, Vec<_>) = (slots.into_iter())
+            .partition(|slot| matches!(slot.reuse.as_deref(), Some(ReuseState::Unknown)));
+        let leaked = mem::ManuallyDrop::new((unknown, block));
+        // SAFETY: these are idle or retired, or teardown has seen every stream finish with them.
+        let destroy = |slot: Slot<B>| unsafe { self.backend.destroy_event(slot.event) };
+        let outcome = unused.into_iter().map(destroy).fold(Ok(()), Result::and);
+        if !leaked.0.is_empty() {
+            return outcome;
+        }
+        let (_, block) = mem::ManuallyDrop::into_inner(leaked);
+        // SAFETY: all its events were destroyed just now.
+        outcome.and(unsafe { self.backend.destroy_block(block) })
+    }
+
+    fn reclaim(list: &FreeList<Self>) -> Reclaim {
+        parking::try_reclaim(list)
+    }
+
+    fn reclaimed(&self) -> usize {
+        self.parking.reclaimed()
+    }
+
+    fn exhausted(&self) -> Error {
+        Error::Exhausted { max_events: self.config.max_events }
+    }
+
+    fn is_abandoned(&self) -> bool {
+        self.origin.is_inherited()
+    }
+
+    fn tear_down(list: Box<FreeList<Self>>) {
+        // A drop has nobody to tell; `close` does.
+        let _ = super::teardown::run(list);
+    }
+}
