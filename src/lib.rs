@@ -26,6 +26,7 @@
 //! | [`backend`] | always | The trait for adding your own |
 
 #![warn(missing_docs)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 pub mod backend;
 mod completion;
@@ -38,11 +39,7 @@ mod sync;
 
 pub use backend::{Backend, StreamId};
 pub use completion::{Completion, Fence, Mark, Reactor, Recycled, Recycler, Timeline};
-#[cfg(feature = "cuda")]
-pub use drivers::cuda;
-pub use drivers::host;
-#[cfg(feature = "level-zero")]
-pub use drivers::level_zero;
+pub use drivers::*;
 pub use error::Error;
 pub use pool::{Builder, EventPool, PooledEvent, Stats, Status, Timer};
 
