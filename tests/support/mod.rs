@@ -10,6 +10,7 @@ pub mod gpu;
 #[cfg(feature = "level-zero")]
 pub mod level_zero;
 mod rigs;
+pub mod subprocess;
 
 use std::sync::Arc;
 

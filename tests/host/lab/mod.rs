@@ -7,7 +7,6 @@ mod audited;
 mod buffer;
 mod ledger;
 mod steps;
-mod subprocess;
 #[path = "../../support/mod.rs"]
 mod support;
 
@@ -21,9 +20,9 @@ use gpu_event_pool::host::{Host, HostStream};
 use gpu_event_pool::{Builder, Error, EventPool, PooledEvent, Recycler, Timeline};
 pub use ledger::Ledger;
 pub use steps::{Step, Steps};
-pub use subprocess::{in_own_process, is_subprocess, rerun, run_tests};
 pub use support::deadline::{PATIENCE, Watchdog, block_on, eventually};
 use support::deadline::{test_name, within_patience};
+pub use support::subprocess::{in_own_process, is_subprocess, rerun, run_tests};
 pub use support::{Gate, shut};
 
 pub type Pool = EventPool<Audited>;

@@ -3,11 +3,9 @@
 use std::env;
 use std::process::Command;
 
-use super::Watchdog;
+use super::deadline::{Watchdog, test_name};
 
 const MARKER: &str = "GPU_EVENT_POOL_TEST_SUBPROCESS";
-
-use super::support::deadline::test_name;
 
 pub fn is_subprocess() -> bool {
     env::var_os(MARKER).is_some()
@@ -24,16 +22,31 @@ pub fn run_tests(configure: impl FnOnce(&mut Command) -> &mut Command) -> String
 
 /// Runs the current test alone, in a process where `is_subprocess` is true.
 pub fn rerun() -> String {
-    run_tests(|command| command.args(["--exact", "--nocapture", &test_name()]).env(MARKER, "1"))
+    rerun_with(|command| command)
+}
+
+pub fn rerun_with(configure: impl FnOnce(&mut Command) -> &mut Command) -> String {
+    let arguments = ["--exact", "--nocapture", "--include-ignored", &test_name()];
+    run_tests(|command| configure(command.args(arguments).env(MARKER, "1")))
 }
 
 /// For tests that other tests' threads would disturb.
 pub fn in_own_process(test: impl FnOnce()) {
+    in_configured_process(|command| command, test);
+}
+
+/// Like `in_own_process`. The parent gets what the child printed, and the child gets `None`.
+pub fn in_configured_process(
+    configure: impl FnOnce(&mut Command) -> &mut Command,
+    test: impl FnOnce(),
+) -> Option<String> {
     if is_subprocess() {
         let _watchdog = Watchdog::start();
         test();
-    } else {
-        let printed = rerun();
-        assert!(printed.contains("ok. 1 passed"), "the test did not run:\n{printed}");
+        return None;
     }
+    let printed = rerun_with(configure);
+    // A name that matches no test would also exit with success.
+    assert!(printed.contains("ok. 1 passed"), "the test did not run:\n{printed}");
+    Some(printed)
 }
