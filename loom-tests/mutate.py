@@ -26,11 +26,11 @@ ROOT = HERE.parent
 
 # Each group of sources, with the prefixes of the models likeliest to kill its mutants.
 CORE: dict[str, list[str]] = {
-    "src/free_list/magazine.rs": ["parts::ring", "stealing"],
+    "src/free_list/magazine/*.rs": ["parts::ring", "stealing"],
     "src/free_list/shelf.rs": ["parts::shelving"],
     "src/free_list/table.rs": ["parts::segments"],
     "src/free_list/close.rs": ["teardown"],
-    "src/free_list/hand.rs": ["teardown"],
+    "src/free_list/active.rs": ["teardown"],
     "src/free_list/*.rs": ["exhaustion", "trim", "stealing"],
     "src/pool/slot.rs": ["completion"],
     "src/pool/parking.rs": ["parking"],

@@ -1,7 +1,7 @@
 //! The acquire path, from the thread's own magazine down to refusal.
 
+use super::active;
 use super::cache::Cache;
-use super::hand::Hand;
 use super::magazine::Token;
 use super::resize::Growth;
 use super::{FreeList, Lease, Reclaim, Source};
@@ -15,12 +15,11 @@ const MAGAZINES_WORTH_COUNTING: u32 = 256;
 impl<S: Source> FreeList<S> {
     #[inline(always)]
     pub(crate) fn acquire(&self) -> Result<Lease<S>, S::Error> {
-        // SAFETY: the hand is used at once.
-        let token = match Hand::of(&self.depot).and_then(|hand| unsafe { hand.pop_private() }) {
+        let token = match active::pop_private(&self.depot) {
             Some(token) => token,
             None => self.find()?,
         };
-        // SAFETY: the token was taken out of this list, with its claim.
+        // SAFETY: the token was taken out of this list, with its reference.
         Ok(unsafe { Lease::from_token(token) })
     }
 

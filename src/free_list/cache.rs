@@ -4,14 +4,14 @@ use std::cell::RefCell;
 use std::mem;
 use std::ptr::NonNull;
 
+use super::active::{self, ActiveMagazine};
 use super::depot::{Depot, Shelves};
-use super::hand::Hand;
-use super::magazine::{Magazine, Token};
+use super::magazine::{Keeper, Token};
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{Arc, AsymmetricBarrier, MAGAZINE_CAPACITY, thread_local};
 
 thread_local! {
-    /// Indexed by seat. A dead list's cache stays until a new list takes its seat.
+    /// Indexed by list id. A dead list's cache stays until a new list takes its id.
     static CACHES: RefCell<Vec<Option<Cache>>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -20,11 +20,11 @@ thread_local! {
 ///
 /// It owns all the memory that it touches without being handed a `Depot`.
 pub(super) struct Cache {
-    seat: usize,
+    list_id: usize,
     shelves: Arc<Shelves>,
     barrier: AsymmetricBarrier,
-    loaded: Option<Arc<Magazine>>,
-    spare: Option<Arc<Magazine>>,
+    loaded: Option<Keeper>,
+    spare: Option<Keeper>,
 }
 
 impl Cache {
@@ -32,7 +32,7 @@ impl Cache {
         depot.shelves.caches.fetch_add(1, Relaxed);
         depot.add_spares();
         Self {
-            seat: depot.seat.index(),
+            list_id: depot.id.index(),
             shelves: Arc::clone(&depot.shelves),
             barrier: depot.barrier,
             loaded: None,
@@ -53,30 +53,33 @@ impl Cache {
             let mut caches = caches.try_borrow_mut().ok()?;
             // SAFETY: the caller's promise. The reference is last used before `action`.
             let depot = unsafe { depot.as_ref() };
-            let seat = depot.seat.index();
-            Hand::set(seat, None);
-            if caches.len() <= seat {
-                caches.resize_with(seat + 1, || None);
+            let id = depot.id.index();
+            active::clear(id);
+            if caches.len() <= id {
+                caches.resize_with(id + 1, || None);
             }
-            caches[seat].take_if(|cache| !Arc::ptr_eq(&cache.shelves, &depot.shelves));
-            let cache = caches[seat].get_or_insert_with(|| Self::new(depot));
+            caches[id].take_if(|cache| !Arc::ptr_eq(&cache.shelves, &depot.shelves));
+            let cache = caches[id].get_or_insert_with(|| Self::new(depot));
             let result = action(cache);
-            Hand::set(seat, cache.hand());
+            if let Some(active) = cache.active() {
+                // SAFETY: the cache is this thread's. Only this function and its drop change it,
+                // and both clear the shortcut first.
+                unsafe { active.install(id) };
+            }
             Some(result)
         });
         // SAFETY: the caller's promise, and `action` has not run.
         result.ok().flatten().unwrap_or_else(|| action(&mut Self::new(unsafe { depot.as_ref() })))
     }
 
-    fn hand(&self) -> Option<Hand> {
-        let magazine = NonNull::from(&**self.loaded.as_ref()?);
-        Some(Hand { shelves: NonNull::from(&*self.shelves), magazine, barrier: self.barrier })
+    fn active(&self) -> Option<ActiveMagazine<'_>> {
+        let keeper = self.loaded.as_ref()?.borrow();
+        Some(ActiveMagazine { shelves: &self.shelves, keeper, barrier: self.barrier })
     }
 
     /// Takes an item from either magazine, or else from one on the shelves.
     pub(super) fn pop(&mut self, depot: &Depot) -> Option<Token> {
-        // SAFETY: the hand is used at once.
-        let pop_loaded = |cache: &Self| unsafe { cache.hand()?.pop() };
+        let pop_loaded = |cache: &Self| cache.active()?.pop();
         pop_loaded(self).or_else(|| {
             mem::swap(&mut self.loaded, &mut self.spare);
             loop {
@@ -89,39 +92,35 @@ impl Cache {
     }
 
     /// Loads a magazine that has room.
-    pub(super) fn make_room(&mut self, depot: &Depot) -> Hand {
-        let has_room = |magazine: &Option<Arc<Magazine>>| {
-            magazine.as_ref().is_some_and(|magazine| magazine.len() < MAGAZINE_CAPACITY)
-        };
-        if !has_room(&self.loaded) {
+    pub(super) fn make_room(&mut self, depot: &Depot) -> ActiveMagazine<'_> {
+        let has_room = |keeper: &Keeper| keeper.magazine().len() < MAGAZINE_CAPACITY;
+        if !self.loaded.as_ref().is_some_and(has_room) {
             mem::swap(&mut self.loaded, &mut self.spare);
         }
-        loop {
-            match self.hand().filter(|_| has_room(&self.loaded)) {
-                Some(hand) => return hand,
-                None => self.load(depot.take_roomy()),
-            }
+        while !self.loaded.as_ref().is_some_and(has_room) {
+            self.load(depot.take_roomy());
         }
+        self.active().expect("a magazine has just been loaded")
     }
 
-    fn load(&mut self, magazine: Arc<Magazine>) {
-        let old = self.loaded.replace(magazine);
+    fn load(&mut self, keeper: Keeper) {
+        let old = self.loaded.replace(keeper);
         self.shelve(old);
     }
 
-    fn shelve(&self, magazine: Option<Arc<Magazine>>) {
-        if let Some(magazine) = magazine {
-            // SAFETY: it was in one of our fields, so we were its keeper, for this list.
-            unsafe { self.shelves.put(magazine) };
+    fn shelve(&self, keeper: Option<Keeper>) {
+        if let Some(keeper) = keeper {
+            // SAFETY: a cache takes magazines only from its own list's depot.
+            unsafe { self.shelves.put(keeper) };
         }
     }
 }
 
 impl Drop for Cache {
     fn drop(&mut self) {
-        Hand::set(self.seat, None);
-        for magazine in [self.loaded.take(), self.spare.take()] {
-            self.shelve(magazine);
+        active::clear(self.list_id);
+        for keeper in [self.loaded.take(), self.spare.take()] {
+            self.shelve(keeper);
         }
         self.shelves.caches.fetch_sub(1, Relaxed);
     }

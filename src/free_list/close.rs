@@ -1,20 +1,19 @@
 //! The end of a list: finding its last user without counting leases while it is open.
 //!
 //! Closing empties the magazines, and a release that sees the list closed empties its own. Each
-//! item taken out gives up its claim, so the claims left are exactly the leases. Those items wait on
+//! item taken out lowers `ref_count`, so what remains counts exactly the leases. Those items wait on
 //! the `returned` stack, because a lease may still need another item.
 
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::ptr::NonNull;
 
-use super::hand::Hand;
 use super::magazine::Token;
 use super::resize::Resizing;
 use super::{FreeList, Node, Source};
 use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-/// The claim that keeps a list open. There is one for each list.
+/// The reference that keeps a list open. There is one for each list.
 pub(crate) struct Owner<S: Source>(NonNull<FreeList<S>>);
 
 // SAFETY: this is a counted reference to a list that is `Send + Sync`.
@@ -25,6 +24,7 @@ unsafe impl<S: Source> Sync for Owner<S> {}
 impl<S: Source> Owner<S> {
     /// Both sizes are above zero.
     pub(crate) fn new(source: S, block_size: usize, max_items: usize) -> Self {
+        debug_assert!(block_size > 0 && max_items > 0);
         Self(FreeList::allocate(source, block_size, max_items))
     }
 
@@ -51,15 +51,15 @@ impl<S: Source> Owner<S> {
             return None;
         }
         let resizing = self.resizing();
-        // The heavy fence in `drain` orders this against `Hand::push`.
+        // The heavy fence in `drain` orders this against `ActiveMagazine::push`.
         self.depot.shelves.closed.store(true, Relaxed);
         for token in self.depot.drain() {
-            // SAFETY: `drain` made the item ours. The owner's claim means that it is not the last.
+            // SAFETY: `drain` made the item ours. The owner's reference outlives its own.
             unsafe { FreeList::<S>::return_item(token) };
         }
         drop(resizing);
-        // SAFETY: this gives up the owner's claim, once.
-        unsafe { FreeList::drop_claim(self.0) }
+        // SAFETY: this gives up the owner's reference, once.
+        unsafe { FreeList::drop_reference(self.0) }
     }
 }
 
@@ -68,7 +68,7 @@ impl<S: Source> Deref for Owner<S> {
 
     #[inline]
     fn deref(&self) -> &FreeList<S> {
-        // SAFETY: our claim keeps the list alive.
+        // SAFETY: our reference keeps the list alive.
         unsafe { self.0.as_ref() }
     }
 }
@@ -83,45 +83,44 @@ impl<S: Source> Drop for Owner<S> {
 }
 
 impl<S: Source> FreeList<S> {
-    /// Returns the list if this was its last claim.
+    /// Returns the list if this was its last reference.
     ///
     /// # Safety
-    /// The caller holds a claim, and does not use it again.
-    pub(super) unsafe fn drop_claim(home: NonNull<Self>) -> Option<Box<Self>> {
-        // SAFETY: the claim keeps the list alive up to the subtraction.
-        let claims = unsafe { &*(*home.as_ptr()).claims };
+    /// The caller holds a reference, and does not use it again.
+    pub(super) unsafe fn drop_reference(address: NonNull<Self>) -> Option<Box<Self>> {
+        // SAFETY: the reference keeps the list alive up to the subtraction.
+        let ref_count = unsafe { &*(*address.as_ptr()).ref_count };
         // AcqRel, with itself, as in `Arc`: all use of the list happens before its teardown.
-        let last = claims.fetch_sub(1, AcqRel) == 1;
-        // SAFETY: `home` is the list's box, and nobody else has a claim on it.
-        last.then(|| unsafe { Box::from_raw(home.as_ptr()) })
+        let before = ref_count.fetch_sub(1, AcqRel);
+        debug_assert!(before > 0, "a reference was given up twice");
+        // SAFETY: `address` is the list's box, and nobody else has a reference to it.
+        (before == 1).then(|| unsafe { Box::from_raw(address.as_ptr()) })
     }
 
     /// Empties the magazine that a release has just pushed to on a closed list.
     ///
     /// # Safety
-    /// `hand` is valid and serves a `FreeList<S>`, which may already be gone.
-    pub(super) unsafe fn return_cached(hand: Hand) -> Option<Box<Self>> {
-        // SAFETY: the caller's promise; nothing here uses a cache.
-        let tokens = || unsafe { hand.pop() };
-        // SAFETY: an item that we can still pop has its claim, so its list is alive.
-        std::iter::from_fn(tokens).find_map(|token| unsafe { Self::return_item(token) })
+    /// `pop` takes items from a magazine of a closed `FreeList<S>`, which may already be gone.
+    pub(super) unsafe fn return_all(pop: impl FnMut() -> Option<Token>) -> Option<Box<Self>> {
+        // SAFETY: an item that we can still pop has its reference, so its list is alive.
+        std::iter::from_fn(pop).find_map(|token| unsafe { Self::return_item(token) })
     }
 
     /// # Safety
     /// `token` is a lease on a closed `FreeList<S>`, given up by this call.
     unsafe fn return_item(token: Token) -> Option<Box<Self>> {
         let node = token.cast::<Node<S>>().as_ptr();
-        // SAFETY: the lease's claim keeps both alive until `drop_claim`.
-        let (home, next) = unsafe { ((*node).list, &(*node).next) };
+        // SAFETY: the lease's reference keeps both alive until `drop_reference`.
+        let (address, next) = unsafe { ((*node).list, &(*node).next) };
         // SAFETY: as above.
-        let returned = unsafe { &home.as_ref().returned };
+        let returned = unsafe { &address.as_ref().returned };
         let mut head = returned.load(Relaxed);
         loop {
             next.store(head, Relaxed);
             // Release, with the load in `take_returned`: hands over the item and its link.
             match returned.compare_exchange(head, node, Release, Relaxed) {
-                // SAFETY: this gives up the lease's claim, once.
-                Ok(_) => return unsafe { Self::drop_claim(home) },
+                // SAFETY: this gives up the lease's reference, once.
+                Ok(_) => return unsafe { Self::drop_reference(address) },
                 Err(current) => head = current,
             }
         }
@@ -132,11 +131,11 @@ impl<S: Source> FreeList<S> {
         loop {
             // Acquire, with the swap in `return_item`.
             let head = NonNull::new(self.returned.load(Acquire))?;
-            // SAFETY: a closed list frees no node before teardown, and our caller has a claim.
+            // SAFETY: a closed list frees no node before teardown, and our caller has a reference.
             let next = unsafe { (*head.as_ptr()).next.load(Relaxed) };
             // Release, with the load in `still_at_cap`.
             if self.returned.compare_exchange(head.as_ptr(), next, Release, Relaxed).is_ok() {
-                self.claims.fetch_add(1, Relaxed);
+                self.ref_count.fetch_add(1, Relaxed);
                 return Some(head.cast());
             }
         }

@@ -2,8 +2,8 @@
 
 use crossbeam_utils::CachePadded;
 
-use super::magazine::{Magazine, Theft, Token};
-use super::seat::Seat;
+use super::list_id::ListId;
+use super::magazine::{Keeper, Magazine, Theft, Token};
 use super::shelf::Shelf;
 use super::table::Table;
 use crate::sync::Ordering::Relaxed;
@@ -28,20 +28,20 @@ pub(super) struct Shelves {
 
 impl Shelves {
     /// # Safety
-    /// The caller is the keeper of this magazine, which belongs to this list.
-    pub(super) unsafe fn put(&self, magazine: Arc<Magazine>) {
-        let shelf = match magazine.len() {
+    /// The magazine belongs to this list.
+    pub(super) unsafe fn put(&self, keeper: Keeper) {
+        let shelf = match keeper.magazine().len() {
             0 => &self.empty,
             MAGAZINE_CAPACITY => &self.full,
             _ => &self.partial,
         };
-        // SAFETY: passed on from the caller, whose `Arc` ends here.
-        unsafe { shelf.put(&magazine) };
+        // SAFETY: passed on from the caller.
+        unsafe { shelf.put(keeper) };
     }
 }
 
 pub(super) struct Depot {
-    pub(super) seat: Seat,
+    pub(super) id: ListId,
     pub(super) shelves: Arc<Shelves>,
     pub(super) barrier: AsymmetricBarrier,
     table: CachePadded<Table>,
@@ -64,7 +64,7 @@ impl Depot {
     pub(super) fn new() -> Self {
         let shelf = || CachePadded::new(Shelf::new());
         Self {
-            seat: Seat::take(),
+            id: ListId::new(),
             shelves: Arc::new(Shelves {
                 closed: AtomicBool::new(false),
                 caches: CachePadded::new(AtomicUsize::new(0)),
@@ -88,13 +88,13 @@ impl Depot {
         self.table.iter().map(Magazine::len).sum()
     }
 
-    /// Makes the caller the keeper of a magazine that had items when it was shelved.
-    pub(super) fn take_stocked(&self) -> Option<Arc<Magazine>> {
+    /// Takes a magazine that had items when it was shelved.
+    pub(super) fn take_stocked(&self) -> Option<Keeper> {
         self.shelves.partial.take(&self.table).or_else(|| self.shelves.full.take(&self.table))
     }
 
-    /// Makes the caller the keeper of a magazine with room.
-    pub(super) fn take_roomy(&self) -> Arc<Magazine> {
+    /// Takes a magazine with room.
+    pub(super) fn take_roomy(&self) -> Keeper {
         (self.shelves.partial.take(&self.table))
             .or_else(|| self.shelves.empty.take(&self.table))
             .unwrap_or_else(|| self.table.add())
@@ -105,7 +105,7 @@ impl Depot {
         let wanted = self.total.load(Relaxed) / MAGAZINE_CAPACITY
             + self.shelves.caches.load(Relaxed) * SPARES_PER_CACHE;
         while (self.table.len() as usize) < wanted {
-            // SAFETY: `add` makes us the keeper.
+            // SAFETY: it is from this list's table.
             unsafe { self.shelves.put(self.table.add()) };
         }
     }
@@ -117,7 +117,7 @@ impl Depot {
         loop {
             let batch: [_; EXPOSED_PER_FENCE] = std::array::from_fn(|_| warnings.next());
             let is_last = batch[EXPOSED_PER_FENCE - 1].is_none();
-            // With the light fences in `Magazine::pop_private` and `Hand::push`.
+            // With the light fences in `KeeperRef::pop_private` and `ActiveMagazine::push`.
             self.barrier.heavy();
             batch.into_iter().flatten().for_each(|(magazine, warning)| magazine.expose(warning));
             if is_last {
@@ -178,8 +178,8 @@ impl Depot {
         }
         // No release looks for room on the full shelf, so emptied magazines must leave it.
         let emptied: Vec<_> = std::iter::from_fn(|| self.shelves.full.take(&self.table)).collect();
-        // SAFETY: `take` made us their keeper.
-        emptied.into_iter().for_each(|magazine| unsafe { self.shelves.put(magazine) });
+        // SAFETY: they are from this list's shelves.
+        emptied.into_iter().for_each(|keeper| unsafe { self.shelves.put(keeper) });
         tokens
     }
 }

@@ -4,14 +4,12 @@ use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
-use super::hand::Hand;
 use super::magazine::Token;
-use super::release::{release_after_switch, release_to};
+use super::release::release;
 use super::{FreeList, Node, Source};
-use crate::sync::Arc;
 use crate::sync::Ordering::Relaxed;
 
-/// The only way to an item that is in no magazine. Its claim keeps the list alive.
+/// The only way to an item that is in no magazine. Its reference keeps the list alive.
 pub(crate) struct Lease<S: Source>(NonNull<Node<S>>);
 
 // SAFETY: a lease is a `Box` of an item that is `Send + Sync`, and a reference to a `Sync` list.
@@ -22,7 +20,7 @@ unsafe impl<S: Source> Sync for Lease<S> {}
 
 impl<S: Source> Lease<S> {
     /// # Safety
-    /// `token` is a node of a `FreeList<S>`, and the caller holds its claim and sole use of it.
+    /// `token` is a node of a `FreeList<S>`, and the caller holds its reference and sole use of it.
     #[inline]
     pub(crate) unsafe fn from_token(token: Token) -> Self {
         Self(token.cast())
@@ -34,34 +32,34 @@ impl<S: Source> Lease<S> {
     }
 
     #[inline]
-    fn home(&self) -> NonNull<FreeList<S>> {
+    fn address(&self) -> NonNull<FreeList<S>> {
         // SAFETY: a block is freed only when the caller holds all its items, or at teardown.
         unsafe { (*self.0.as_ptr()).list }
     }
 
     #[inline]
     pub(crate) fn list(&self) -> &FreeList<S> {
-        // SAFETY: our claim keeps the list alive.
-        unsafe { self.home().as_ref() }
+        // SAFETY: our reference keeps the list alive.
+        unsafe { self.address().as_ref() }
     }
 
     #[inline]
     pub(crate) fn source_and_item(&mut self) -> (&S, &mut S::Item) {
         // SAFETY: as in `list` and `deref_mut`. The item is no part of the source.
-        unsafe { (&self.home().as_ref().source, &mut (*self.0.as_ptr()).item) }
+        unsafe { (&self.address().as_ref().source, &mut (*self.0.as_ptr()).item) }
     }
 
     /// Gives the item to the source instead of the magazines. It no longer keeps the list alive.
     ///
     /// # Safety
     /// `keep` stores the `Detached` in the source, and it leaves only by `reattach` on the same list.
-    /// It is not dereferenced once the list's last claim is gone.
+    /// It is not dereferenced once the list's last reference is gone.
     pub(crate) unsafe fn detach(self, keep: impl FnOnce(&S, Detached<S>)) {
-        let home = self.home();
-        // SAFETY: the claim is still ours, although another thread may restore the item at once.
-        keep(unsafe { &home.as_ref().source }, Detached(ManuallyDrop::new(self)));
-        // SAFETY: this gives up the lease's claim, once.
-        if let Some(list) = unsafe { FreeList::drop_claim(home) } {
+        let address = self.address();
+        // SAFETY: the reference is still ours, although another thread may restore the item at once.
+        keep(unsafe { &address.as_ref().source }, Detached(ManuallyDrop::new(self)));
+        // SAFETY: this gives up the lease's reference, once.
+        if let Some(list) = unsafe { FreeList::drop_reference(address) } {
             S::tear_down(list);
         }
     }
@@ -72,7 +70,7 @@ impl<S: Source> Deref for Lease<S> {
 
     #[inline]
     fn deref(&self) -> &S::Item {
-        // SAFETY: the node is alive, as in `home`, and only this lease reaches its item.
+        // SAFETY: the node is alive, as in `address`, and only this lease reaches its item.
         unsafe { &(*self.0.as_ptr()).item }
     }
 }
@@ -88,12 +86,8 @@ impl<S: Source> DerefMut for Lease<S> {
 impl<S: Source> Drop for Lease<S> {
     #[inline(always)]
     fn drop(&mut self) {
-        match Hand::recent(Arc::as_ptr(&self.list().depot.shelves)) {
-            // SAFETY: the hand serves our list, and we give up the lease.
-            Some(hand) => unsafe { release_to::<S>(hand, self.0.cast()) },
-            // SAFETY: we give up the lease.
-            None => unsafe { release_after_switch::<S>(self.0.cast()) },
-        }
+        // SAFETY: we give up the lease.
+        unsafe { release::<S>(self.0.cast()) };
     }
 }
 
@@ -116,9 +110,9 @@ impl<S: Source> DerefMut for Detached<S> {
 
 impl<S: Source> FreeList<S> {
     /// # Safety
-    /// The item is this list's, and the caller holds another claim on it.
+    /// The item is this list's, and the caller holds another reference to it.
     pub(crate) unsafe fn reattach(&self, detached: Detached<S>) -> Lease<S> {
-        self.claims.fetch_add(1, Relaxed);
+        self.ref_count.fetch_add(1, Relaxed);
         ManuallyDrop::into_inner(detached.0)
     }
 }

@@ -2,18 +2,21 @@
 //!
 //! Idle items sit in magazines. A thread keeps two and trades them whole, through shelves, but any
 //! magazine can be robbed wherever it is. So a frozen thread hides at most the one item that it is
-//! moving. `docs/design.md` has the full argument.
+//! moving. `docs/free-list.md` defines the terms and has the full argument.
+//!
+//! Magazines and their depot come from Bonwick and Adams, "Magazines and Vmem" (USENIX 2001), which
+//! extends Bonwick's slab allocator. There a lock guards each; here stealing takes its place.
 
 mod acquire;
+mod active;
 mod cache;
 mod close;
 mod depot;
-mod hand;
 mod lease;
+mod list_id;
 mod magazine;
 mod release;
 mod resize;
-mod seat;
 mod shelf;
 mod table;
 
@@ -53,7 +56,7 @@ pub(crate) trait Source: Sized + Send + Sync + 'static {
     /// Whether the list must be leaked untouched, because its locks may never be released.
     fn is_abandoned(&self) -> bool;
 
-    /// Ends a list whose last claim was dropped.
+    /// Ends a list whose last reference was dropped.
     fn tear_down(list: Box<FreeList<Self>>);
 }
 
@@ -66,7 +69,7 @@ pub(crate) enum Reclaim {
     Busy,
 }
 
-/// An item and its way home. It has a cache line to itself, because neighbours go to different
+/// An item and the list that it belongs to. It has a cache line to itself, because neighbours go to different
 /// threads.
 #[repr(C, align(64))]
 struct Node<S: Source> {
@@ -85,7 +88,7 @@ pub(crate) struct FreeList<S: Source> {
     block_size: usize,
     max_items: usize,
     /// The box that this list lives in.
-    home: NonNull<Self>,
+    address: NonNull<Self>,
     /// Held while the list grows, trims or closes.
     blocks: CachePadded<Mutex<resize::Blocks<S>>>,
     /// Grows with each resize. Its low bit says that the list is at its cap and not resizing.
@@ -95,7 +98,7 @@ pub(crate) struct FreeList<S: Source> {
     /// One for the owner, and one for each item that is leased or in a magazine. Moving between
     /// those two leaves it alone, which is why leases need no count of their own. Whoever brings it
     /// to zero owns the list.
-    claims: CachePadded<AtomicUsize>,
+    ref_count: CachePadded<AtomicUsize>,
     /// Idle items of a closed list: pushed by anyone, popped only under `blocks`.
     returned: AtomicPtr<Node<S>>,
 }
@@ -108,22 +111,22 @@ unsafe impl<S: Source> Sync for FreeList<S> {}
 
 impl<S: Source> FreeList<S> {
     fn allocate(source: S, block_size: usize, max_items: usize) -> NonNull<Self> {
-        let home = NonNull::from(Box::leak(Box::<Self>::new_uninit())).cast::<Self>();
+        let address = NonNull::from(Box::leak(Box::<Self>::new_uninit())).cast::<Self>();
         let list = Self {
             depot: depot::Depot::new(),
             source,
             block_size,
             max_items,
-            home,
+            address,
             blocks: CachePadded::new(Mutex::new(resize::Blocks::new())),
             epoch: AtomicU64::new(0),
             theft_credit: CachePadded::new(AtomicUsize::new(0)),
-            claims: CachePadded::new(AtomicUsize::new(1)),
+            ref_count: CachePadded::new(AtomicUsize::new(1)),
             returned: AtomicPtr::new(ptr::null_mut()),
         };
-        // SAFETY: `home` is a fresh allocation for this type.
-        unsafe { home.write(list) };
-        home
+        // SAFETY: `address` is a fresh allocation for this type.
+        unsafe { address.write(list) };
+        address
     }
 
     #[inline]

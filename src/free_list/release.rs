@@ -1,30 +1,59 @@
-//! The release path. Once an item is pushed, its list may be freed at any moment.
+//! The release path. Once an item is pushed, its list may be freed at any moment, so nothing here
+//! holds a reference to the list across a push.
 
 use std::ptr::NonNull;
 
+use super::active::{self, Push};
 use super::cache::Cache;
 use super::depot::{Depot, Shelves};
-use super::hand::{Hand, Push};
 use super::magazine::Token;
 use super::{FreeList, Node, Source};
+use crate::sync::Arc;
 
 /// # Safety
-/// `token` is a lease on a `FreeList<S>`, given up by this call. `hand` is the recent one, and
-/// serves that list.
+/// `token` is a lease on a `FreeList<S>`, given up by this call.
 #[inline(always)]
-pub(super) unsafe fn release_to<S: Source>(hand: Hand, token: Token) {
-    // SAFETY: the recent hand is valid. The lease goes either to the magazine or to `release_slow`.
+pub(super) unsafe fn release<S: Source>(token: Token) {
+    // SAFETY: the lease keeps its list alive until it is stored, and goes to just one place.
     unsafe {
-        match hand.push(token) {
-            Push::Stored => {}
-            Push::NoRoom => release_slow::<S>(token),
-            Push::StoredAfterClose => release_closed::<S>(hand.shelves.as_ptr()),
+        let shelves = Arc::as_ptr(&depot_of::<S>(token).as_ref().shelves);
+        match active::push_to_recent(shelves, token) {
+            Some(push) => finish::<S>(push, shelves, token),
+            None => release_after_switch::<S>(token),
         }
     }
 }
 
-/// A pointer rather than a reference, because a release may outlive the list.
+/// Serves a thread that uses several lists in turn.
 ///
+/// # Safety
+/// As for `release`.
+#[inline(never)]
+unsafe fn release_after_switch<S: Source>(token: Token) {
+    // SAFETY: as in `release`.
+    unsafe {
+        let depot = depot_of::<S>(token);
+        let shelves = Arc::as_ptr(&depot.as_ref().shelves);
+        match active::switch_and_push(depot, token) {
+            Some(push) => finish::<S>(push, shelves, token),
+            None => release_slow::<S>(token),
+        }
+    }
+}
+
+/// # Safety
+/// `push` came of pushing `token`, a lease on the `FreeList<S>` with these shelves.
+#[inline(always)]
+unsafe fn finish<S: Source>(push: Push, shelves: *const Shelves, token: Token) {
+    match push {
+        Push::Stored => {}
+        // SAFETY: the lease was not stored, so it is still ours.
+        Push::NoRoom => unsafe { release_slow::<S>(token) },
+        // SAFETY: the push saw that list closed.
+        Push::StoredAfterClose => unsafe { release_closed::<S>(shelves) },
+    }
+}
+
 /// # Safety
 /// `token` is a lease on a `FreeList<S>`.
 #[inline]
@@ -36,23 +65,8 @@ unsafe fn depot_of<S: Source>(token: Token) -> NonNull<Depot> {
     }
 }
 
-/// Serves a thread that uses several lists in turn.
-///
 /// # Safety
-/// `token` is a lease on a `FreeList<S>`, given up by this call.
-#[inline(never)]
-pub(super) unsafe fn release_after_switch<S: Source>(token: Token) {
-    // SAFETY: the reference ends before the push, and `of` makes the hand the recent one.
-    unsafe {
-        match Hand::of(depot_of::<S>(token).as_ref()) {
-            Some(hand) => release_to::<S>(hand, token),
-            None => release_slow::<S>(token),
-        }
-    }
-}
-
-/// # Safety
-/// `token` is a lease on a `FreeList<S>`, given up by this call.
+/// As for `release`.
 #[cold]
 #[inline(never)]
 unsafe fn release_slow<S: Source>(token: Token) {
@@ -70,14 +84,13 @@ unsafe fn release_slow<S: Source>(token: Token) {
 #[cold]
 #[inline(never)]
 unsafe fn release_closed<S: Source>(shelves: *const Shelves) {
-    // SAFETY: the recent hand is valid, and serves that list.
-    let last = Hand::recent(shelves).and_then(|hand| unsafe { FreeList::return_cached(hand) });
-    if let Some(list) = last {
+    // SAFETY: the items come from a magazine of that list.
+    if let Some(list) = unsafe { FreeList::return_all(|| active::pop_from_recent(shelves)) } {
         S::tear_down(list);
     }
 }
 
-/// Releases `token` into `cache`. Returns the list if that was its last claim.
+/// Releases `token` into `cache`. Returns the list if that was its last reference.
 ///
 /// # Safety
 /// `token` is a lease on the `FreeList<S>` of `depot` and `cache`, given up by this call.
@@ -88,13 +101,12 @@ pub(super) unsafe fn store<S: Source>(
 ) -> Option<Box<FreeList<S>>> {
     loop {
         // SAFETY: until the push, the lease keeps the depot alive.
-        let hand = cache.make_room(unsafe { depot.as_ref() });
-        // SAFETY: the cache is not used again while we use its hand.
-        match unsafe { hand.push(token) } {
+        let active = cache.make_room(unsafe { depot.as_ref() });
+        match active.push(token) {
             Push::Stored => return None,
             Push::NoRoom => {}
-            // SAFETY: as above, and it serves a `FreeList<S>`.
-            Push::StoredAfterClose => return unsafe { FreeList::return_cached(hand) },
+            // SAFETY: the items come from a magazine of that list, which the push saw closed.
+            Push::StoredAfterClose => return unsafe { FreeList::return_all(|| active.pop()) },
         }
     }
 }

@@ -62,17 +62,18 @@ impl<'a, S: Source> Resizing<'a, S> {
             return Ok(Vec::new());
         }
         let (handle, items) = list.source.create(count)?;
+        debug_assert_eq!(items.len(), count, "a source makes whole blocks");
         let blocks = &mut *self.blocks;
         let block = blocks.gaps.pop().unwrap_or_else(|| {
             blocks.slots.push(None);
             blocks.slots.len() - 1
         });
         let node =
-            |item| Node { list: list.home, next: AtomicPtr::new(ptr::null_mut()), block, item };
+            |item| Node { list: list.address, next: AtomicPtr::new(ptr::null_mut()), block, item };
         let nodes: Box<[Node<S>]> = items.into_iter().map(node).collect();
         let nodes = NonNull::from(Box::leak(nodes));
         blocks.slots[block] = Some(Block { nodes, handle });
-        list.claims.fetch_add(nodes.len(), Relaxed);
+        list.ref_count.fetch_add(nodes.len(), Relaxed);
         list.theft_credit.fetch_add(nodes.len(), Relaxed);
         list.depot.total.fetch_add(nodes.len(), Relaxed);
         list.depot.add_spares();
@@ -84,12 +85,12 @@ impl<'a, S: Source> Resizing<'a, S> {
     /// Puts items where every thread finds them, rather than in this thread's cache.
     ///
     /// # Safety
-    /// The tokens are leases on this list, and the caller holds another claim on it.
+    /// The tokens are leases on this list, and the caller holds another reference to it.
     unsafe fn shelve(&self, tokens: impl IntoIterator<Item = Token>) {
         let depot = &self.list.depot;
         let mut cache = Cache::new(depot);
         for token in tokens {
-            // SAFETY: passed on from the caller, whose other claim means that this is not the last.
+            // SAFETY: passed on from the caller, whose other reference outlives this one.
             unsafe { release::store::<S>(&mut cache, depot.into(), token) };
         }
     }
@@ -169,7 +170,7 @@ impl<S: Source> FreeList<S> {
         let mut resizing = self.resizing();
         while self.total() < items.min(self.max_items) {
             let tokens = resizing.add_block()?;
-            // SAFETY: `add_block` gave us these leases, and `&self` comes from a claim.
+            // SAFETY: `add_block` gave us these leases, and our caller keeps the list alive.
             unsafe { resizing.shelve(tokens) };
         }
         Ok(())
@@ -190,15 +191,15 @@ impl<S: Source> FreeList<S> {
             }
         };
         if let Err(panic) = catch_unwind(AssertUnwindSafe(count)) {
-            // SAFETY: we hold these as leases, and `&self` comes from a claim.
+            // SAFETY: we hold these as leases, and our caller keeps the list alive.
             unsafe { resizing.shelve(tokens) };
             resume_unwind(panic);
         }
         let (doomed, kept): (Vec<Token>, Vec<Token>) =
             tokens.into_iter().partition(|token| missing[node(token).block] == 0);
-        // SAFETY: we hold these as leases, and `&self` comes from a claim.
+        // SAFETY: we hold these as leases, and our caller keeps the list alive.
         unsafe { resizing.shelve(kept) };
-        self.claims.fetch_sub(doomed.len(), Relaxed);
+        self.ref_count.fetch_sub(doomed.len(), Relaxed);
         self.theft_credit.fetch_min(self.total() - doomed.len(), Relaxed);
         // SAFETY: we hold every item of these blocks. A thief may have a stale copy of a token, but
         // its swap will fail, and it never looks behind one.
@@ -223,7 +224,7 @@ impl<S: Source> FreeList<S> {
         let list = ManuallyDrop::new(self);
         let mut resizing = list.resizing();
         let blocks = resizing.blocks.slots.len();
-        // SAFETY: no lease is left, and `detach` forbids touching an `Detached` from here on.
+        // SAFETY: no lease is left, and `detach` forbids touching a `Detached` from here on.
         let outcome = unsafe { resizing.destroy(0..blocks) };
         drop(resizing);
         drop(ManuallyDrop::into_inner(list));

@@ -1,9 +1,9 @@
 //! A Treiber stack of magazines that have no keeper.
 
-use super::magazine::Magazine;
+use super::magazine::Keeper;
 use super::table::Table;
+use crate::sync::AtomicU64;
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::{Arc, AtomicU64};
 
 const NONE: u32 = u32::MAX;
 
@@ -23,8 +23,9 @@ impl Shelf {
     }
 
     /// # Safety
-    /// The caller is the magazine's keeper, and stops being so. It is in this list's table.
-    pub(super) unsafe fn put(&self, magazine: &Magazine) {
+    /// The magazine is in the table that every `take` from this shelf is given.
+    pub(super) unsafe fn put(&self, keeper: Keeper) {
+        let magazine = keeper.magazine();
         let mut head = self.head.load(Relaxed);
         loop {
             magazine.below.store(head as u32, Relaxed);
@@ -37,8 +38,7 @@ impl Shelf {
         }
     }
 
-    /// Makes the caller the keeper of a magazine.
-    pub(super) fn take(&self, table: &Table) -> Option<Arc<Magazine>> {
+    pub(super) fn take(&self, table: &Table) -> Option<Keeper> {
         loop {
             // Acquire, with the swap in `put`. Every later write to `head` is a swap too, so this
             // also covers the magazines further down.
@@ -49,7 +49,8 @@ impl Shelf {
             }
             let new = successor(head, table.get(index)?.below.load(Relaxed));
             if self.head.compare_exchange(head, new, Relaxed, Relaxed).is_ok() {
-                return table.share(index);
+                // SAFETY: `put` consumed its keeper, and only one swap can take it off the shelf.
+                return table.share(index).map(|magazine| unsafe { Keeper::take_over(magazine) });
             }
         }
     }

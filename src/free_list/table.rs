@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use super::magazine::Magazine;
+use super::magazine::{Keeper, Magazine};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{Arc, AtomicPtr, AtomicU32};
 
@@ -43,8 +43,8 @@ impl Table {
         self.len.load(Relaxed)
     }
 
-    /// Makes an empty magazine, with the caller as its keeper.
-    pub(super) fn add(&self) -> Arc<Magazine> {
+    /// Makes an empty magazine.
+    pub(super) fn add(&self) -> Keeper {
         let index = self.len.fetch_add(1, Relaxed);
         let (segment, offset) = locate(index);
         let mut cells = self.segment(segment);
@@ -62,12 +62,12 @@ impl Table {
                 }
             };
         }
-        let magazine = Arc::new(Magazine::new(index));
+        let keeper = Keeper::new(index);
         // SAFETY: `offset` is within the segment, which lives as long as the table.
         let cell = unsafe { &*cells.add(offset) };
         // Release, with `pointer`: publishes the magazine.
-        cell.store(Arc::into_raw(Arc::clone(&magazine)).cast_mut(), Release);
-        magazine
+        cell.store(Arc::into_raw(Arc::clone(keeper.magazine())).cast_mut(), Release);
+        keeper
     }
 
     fn segment(&self, segment: usize) -> *mut Cell {

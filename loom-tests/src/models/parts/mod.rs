@@ -4,8 +4,8 @@
 
 #![allow(clippy::duplicate_mod)]
 
-#[allow(dead_code)]
-#[path = "../../../../src/free_list/magazine.rs"]
+#[allow(dead_code, unused_imports)]
+#[path = "../../../../src/free_list/magazine/mod.rs"]
 mod magazine;
 #[path = "../../../../src/free_list/shelf.rs"]
 mod shelf;

@@ -2,26 +2,25 @@
 
 use std::ptr::NonNull;
 
-use super::magazine::{Magazine, Theft, Token};
+use super::magazine::{Keeper, Theft, Token};
 use crate::rig::{Data, explore, race, race_three};
 use crate::sync::AsymmetricBarrier;
 
 /// A magazine whose tokens are indices into `items`. Pushing or taking one writes to its item.
 struct Ring {
-    magazine: Magazine,
+    keeper: Keeper,
     items: [Data; 3],
 }
 
 impl Ring {
     fn new() -> Self {
-        Self { magazine: Magazine::new(0), items: std::array::from_fn(|_| Data::new()) }
+        Self { keeper: Keeper::new(0), items: std::array::from_fn(|_| Data::new()) }
     }
 
     fn push(&self, index: usize) -> bool {
         self.items[index].increment();
         let token = NonNull::new(std::ptr::without_provenance_mut(index + 1)).unwrap();
-        // SAFETY: only the first thread pushes and pops.
-        unsafe { self.magazine.push(token) }
+        self.keeper.borrow().push(token)
     }
 
     fn claim(&self, token: Token) -> usize {
@@ -31,19 +30,18 @@ impl Ring {
     }
 
     fn pop(&self) -> Option<usize> {
-        // SAFETY: as in `push`.
-        unsafe { self.magazine.pop(AsymmetricBarrier::new()) }.map(|token| self.claim(token))
+        self.keeper.borrow().pop(AsymmetricBarrier::new()).map(|token| self.claim(token))
     }
 
     fn expose(&self) {
-        if let Some(warning) = self.magazine.warn() {
+        if let Some(warning) = self.keeper.magazine().warn() {
             AsymmetricBarrier::new().heavy();
-            self.magazine.expose(warning);
+            self.keeper.magazine().expose(warning);
         }
     }
 
     fn steal(&self) -> Option<usize> {
-        match self.magazine.steal() {
+        match self.keeper.magazine().steal() {
             Theft::Took(token) => Some(self.claim(token)),
             Theft::Empty(_) | Theft::Private => None,
         }

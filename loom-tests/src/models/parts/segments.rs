@@ -10,7 +10,7 @@ fn two_threads_race_to_create_a_segment() {
         let table = Table::new();
         // The next two indices share the second segment.
         table.add();
-        let indices = race(|| table.add().index, || table.add().index);
+        let indices = race(|| table.add().magazine().index, || table.add().magazine().index);
         assert!(table.iter().map(|magazine| magazine.index).eq(0..3));
         indices
     });

@@ -1,10 +1,9 @@
 //! One shelf.
 
-use super::magazine::Magazine;
+use super::magazine::Keeper;
 use super::shelf::Shelf;
 use super::table::Table;
 use crate::rig::{Data, explore, race};
-use crate::sync::Arc;
 
 /// A shelf whose keepers write to a magazine's `contents` on taking it and before putting it back.
 struct Rack {
@@ -21,23 +20,27 @@ impl Rack {
         rack
     }
 
-    fn put(&self, magazine: Arc<Magazine>) {
-        self.contents[magazine.index as usize].increment();
-        // SAFETY: an `Arc` comes only from `add` or `take`, which made its holder the keeper.
-        unsafe { self.shelf.put(&magazine) };
+    fn put(&self, keeper: Keeper) {
+        self.contents[keeper.magazine().index as usize].increment();
+        // SAFETY: the rack has only one table.
+        unsafe { self.shelf.put(keeper) };
     }
 
-    fn take(&self) -> Option<Arc<Magazine>> {
-        let magazine = self.shelf.take(&self.table)?;
-        self.contents[magazine.index as usize].increment();
-        Some(magazine)
+    fn take(&self) -> Option<Keeper> {
+        let keeper = self.shelf.take(&self.table)?;
+        self.contents[keeper.magazine().index as usize].increment();
+        Some(keeper)
     }
 
     /// Checks that each magazine is either kept or shelved, once.
-    fn assert_accounts_for(&self, kept: impl IntoIterator<Item = Option<Arc<Magazine>>>) {
+    fn assert_accounts_for(&self, kept: impl IntoIterator<Item = Option<Keeper>>) {
         let shelved = std::iter::from_fn(|| self.take()).take(self.contents.len() + 1);
-        let mut all: Vec<u32> =
-            kept.into_iter().flatten().chain(shelved).map(|magazine| magazine.index).collect();
+        let mut all: Vec<u32> = kept
+            .into_iter()
+            .flatten()
+            .chain(shelved)
+            .map(|keeper| keeper.magazine().index)
+            .collect();
         all.sort_unstable();
         assert_eq!(all, Vec::from_iter(0..self.table.len()));
     }

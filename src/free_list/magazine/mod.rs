@@ -5,14 +5,16 @@
 //! too, takes from `top` by compare-and-swap. Unlike in a Chase-Lev deque, the last item costs the
 //! keeper nothing extra, and many thefts share one heavy fence.
 
+mod keeper;
+
 use std::ptr::{self, NonNull};
 
-use crate::sync::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::{
-    AsymmetricBarrier, AtomicPtr, AtomicU32, AtomicU64, EXPOSED_TAKES, MAGAZINE_CAPACITY,
-};
+pub(super) use keeper::{Keeper, KeeperRef};
 
-/// A magazine moves these around and never looks behind them.
+use crate::sync::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::{AtomicPtr, AtomicU32, AtomicU64, MAGAZINE_CAPACITY};
+
+/// An item's address, with its type erased. A magazine never dereferences one.
 pub(super) type Token = NonNull<()>;
 
 /// In `top`: the keeper must stop popping, but may not have noticed yet.
@@ -33,7 +35,7 @@ pub(super) enum Theft {
 
 // Two cache lines, because x86 fetches them in pairs.
 #[repr(C, align(128))]
-pub(super) struct Magazine {
+pub(crate) struct Magazine {
     /// One past the newest item's position. Only the keeper writes it.
     bottom: AtomicU64,
     /// The oldest item's position, and the flags. The position only grows, and flags are only
@@ -44,91 +46,29 @@ pub(super) struct Magazine {
     /// This magazine's place in the table.
     pub(super) index: u32,
     /// A ring: position `p` is at `p % CAPACITY`. Positions `top..bottom` hold items.
-    items: [AtomicPtr<()>; MAGAZINE_CAPACITY],
+    cells: [AtomicPtr<()>; MAGAZINE_CAPACITY],
 }
 
 impl Magazine {
-    pub(super) fn new(index: u32) -> Self {
+    fn new(index: u32) -> Self {
         Self {
             bottom: AtomicU64::new(0),
             top: AtomicU64::new(0),
             below: AtomicU32::new(0),
             index,
-            items: std::array::from_fn(|_| AtomicPtr::new(ptr::null_mut())),
+            cells: std::array::from_fn(|_| AtomicPtr::new(ptr::null_mut())),
         }
     }
 
     #[inline]
-    fn item(&self, position: u64) -> &AtomicPtr<()> {
-        &self.items[(position % CAPACITY) as usize]
+    fn cell(&self, position: u64) -> &AtomicPtr<()> {
+        &self.cells[(position % CAPACITY) as usize]
     }
 
     /// The number of items: exact at rest, a hint otherwise.
     pub(super) fn len(&self) -> usize {
         let top = self.top.load(Relaxed) & POSITION;
         self.bottom.load(Relaxed).saturating_sub(top).min(CAPACITY) as usize
-    }
-
-    /// Adds an item, unless the magazine is full.
-    ///
-    /// # Safety
-    /// The caller is the magazine's only keeper.
-    #[inline]
-    pub(super) unsafe fn push(&self, token: Token) -> bool {
-        let bottom = self.bottom.load(Relaxed);
-        // Acquire, with the swap in `steal`: a thief has read a cell before we overwrite it.
-        let top = self.top.load(Acquire) & POSITION;
-        if bottom - top >= CAPACITY {
-            return false;
-        }
-        self.item(bottom).store(token.as_ptr(), Relaxed);
-        // Release, with `take_oldest`'s load of `bottom`: publishes the cell and what it points to.
-        self.bottom.store(bottom + 1, Release);
-        true
-    }
-
-    /// Takes the newest item. Gives `None` if the magazine is empty or flagged.
-    ///
-    /// # Safety
-    /// The caller is the magazine's only keeper.
-    #[inline]
-    pub(super) unsafe fn pop_private(&self, barrier: AsymmetricBarrier) -> Option<Token> {
-        let bottom = self.bottom.load(Relaxed);
-        // A flag makes `top` larger than any position, so this tests for both.
-        if self.top.load(Relaxed) >= bottom {
-            return None;
-        }
-        // Release, as in `push`: a thief may learn of the older items from this store.
-        self.bottom.store(bottom - 1, Release);
-        // With the heavy fence in `Depot::expose`: we see the warning, or thieves see our store.
-        barrier.light();
-        if self.top.load(Relaxed) >= bottom {
-            // Release, as in `push`.
-            self.bottom.store(bottom, Release);
-            return None;
-        }
-        // SAFETY: the position is in `top..bottom`, so `push` stored a token there.
-        Some(unsafe { NonNull::new_unchecked(self.item(bottom - 1).load(Relaxed)) })
-    }
-
-    /// Takes an item, whatever the flags. Gives `None` only if the magazine is empty.
-    ///
-    /// # Safety
-    /// The caller is the magazine's only keeper.
-    pub(super) unsafe fn pop(&self, barrier: AsymmetricBarrier) -> Option<Token> {
-        // SAFETY: passed on from the caller.
-        if let Some(token) = unsafe { self.pop_private(barrier) } {
-            return Some(token);
-        }
-        loop {
-            let top = self.top.load(Relaxed);
-            let next = (top & POSITION) + 1;
-            // Only the keeper may clear the flags, because only it knows that it is not mid-pop.
-            let flags = if next.is_multiple_of(EXPOSED_TAKES) { 0 } else { WARNED | EXPOSED };
-            if let Ok(taken) = self.take_oldest(top, next | flags) {
-                return taken;
-            }
-        }
     }
 
     /// Takes the oldest item from an exposed magazine. Any thread may call this.
@@ -152,7 +92,8 @@ impl Magazine {
         if top & POSITION >= self.bottom.load(Acquire) {
             return Ok(None);
         }
-        let token = self.item(top & POSITION).load(Relaxed);
+        debug_assert_eq!(new_top & POSITION, (top & POSITION) + 1, "top only moves forward");
+        let token = self.cell(top & POSITION).load(Relaxed);
         // Release, with the loads of `top` in `push` and `steal`.
         match self.top.compare_exchange(top, new_top, Release, Relaxed) {
             Ok(_) => Ok(NonNull::new(token)),

@@ -1,0 +1,104 @@
+//! The end of a magazine that only one thread may use.
+
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+
+use super::{CAPACITY, EXPOSED, Magazine, POSITION, Token, WARNED};
+use crate::sync::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::{Arc, AsymmetricBarrier, EXPOSED_TAKES};
+
+/// The right to push to and pop from a magazine. Each magazine has at most one: it cannot be cloned,
+/// and it is not `Sync`.
+pub(crate) struct Keeper {
+    magazine: Arc<Magazine>,
+    _not_sync: PhantomData<Cell<()>>,
+}
+
+impl Keeper {
+    /// Makes an empty magazine.
+    pub(crate) fn new(index: u32) -> Self {
+        Self { magazine: Arc::new(Magazine::new(index)), _not_sync: PhantomData }
+    }
+
+    /// # Safety
+    /// The magazine has no keeper, and all that its last one did happens before this call.
+    pub(crate) unsafe fn take_over(magazine: Arc<Magazine>) -> Self {
+        Self { magazine, _not_sync: PhantomData }
+    }
+
+    /// The side that any thread may use.
+    pub(crate) fn magazine(&self) -> &Arc<Magazine> {
+        &self.magazine
+    }
+
+    pub(crate) fn borrow(&self) -> KeeperRef<'_> {
+        KeeperRef { magazine: &self.magazine, _not_send: PhantomData }
+    }
+}
+
+/// A `&Keeper` that points straight at the magazine, which saves the warm path a load.
+#[derive(Clone, Copy)]
+pub(crate) struct KeeperRef<'a> {
+    magazine: &'a Magazine,
+    _not_send: PhantomData<&'a Keeper>,
+}
+
+impl KeeperRef<'_> {
+    /// Adds an item, unless the magazine is full.
+    #[inline]
+    pub(crate) fn push(self, token: Token) -> bool {
+        let magazine = self.magazine;
+        let bottom = magazine.bottom.load(Relaxed);
+        // Acquire, with the swap in `take_oldest`: a thief has read a cell before we overwrite it.
+        let top = magazine.top.load(Acquire) & POSITION;
+        debug_assert!(top <= bottom && bottom - top <= CAPACITY, "a ring holds 0 to CAPACITY");
+        if bottom - top >= CAPACITY {
+            return false;
+        }
+        magazine.cell(bottom).store(token.as_ptr(), Relaxed);
+        // Release, with `take_oldest`'s load of `bottom`: publishes the cell and what it points to.
+        magazine.bottom.store(bottom + 1, Release);
+        true
+    }
+
+    /// Takes the newest item. Gives `None` if the magazine is empty or flagged.
+    #[inline]
+    pub(crate) fn pop_private(self, barrier: AsymmetricBarrier) -> Option<Token> {
+        let magazine = self.magazine;
+        let bottom = magazine.bottom.load(Relaxed);
+        // A flag makes `top` larger than any position, so this tests for both.
+        if magazine.top.load(Relaxed) >= bottom {
+            return None;
+        }
+        // Release, as in `push`: a thief may learn of the older items from this store.
+        magazine.bottom.store(bottom - 1, Release);
+        // With the heavy fence in `Depot::expose`: we see the warning, or thieves see our store.
+        barrier.light();
+        if magazine.top.load(Relaxed) >= bottom {
+            // Release, as in `push`.
+            magazine.bottom.store(bottom, Release);
+            return None;
+        }
+        let token = magazine.cell(bottom - 1).load(Relaxed);
+        debug_assert!(!token.is_null(), "every cell in top..bottom holds a token");
+        // SAFETY: the position was in `top..bottom`, so `push` stored a token there.
+        Some(unsafe { NonNull::new_unchecked(token) })
+    }
+
+    /// Takes an item, whatever the flags. Gives `None` only if the magazine is empty.
+    pub(crate) fn pop(self, barrier: AsymmetricBarrier) -> Option<Token> {
+        if let Some(token) = self.pop_private(barrier) {
+            return Some(token);
+        }
+        loop {
+            let top = self.magazine.top.load(Relaxed);
+            let next = (top & POSITION) + 1;
+            // Only the keeper may clear the flags, because only it knows that it is not mid-pop.
+            let flags = if next.is_multiple_of(EXPOSED_TAKES) { 0 } else { WARNED | EXPOSED };
+            if let Ok(taken) = self.magazine.take_oldest(top, next | flags) {
+                return taken;
+            }
+        }
+    }
+}
