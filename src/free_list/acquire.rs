@@ -6,7 +6,7 @@ use super::magazine::Token;
 use super::resize::Growth;
 use super::{FreeList, Lease, Reclaim, Source};
 use crate::sync::Ordering::Relaxed;
-use crate::sync::Pace;
+use crate::sync::{Arc, Pace};
 
 /// Counting idle items reads every magazine. Above this many, that would make growth quadratic,
 /// and what threads keep to themselves is a small share of the list anyway.
@@ -15,7 +15,8 @@ const MAGAZINES_WORTH_COUNTING: u32 = 256;
 impl<S: Source> FreeList<S> {
     #[inline(always)]
     pub(crate) fn acquire(&self) -> Result<Lease<S>, S::Error> {
-        let token = match active::pop_private(&self.depot) {
+        let shelves = Arc::as_ptr(&self.depot.shelves);
+        let token = match active::pop_private(shelves, || self.depot.id.index()) {
             Some(token) => token,
             None => self.find()?,
         };

@@ -6,12 +6,12 @@
 
 use std::cell::Cell;
 use std::mem;
-use std::ptr::{self, NonNull};
+use std::ptr;
 
-use super::depot::{Depot, Shelves};
+use super::depot::Shelves;
 use super::magazine::{KeeperRef, Token};
 use crate::sync::Ordering::Relaxed;
-use crate::sync::{Arc, AsymmetricBarrier, thread_local};
+use crate::sync::{AsymmetricBarrier, thread_local};
 
 /// List ids are small and reused, so two lists share a shortcut only if more than this many were
 /// alive at once. They then take the slow path when used in turn.
@@ -80,8 +80,11 @@ pub(super) fn clear(list_id: usize) {
 
 /// The warm acquire. Gives `None` if there is no shortcut, or its magazine is empty or flagged.
 #[inline(always)]
-pub(super) fn pop_private(depot: &Depot) -> Option<Token> {
-    let active = select(depot)?;
+pub(super) fn pop_private(
+    shelves: *const Shelves,
+    list_id: impl FnOnce() -> usize,
+) -> Option<Token> {
+    let active = select(shelves, list_id)?;
     active.keeper.pop_private(active.barrier)
 }
 
@@ -91,19 +94,19 @@ pub(super) fn push_to_recent(shelves: *const Shelves, token: Token) -> Option<Pu
     recent(shelves).map(|active| active.push(token))
 }
 
-/// Takes an item back from the magazine that `push_to_recent` used. The list may be gone.
+/// Takes an item from the magazine used last, whatever its flags. The list may be gone.
 pub(super) fn pop_from_recent(shelves: *const Shelves) -> Option<Token> {
     recent(shelves)?.pop()
 }
 
 /// Makes the list the one used last, and pushes to it. Gives `None` if it has no shortcut.
-///
-/// # Safety
-/// `depot` is alive at the call. The push may end that, which is why it is no reference.
 #[inline(always)]
-pub(super) unsafe fn switch_and_push(depot: NonNull<Depot>, token: Token) -> Option<Push> {
-    // SAFETY: the caller's promise. The reference ends before the push.
-    select(unsafe { depot.as_ref() }).map(|active| active.push(token))
+pub(super) fn switch_and_push(
+    shelves: *const Shelves,
+    list_id: usize,
+    token: Token,
+) -> Option<Push> {
+    select(shelves, || list_id).map(|active| active.push(token))
 }
 
 #[inline(always)]
@@ -111,12 +114,14 @@ fn recent(shelves: *const Shelves) -> Option<ActiveMagazine<'static>> {
     ACTIVE.try_with(|all| all.recent.get()).ok()?.filter(|active| ptr::eq(active.shelves, shelves))
 }
 
-/// The list's shortcut, which becomes the recent one.
+/// The list's shortcut, which becomes the recent one. The id is read only if it was not that.
 #[inline(always)]
-fn select(depot: &Depot) -> Option<ActiveMagazine<'static>> {
-    let wanted = Arc::as_ptr(&depot.shelves);
+fn select(
+    wanted: *const Shelves,
+    list_id: impl FnOnce() -> usize,
+) -> Option<ActiveMagazine<'static>> {
     recent(wanted).or_else(|| {
-        let found = ACTIVE.try_with(|all| all.by_list[depot.id.index() % SHORTCUTS].get());
+        let found = ACTIVE.try_with(|all| all.by_list[list_id() % SHORTCUTS].get());
         // Field by field, because copying the whole would copy its padding too.
         let ActiveMagazine { shelves, keeper, barrier } =
             found.ok()?.filter(|active| ptr::eq(active.shelves, wanted))?;

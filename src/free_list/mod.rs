@@ -19,12 +19,14 @@ mod release;
 mod resize;
 mod shelf;
 mod table;
+mod weak;
 
 use std::ptr::{self, NonNull};
 
 pub(crate) use close::Owner;
 use crossbeam_utils::CachePadded;
 pub(crate) use lease::{Detached, Lease};
+pub(crate) use weak::WeakList;
 
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicPtr, AtomicU64, AtomicUsize, Mutex};

@@ -32,9 +32,9 @@ pub(super) unsafe fn release<S: Source>(token: Token) {
 unsafe fn release_after_switch<S: Source>(token: Token) {
     // SAFETY: as in `release`.
     unsafe {
-        let depot = depot_of::<S>(token);
-        let shelves = Arc::as_ptr(&depot.as_ref().shelves);
-        match active::switch_and_push(depot, token) {
+        let depot = depot_of::<S>(token).as_ref();
+        let (shelves, list_id) = (Arc::as_ptr(&depot.shelves), depot.id.index());
+        match active::switch_and_push(shelves, list_id, token) {
             Some(push) => finish::<S>(push, shelves, token),
             None => release_slow::<S>(token),
         }

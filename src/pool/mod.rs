@@ -6,6 +6,8 @@ mod parking;
 #[allow(dead_code, reason = "only back ends with graphs use it")]
 mod replay;
 mod shared;
+#[allow(dead_code, reason = "only back ends with a registry of pools use it")]
+mod shortcut;
 mod slot;
 mod teardown;
 mod timer;
@@ -16,6 +18,8 @@ use std::sync::atomic::Ordering::Relaxed;
 pub use builder::Builder;
 pub use event::{PooledEvent, Status};
 use shared::PoolShared;
+#[allow(unused_imports, reason = "only back ends with a registry of pools use it")]
+pub(crate) use shortcut::Shortcut;
 #[allow(unused_imports, reason = "only back ends with graphs use it")]
 pub(crate) use slot::GraphLease;
 pub use timer::Timer;

@@ -1,0 +1,48 @@
+//! Acquiring from the thread's own magazine without keeping the list alive.
+//!
+//! An item in a magazine has its own share of `ref_count`, so whoever pops one has a whole lease.
+
+use super::active;
+use super::depot::Shelves;
+use super::{FreeList, Lease, Source};
+use crate::sync::Arc;
+
+/// Names a list that may be gone.
+#[derive(Clone, Copy)]
+pub(crate) struct WeakList {
+    /// Compared, never dereferenced.
+    shelves: *const Shelves,
+    list_id: usize,
+}
+
+impl WeakList {
+    pub(crate) fn of<S: Source>(list: &FreeList<S>) -> Self {
+        Self { shelves: Arc::as_ptr(&list.depot.shelves), list_id: list.depot.id.index() }
+    }
+
+    /// Gives `None` unless the thread's loaded magazine has an item.
+    ///
+    /// # Safety
+    /// This names a `FreeList<S>`, and the thread has used no list made after that one was freed.
+    #[inline(always)]
+    pub(crate) unsafe fn try_acquire<S: Source>(self) -> Option<Lease<S>> {
+        match active::pop_private(self.shelves, || self.list_id) {
+            // SAFETY: the token came out of that list, with its reference.
+            Some(token) => Some(unsafe { Lease::from_token(token) }),
+            // SAFETY: passed on from the caller.
+            None => unsafe { self.take_flagged() },
+        }
+    }
+
+    /// A private pop that backs off can hide its item from the list's closer. Taking the item now
+    /// means that it is released again, and that release sees the close.
+    ///
+    /// # Safety
+    /// As for `try_acquire`.
+    #[cold]
+    #[inline(never)]
+    unsafe fn take_flagged<S: Source>(self) -> Option<Lease<S>> {
+        // SAFETY: as in `try_acquire`.
+        active::pop_from_recent(self.shelves).map(|token| unsafe { Lease::from_token(token) })
+    }
+}
