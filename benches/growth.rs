@@ -9,7 +9,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
-use common::{nanoseconds, on_threads, publish, quantile};
+use common::{nanoseconds, on_threads, publish, quantile, run_sections};
 use gpu_event_pool::{Backend, EventPool};
 
 /// Counts Rust's heap, which leaves out the driver's own memory.
@@ -54,8 +54,7 @@ fn latencies<R: Send>(name: &str, threads: usize, call: impl Fn() -> R + Sync) {
     }
 }
 
-fn run(backend: &impl Backend) {
-    let new_pool = || EventPool::new(backend.clone()).unwrap();
+fn single_calls(backend: &impl Backend) {
     for threads in [1, 16] {
         latencies("clock", threads, || ());
         let warm = EventPool::builder(backend.clone()).prewarm(8192).build().unwrap();
@@ -65,13 +64,15 @@ fn run(backend: &impl Backend) {
             let item = mutex.lock().unwrap().pop().unwrap();
             mutex.lock().unwrap().push(item);
         });
-        let growing = new_pool();
+        let growing = EventPool::new(backend.clone()).unwrap();
         latencies("growing", threads, || growing.acquire().unwrap());
     }
+}
 
+fn growth(backend: &impl Backend) {
     let mut events = Vec::with_capacity(1_000_000);
     let (before, begun) = (LIVE_BYTES.load(Relaxed), Instant::now());
-    let pool = new_pool();
+    let pool = EventPool::new(backend.clone()).unwrap();
     for count in [10_000, 100_000, 1_000_000] {
         events.resize_with(count, || pool.acquire().unwrap());
         publish("growth", "time", count, nanoseconds(begun.elapsed()) / count as f64);
@@ -84,11 +85,15 @@ fn run(backend: &impl Backend) {
     }
 }
 
+fn run(backend: &impl Backend) {
+    run_sections(&[("single-calls", &|| single_calls(backend)), ("growth", &|| growth(backend))]);
+}
+
 fn main() {
     #[cfg(feature = "cuda")]
     if gpu_event_pool::cuda::Cuda::is_available() {
         return run(&gpu_event_pool::cuda::Cuda::new(cudarc::driver::CudaContext::new(0).unwrap()));
     }
-    println!("No GPU: the pool holds host events.");
+    println!("# No GPU: the pool holds host events.");
     run(&gpu_event_pool::host::Host::new());
 }

@@ -1,11 +1,14 @@
 //! Our pool and its peers behind one trait. Peers pool a bare integer and use borrowed guards, which
 //! is their fastest mode.
 
+use std::cell::RefCell;
 use std::sync::Mutex;
 
 use crossbeam_queue::ArrayQueue;
+use crossbeam_utils::CachePadded;
 use gpu_event_pool::{Backend, EventPool};
 use lockfree_object_pool::LinearObjectPool;
+use thread_local::ThreadLocal;
 
 /// More than any pattern holds at once.
 pub const CAPACITY: usize = 16_384;
@@ -15,9 +18,10 @@ pub trait Contender: Sync {
     fn take(&self) -> impl Send;
 }
 
-struct OnDrop<F: FnMut()>(F);
+pub struct OnDrop<F: FnMut()>(pub F);
 
 impl<F: FnMut()> Drop for OnDrop<F> {
+    #[inline]
     fn drop(&mut self) {
         self.0();
     }
@@ -80,6 +84,58 @@ impl Contender for sharded_slab::Pool<Slabbed> {
     fn take(&self) -> impl Send {
         let key = self.create_with(|_| {}).unwrap();
         OnDrop(move || _ = self.clear(key))
+    }
+}
+
+/// The floor: a stack for each thread, and nothing else. Items that change threads never come back.
+pub struct BareStack;
+
+impl Contender for BareStack {
+    #[inline]
+    fn take(&self) -> impl Send {
+        thread_local!(static STACK: RefCell<Vec<usize>> = const { RefCell::new(Vec::new()) });
+        let item = STACK.with_borrow_mut(Vec::pop).unwrap_or_default();
+        OnDrop(move || STACK.with_borrow_mut(|stack| stack.push(item)))
+    }
+}
+
+/// A stack for each thread on the `thread_local` crate. Batches overflow to a shared list, so that
+/// items which change threads come back.
+#[derive(Default)]
+pub struct ThreadLocalPool {
+    stacks: ThreadLocal<CachePadded<RefCell<Vec<usize>>>>,
+    batches: Mutex<Vec<Vec<usize>>>,
+}
+
+impl ThreadLocalPool {
+    const BATCH: usize = 64;
+
+    #[cold]
+    fn refill(&self, stack: &mut Vec<usize>) -> usize {
+        let batch = self.batches.lock().unwrap().pop();
+        stack.extend(batch.unwrap_or_default());
+        stack.pop().unwrap_or_default()
+    }
+
+    #[cold]
+    fn overflow(&self, stack: &mut Vec<usize>) {
+        let batch = stack.split_off(Self::BATCH);
+        self.batches.lock().unwrap().push(batch);
+    }
+}
+
+impl Contender for ThreadLocalPool {
+    #[inline]
+    fn take(&self) -> impl Send {
+        let mut stack = self.stacks.get_or_default().borrow_mut();
+        let item = stack.pop().unwrap_or_else(|| self.refill(&mut stack));
+        OnDrop(move || {
+            let mut stack = self.stacks.get_or_default().borrow_mut();
+            stack.push(item);
+            if stack.len() == 2 * Self::BATCH {
+                self.overflow(&mut stack);
+            }
+        })
     }
 }
 

@@ -1,4 +1,4 @@
-//! The ways in which threads take and drop items. Each gives the time for `count` items a thread.
+//! The ways in which threads take and drop items.
 
 use std::hint::{black_box, spin_loop};
 use std::time::Duration;
@@ -8,34 +8,32 @@ use crossbeam_queue::ArrayQueue;
 use crate::common::time_threads;
 use crate::contenders::Contender;
 
-const WINDOW: usize = 64;
+pub const WINDOW: usize = 64;
 const BATCH: usize = 256;
 /// Batches that a pair has in flight.
 const BATCHES: usize = 4;
 
-pub fn drop_at_once(pool: &impl Contender, threads: usize, count: u64) -> Duration {
-    time_threads(threads, |_| (0..count).for_each(|_| drop(black_box(pool.take()))))
+/// Takes from each of `N` pools in turn, and drops at once.
+#[inline(never)]
+pub fn drop_at_once<const N: usize>(pools: &[impl Contender; N], count: usize) {
+    (0..count).for_each(|index| drop(black_box(pools[index % N].take())));
 }
 
-/// Each thread holds a window of items, taken from each of `N` pools in turn.
-pub fn window<C: Contender, const N: usize>(
-    pools: &[C; N],
-    threads: usize,
-    count: u64,
-) -> Duration {
-    time_threads(threads, |_| {
-        let mut window: [Option<_>; WINDOW] = std::array::from_fn(|_| None);
-        for index in 0..count as usize {
-            let oldest = &mut window[index % WINDOW];
-            *oldest = None;
-            *oldest = Some(black_box(pools[index % N].take()));
-        }
-    })
+/// Holds a window of items, taken from each of `N` pools in turn.
+#[inline(never)]
+pub fn window<const N: usize>(pools: &[impl Contender; N], count: usize) {
+    let mut window: [Option<_>; WINDOW] = std::array::from_fn(|_| None);
+    for index in 0..count {
+        let oldest = &mut window[index % WINDOW];
+        *oldest = None;
+        *oldest = Some(black_box(pools[index % N].take()));
+    }
 }
 
-/// Half the threads take batches, and the other half drop them. One thread does both.
-pub fn hand_off(pool: &impl Contender, threads: usize, count: u64) -> Duration {
-    let batches = count.div_ceil(BATCH as u64);
+/// Half the threads take batches, and the other half drop them. One thread does both. It gives
+/// the time for `count` items a thread.
+pub fn hand_off(pool: &impl Contender, threads: usize, count: usize) -> Duration {
+    let batches = count.div_ceil(BATCH);
     let lanes: Vec<_> =
         (0..threads.div_ceil(2)).map(|_| [(); 2].map(|()| ArrayQueue::new(BATCHES))).collect();
     for [empty, _] in &lanes {
@@ -52,7 +50,7 @@ pub fn hand_off(pool: &impl Contender, threads: usize, count: u64) -> Duration {
             }
         }
     });
-    time.mul_f64(count as f64 / (batches * BATCH as u64) as f64)
+    time.mul_f64(count as f64 / (batches * BATCH) as f64)
 }
 
 fn pass<T>(from: &ArrayQueue<T>, to: &ArrayQueue<T>, change: impl FnOnce(&mut T)) {
@@ -64,15 +62,4 @@ fn pass<T>(from: &ArrayQueue<T>, to: &ArrayQueue<T>, change: impl FnOnce(&mut T)
     };
     change(&mut batch);
     assert!(to.push(batch).is_ok());
-}
-
-/// Drop at once, on each of `N` pools in turn.
-pub fn in_turn<const N: usize>(
-    pools: &[impl Contender; N],
-    threads: usize,
-    count: u64,
-) -> Duration {
-    time_threads(threads, |_| {
-        (0..count as usize).for_each(|index| drop(black_box(pools[index % N].take())))
-    })
 }
