@@ -48,8 +48,9 @@ pub enum Error {
         reason: String,
     },
 
-    /// [`close`](crate::EventPool::close) found other users. The last of them tears the pool down.
-    #[error("the pool still has clones or leases; it is torn down when the last one is dropped")]
+    /// [`close`](crate::EventPool::close) or [`shutdown`](crate::Reactor::shutdown) found other
+    /// users. The last of them ends the pool or the reactor.
+    #[error("it still has clones or leases, and ends when the last one is dropped")]
     #[non_exhaustive]
     InUse,
 
@@ -78,7 +79,7 @@ pub enum Error {
     },
 
     /// A driver call failed, or reported a device fault.
-    #[error("{call} failed with {name} ({code}); after a device fault, replace the context")]
+    #[error("{call} failed with {name} ({code}){}", advice(name))]
     #[non_exhaustive]
     Driver {
         /// The name of the call.
@@ -88,12 +89,60 @@ pub enum Error {
         /// The name of the code.
         name: &'static str,
     },
+
+    /// [`shutdown`](crate::Reactor::shutdown) ran out of time. Pending futures still resolve.
+    #[error(
+        "work was still pending at the time limit; it goes on, and wait_for_cleanup sees it end"
+    )]
+    #[non_exhaustive]
+    TimedOut,
+}
+
+/// What to do about a driver's error, going by the words that drivers use in their names.
+fn advice(name: &str) -> &'static str {
+    const SHORTAGES: &[&str] = &["MEMORY", "OUT_OF_RESOURCES"];
+    const FAULTS: &[&str] = &[
+        "ILLEGAL_ADDRESS",
+        "ILLEGAL_INSTRUCTION",
+        "MISALIGNED",
+        "INVALID_ADDRESS_SPACE",
+        "INVALID_PC",
+        "LAUNCH_FAILED",
+        "LAUNCH_TIMEOUT",
+        "ASSERT",
+        "HARDWARE_STACK",
+        "UNCORRECTABLE",
+        "CONTAINED",
+        "TENSOR_MEMORY_LEAK",
+        "CLIENT_TERMINATED",
+        "EXTERNAL_DEVICE",
+        "DEVICE_LOST",
+        "REQUIRES_RESET",
+        "CONTEXT_IS_DESTROYED",
+        "WORK_PANICKED",
+    ];
+    const DEAD_HANDLES: &[&str] = &["_HANDLE", "INVALID_CONTEXT", "DEINITIALIZED"];
+    let is_any = |words: &[&str]| words.iter().any(|word| name.contains(word));
+    if is_any(FAULTS) {
+        "; the device has faulted, so replace the context"
+    } else if is_any(SHORTAGES) {
+        "; free some memory, trim the pool or lower max_events, then try again"
+    } else if is_any(DEAD_HANDLES) {
+        "; check that the stream and its context are still alive"
+    } else {
+        ""
+    }
 }
 
 impl Error {
     /// Builds [`Error::Driver`], for a [`Backend`](crate::Backend) to return.
     pub fn driver(call: &'static str, code: i64, name: &'static str) -> Self {
         Self::Driver { call, code, name }
+    }
+
+    /// A query panicked on one of our threads, where nobody could catch that.
+    pub(crate) fn fence_panicked() -> Self {
+        Self::driver("Backend::query", -1, "BACKEND_PANICKED")
     }
 
     /// Builds [`Error::Unavailable`], for a [`Backend`](crate::Backend) to return.

@@ -38,7 +38,11 @@ mod pool;
 mod sync;
 
 pub use backend::{Backend, StreamId};
-pub use completion::{Completion, Fence, Mark, Reactor, Recycled, Recycler, Timeline};
+pub use completion::{
+    Completion, Fence, FnFence, Mark, Reactor, ReactorBuilder, ReactorStats, Recycled, Recycler,
+    RecyclerStats, SizedRecycler, Timeline, Tracked,
+};
+pub use deferred::wait_for_cleanup;
 pub use drivers::*;
 pub use error::Error;
 pub use pool::{Builder, EventPool, PooledEvent, Stats, Status, Timer};

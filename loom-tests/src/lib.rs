@@ -21,11 +21,11 @@ macro_rules! shipped {
 
 shipped! {
     backend = "../../src/backend/mod.rs";
+    completion = "../../src/completion/mod.rs";
     deferred = "../../src/deferred/mod.rs";
     error = "../../src/error.rs";
     free_list = "../../src/free_list/mod.rs";
     pool = "../../src/pool/mod.rs";
-    timeline = "../../src/completion/timeline/mod.rs";
 }
 
 use backend::{Backend, StreamId};

@@ -4,7 +4,7 @@ mod stream_id;
 
 use std::fmt::Debug;
 use std::hash::Hash;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub use stream_id::StreamId;
 
@@ -47,17 +47,11 @@ pub struct WaitSpec {
 impl WaitSpec {
     /// Waits by calling `query` until it gives `true`, fails, or the time is up.
     pub fn poll(&self, mut query: impl FnMut() -> Result<bool, Error>) -> Result<bool, Error> {
-        const SHORTEST_NAP: Duration = Duration::from_micros(25);
-        let start = Instant::now();
-        let mut pace = Pace::new();
+        let mut pace =
+            if self.blocking_sync { Pace::spinning_for(Duration::ZERO) } else { Pace::new() };
         while !query()? {
-            let left = self.timeout.unwrap_or(Duration::MAX).saturating_sub(start.elapsed());
-            if left.is_zero() {
+            if !pace.pause_within(self.timeout.unwrap_or(Duration::MAX)) {
                 return Ok(false);
-            }
-            match pace.nap().or(self.blocking_sync.then_some(SHORTEST_NAP)) {
-                Some(nap) => std::thread::sleep(nap.min(left)),
-                None => pace.pause(),
             }
         }
         Ok(true)
@@ -118,8 +112,8 @@ impl StreamInfo {
 ///   fails or panics leaves nothing on the stream.
 /// - [`has_passed`](Self::has_passed) and [`is_fault`](Self::is_fault) give `true` only when the
 ///   stream no longer refers to the event for that operation.
-/// - [`StreamInfo`] is true, and apart from its capture stays the same for a live stream that is
-///   not per-thread. One id and generation name one stream.
+/// - [`StreamInfo`] is true, and one id and generation name one stream. A live stream that is not
+///   per-thread keeps its id. Its generation may change, which only claims less order.
 /// - [`may_destroy`](Self::may_destroy) and [`shares_context`](Self::shares_context) give `true`
 ///   only when that is so.
 /// - The reuse rule never changes, and every method may be called from any thread.
@@ -144,6 +138,19 @@ pub unsafe trait Backend: Clone + Send + Sync + 'static {
     /// Whether this error, from a query or a ticket, means that the device has given up that work.
     /// After any other error the pool assumes that the work may still be running.
     fn is_fault(&self, error: &Error) -> bool;
+
+    /// Whether the context was lent with no owner, and may be destroyed as soon as our last handle
+    /// to it is dropped. A teardown that starts on the caller's thread then ends there.
+    #[doc(hidden)]
+    fn borrows_context(&self) -> bool {
+        false
+    }
+
+    /// The same, for a stream.
+    #[doc(hidden)]
+    fn borrows_stream(&self, _stream: &Self::Stream) -> bool {
+        false
+    }
 
     /// The driver's handle for an event.
     fn raw(&self, event: &Self::Event) -> Self::Raw;

@@ -1,11 +1,18 @@
 //! Learning that work has finished, without asking about every event.
 
 mod fence;
+mod fn_fence;
+mod held;
 mod reactor;
 mod recycler;
 mod timeline;
+mod tracked;
 
 pub use fence::Fence;
-pub use reactor::{Completion, Reactor};
-pub use recycler::{Recycled, Recycler};
+#[allow(unused_imports, reason = "only some back ends have fences of their own")]
+pub(crate) use fence::{Private, Sealed};
+pub use fn_fence::FnFence;
+pub use reactor::{Completion, Reactor, ReactorBuilder, ReactorStats};
+pub use recycler::{Recycled, Recycler, RecyclerStats, SizedRecycler};
 pub use timeline::{Mark, Timeline};
+pub use tracked::Tracked;

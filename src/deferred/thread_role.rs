@@ -1,19 +1,18 @@
-//! Limits on drops that wait, and on the threads that serve others, which must neither wait nor die.
+//! What a drop may do on the current thread.
 
 use std::cell::Cell;
-use std::mem::ManuallyDrop;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
-/// Failed queries or waits after which a drop gives up, and leaks what the device may be using.
-pub(crate) const FAILURES_BEFORE_LEAKING: u32 = 3;
+use crate::sync::thread_local;
 
-/// What the current thread must not do.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// Each role forbids all that the one before it does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum ThreadRole {
-    /// It belongs to the application, and may wait.
+    /// The application's own thread, which may wait.
     Caller,
-    /// Others wait for this thread: it runs a host stream or the reactor.
+    /// The awaited work may need this thread, or the call has promised not to wait.
     NoWaiting,
+    /// Futures wait for this thread, so even a teardown with nothing to wait for is too slow.
+    NoTeardown,
     /// The driver has called us back.
     #[allow(dead_code, reason = "only some back ends are called back")]
     NoDriverCalls,
@@ -23,63 +22,45 @@ thread_local! {
     static CURRENT: Cell<ThreadRole> = const { Cell::new(ThreadRole::Caller) };
 }
 
+thread_local! {
+    static IS_SERVICE_THREAD: Cell<bool> = const { Cell::new(false) };
+}
+
 impl ThreadRole {
     pub(crate) fn current() -> Self {
-        CURRENT.get()
+        CURRENT.try_with(Cell::get).unwrap_or(Self::Caller)
     }
 
-    /// Applies this to the current thread, and returns what applied before.
-    pub(crate) fn impose(self) -> Self {
-        CURRENT.replace(self)
+    /// Runs `code` in this role, or in the current one if that is stricter.
+    pub(crate) fn run<R>(self, code: impl FnOnce() -> R) -> R {
+        struct Restore(ThreadRole);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                self.0.set();
+            }
+        }
+        let before = Restore(Self::current());
+        self.max(before.0).set();
+        code()
+    }
+
+    /// Whether this thread is one of the crate's own, whatever its role is at the moment.
+    pub(crate) fn is_service_thread() -> bool {
+        IS_SERVICE_THREAD.try_with(Cell::get).unwrap_or(false)
+    }
+
+    /// Gives one of our threads this role for good, which includes its thread-locals' destructors.
+    pub(super) fn assume(self) {
+        let _ = IS_SERVICE_THREAD.try_with(|is_ours| is_ours.set(true));
+        self.set();
+    }
+
+    fn set(self) {
+        let _ = CURRENT.try_with(|role| role.set(self));
     }
 }
 
-/// Runs `finish`, which may wait, on `state`. It runs here if that cannot deadlock, which includes
-/// when `is_ready` says that there is nothing to wait for. Otherwise it is handed on.
-pub(crate) fn finish_or_defer<T: Send + 'static, R: 'static>(
-    mut state: T,
-    is_ready: impl FnOnce(&mut T) -> bool,
-    finish: fn(T) -> R,
-) -> Option<R> {
-    let here = match ThreadRole::current() {
-        ThreadRole::Caller => true,
-        ThreadRole::NoWaiting => is_ready(&mut state),
-        ThreadRole::NoDriverCalls => false,
-    };
-    if here {
-        return Some(finish(state));
-    }
-    defer_cleanup(move || drop(finish(state)));
-    None
-}
-
-/// Drops `value` in a call that promises not to wait. If that ends a pool, the wait is handed on.
+/// Drops `value` in a call that promises not to wait. If that ends a pool, the wait is deferred.
 pub(crate) fn drop_without_waiting<T>(value: T) {
-    struct Restore(ThreadRole);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            self.0.impose();
-        }
-    }
-    let _restore = (ThreadRole::current() == ThreadRole::Caller)
-        .then(|| Restore(ThreadRole::NoWaiting.impose()));
-    drop(value);
-}
-
-/// Runs `job` on a short-lived thread. If there is none to be had, `job` is leaked, not dropped.
-pub(crate) fn defer_cleanup(job: impl FnOnce() + Send + 'static) {
-    let job = ManuallyDrop::new(job);
-    let thread = std::thread::Builder::new().name("gpu-event-cleanup".into());
-    let _ = thread.spawn(move || ManuallyDrop::into_inner(job)());
-}
-
-/// Runs a user's code on one of our threads. Gives `None` if it panics.
-pub(crate) fn catch_panic<R>(code: impl FnOnce() -> R) -> Option<R> {
-    let discard = |payload| {
-        // Even a panic's payload can panic when dropped.
-        if let Err(second) = catch_unwind(AssertUnwindSafe(|| drop(payload))) {
-            std::mem::forget(second);
-        }
-    };
-    catch_unwind(AssertUnwindSafe(code)).map_err(discard).ok()
+    ThreadRole::NoWaiting.run(|| drop(value));
 }

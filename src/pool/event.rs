@@ -52,6 +52,10 @@ impl<B: Backend> PooledEvent<B> {
         &self.shared().backend
     }
 
+    pub(crate) fn holders(&self) -> &super::holders::Holders {
+        &self.shared().holders
+    }
+
     #[inline]
     pub(crate) fn event(&self) -> &B::Event {
         &self.lease.event

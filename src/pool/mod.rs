@@ -2,6 +2,7 @@
 
 mod builder;
 mod event;
+mod holders;
 mod parking;
 #[allow(dead_code, reason = "only back ends with graphs use it")]
 mod replay;
@@ -17,6 +18,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 pub use builder::Builder;
 pub use event::{PooledEvent, Status};
+pub use holders::{EventHolder, Holders};
 use shared::PoolShared;
 #[allow(unused_imports, reason = "only back ends with a registry of pools use it")]
 pub(crate) use shortcut::Shortcut;
@@ -25,7 +27,7 @@ pub(crate) use slot::GraphLease;
 pub use timer::Timer;
 
 use crate::free_list::Owner;
-use crate::sync::Arc;
+use crate::sync::{Arc, Weak};
 use crate::{Backend, Error};
 
 /// A pool of driver events. Clones share it.
@@ -48,6 +50,15 @@ use crate::{Backend, Error};
 #[derive(Clone)]
 pub struct EventPool<B: Backend> {
     list: Arc<Owner<PoolShared<B>>>,
+}
+
+/// Names a pool without keeping it alive.
+pub(crate) struct WeakPool<B: Backend>(Weak<Owner<PoolShared<B>>>);
+
+impl<B: Backend> WeakPool<B> {
+    pub(crate) fn upgrade(&self) -> Option<EventPool<B>> {
+        self.0.upgrade().map(|list| EventPool { list })
+    }
 }
 
 /// A pool's counts. At rest, `total == idle + leased + parked + retired`; while other threads use
@@ -93,7 +104,25 @@ impl<B: Backend> EventPool<B> {
     /// grows, or at its cap gives [`Error::Exhausted`].
     #[inline(always)]
     pub fn acquire(&self) -> Result<PooledEvent<B>, Error> {
-        self.list.acquire().map(PooledEvent::new)
+        self.list.acquire().or_else(|error| self.retry(error)).map(PooledEvent::new)
+    }
+
+    /// Finished events may be sitting in a quiet timeline or recycler.
+    #[cold]
+    #[inline(never)]
+    fn retry(&self, error: Error) -> Result<crate::free_list::Lease<PoolShared<B>>, Error> {
+        match error {
+            Error::Exhausted { .. } if self.holders().release_finished() => self.list.acquire(),
+            error => Err(error),
+        }
+    }
+
+    pub(crate) fn holders(&self) -> &Holders {
+        &self.list.source().holders
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakPool<B> {
+        WeakPool(Arc::downgrade(&self.list))
     }
 
     /// Leases `count` events, or none of them.

@@ -4,7 +4,7 @@ use super::shared::PoolShared;
 use super::slot::ResetOutcome;
 use crate::Backend;
 use crate::deferred::StreamPosition;
-use crate::deferred::StreamQueues;
+use crate::deferred::{Progress, StreamQueues};
 use crate::free_list::{Detached, FreeList, Lease, Reclaim};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{AtomicUsize, Mutex, SegQueue};
@@ -93,15 +93,12 @@ fn reclaim_locked<B: Backend>(
     }
     let mut outcome = Reclaim::Nothing;
     let poll = |position, event: &mut Parked<B>| match event.try_reset(backend) {
-        ResetOutcome::Blocked(now) if Some(now) == position => None,
-        reset => Some(reset),
+        ResetOutcome::Blocked(now) => Progress::waiting(position, Some(now)),
+        reset => Progress::Done(reset),
     };
-    queues.advance(poll, |event, reset| {
-        match reset {
-            // Through the inbox, so that a back end that panics later in this pass loses none.
-            ResetOutcome::Blocked(position) => return parking.inbox.push((position, event)),
-            ResetOutcome::Clean => outcome = Reclaim::Released,
-            ResetOutcome::Broken => {}
+    queues.sweep(poll, |event, reset| {
+        if matches!(reset, ResetOutcome::Clean) {
+            outcome = Reclaim::Released;
         }
         // SAFETY: it was parked on this list, and our caller reached the list through a claim.
         dispose(unsafe { list.reattach(event) }, reset);

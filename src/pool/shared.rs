@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::builder::Config;
+use super::holders::Holders;
 use super::parking::{self, Parking};
 use super::slot::{ReuseState, Slot, is_over};
 use crate::backend::{BlockSpec, ReuseRule};
@@ -17,7 +18,8 @@ pub(crate) struct PoolShared<B: Backend> {
     pub(super) rule: ReuseRule,
     pub(super) config: Config,
     pub(super) parking: Parking<B>,
-    origin: Origin,
+    pub(super) holders: Holders,
+    pub(super) origin: Origin,
     // Only `stats` reads these.
     pub(super) blocks: AtomicUsize,
     pub(super) created: AtomicUsize,
@@ -31,6 +33,7 @@ impl<B: Backend> PoolShared<B> {
             backend,
             config,
             parking: Parking::new(),
+            holders: Holders::new(),
             origin: Origin::here(),
             blocks: AtomicUsize::new(0),
             created: AtomicUsize::new(0),

@@ -1,12 +1,11 @@
 //! The last step of a pool: waiting until the device is done with its events, then destroying them.
 
-use std::mem::{self, ManuallyDrop};
+use std::mem::ManuallyDrop;
 
 use super::shared::PoolShared;
-use super::slot::{ReuseState, Slot, is_over};
-use crate::deferred::{FAILURES_BEFORE_LEAKING, finish_or_defer};
-use crate::free_list::{FreeList, Source};
-use crate::sync::Pace;
+use super::slot::{ReuseState, Slot};
+use crate::deferred::{Cleanup, ThreadRole, finish_or_defer};
+use crate::free_list::FreeList;
 use crate::{Backend, Error};
 
 struct Teardown<B: Backend> {
@@ -16,50 +15,58 @@ struct Teardown<B: Backend> {
 }
 
 pub(super) fn run<B: Backend>(list: Box<FreeList<PoolShared<B>>>) -> Result<(), Error> {
-    if list.source().is_abandoned() {
-        mem::forget(list);
-        return Ok(());
-    }
-    let teardown = Teardown { list: ManuallyDrop::new(list), first_error: None };
-    finish_or_defer(teardown, |teardown| teardown.settle(false), Teardown::finish).unwrap_or(Ok(()))
+    let origin = list.source().origin;
+    finish_or_defer(origin, Teardown { list: ManuallyDrop::new(list), first_error: None })
 }
 
 impl<B: Backend> Teardown<B> {
-    /// Gives whether the device is done with every event, which `wait` makes sure of.
-    fn settle(&mut self, wait: bool) -> bool {
+    /// Asks about each event until one is pending, and shows `on_failure` those with no answer.
+    fn survey(&mut self, mut on_failure: impl FnMut(&mut Slot<B>)) -> Result<bool, Error> {
         let backend = &self.list.source().backend;
-        let mut is_settled = true;
+        let (mut is_pending, mut last_failure) = (false, None);
         let visit = |slot: &mut Slot<B>| {
-            let (mut pace, mut failures) = (Pace::new(), 0);
-            while is_settled {
-                let mut judge = |answer: Result<bool, Error>| {
-                    if let Err(error) = &answer {
-                        failures += 1;
-                        self.first_error.get_or_insert_with(|| error.clone());
-                    }
-                    is_over(backend, answer)
-                };
-                if slot.blocker(backend, &mut judge).is_none()
-                    // SAFETY: the event is this back end's.
-                    && judge(unsafe { backend.may_destroy(&slot.event) })
-                {
-                    return;
-                }
-                if failures >= FAILURES_BEFORE_LEAKING {
-                    slot.reuse = Some(Box::new(ReuseState::Unknown));
-                    return;
-                }
-                is_settled = wait;
-                pace.pause();
+            if is_pending || matches!(slot.reuse.as_deref(), Some(ReuseState::Unknown)) {
+                return;
+            }
+            let mut failure = None;
+            let mut is_over = |answer: Result<bool, Error>| {
+                answer.unwrap_or_else(|error| {
+                    self.first_error.get_or_insert_with(|| error.clone());
+                    failure = Some(error).filter(|error| !backend.is_fault(error));
+                    failure.is_none()
+                })
+            };
+            let is_unused = slot.blocker(backend, &mut is_over).is_none()
+                // SAFETY: the event is this back end's.
+                && is_over(unsafe { backend.may_destroy(&slot.event) });
+            if failure.is_some() {
+                last_failure = failure;
+                on_failure(slot);
+            } else {
+                is_pending = !is_unused;
             }
         };
-        // SAFETY: the list came to us with its last claim, and only a claim can reach parked events.
+        // SAFETY: the list came to us with its last reference, and only one can reach parked events.
         unsafe { self.list.for_each(visit) };
-        is_settled
+        last_failure.map_or(Ok(!is_pending), Err)
+    }
+}
+
+impl<B: Backend> Cleanup for Teardown<B> {
+    fn must_finish_here(&self) -> bool {
+        self.list.source().backend.borrows_context() && !ThreadRole::is_service_thread()
     }
 
-    fn finish(mut self) -> Result<(), Error> {
-        self.settle(true);
+    fn poll(&mut self) -> Result<bool, Error> {
+        self.survey(|_| {})
+    }
+
+    fn leak_failing_part(&mut self) -> bool {
+        let _ = self.survey(|slot| slot.reuse = Some(Box::new(ReuseState::Unknown)));
+        true
+    }
+
+    fn finish(self: Box<Self>) -> Result<(), Error> {
         let destroyed = ManuallyDrop::into_inner(self.list).destroy_all();
         self.first_error.map_or(destroyed, Err)
     }

@@ -79,6 +79,10 @@ impl<B: Backend> Timer<B> {
         Self { start, stop }
     }
 
+    pub(crate) fn events(&self) -> [&PooledEvent<B>; 2] {
+        [&self.start, &self.stop]
+    }
+
     /// Starts an interval after the work that `stream` holds now, and forgets the last one.
     pub fn start(&mut self, stream: &B::Stream) -> Result<(), Error> {
         self.stop.lease.forget_recording();

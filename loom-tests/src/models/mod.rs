@@ -3,7 +3,6 @@
 mod completion;
 mod exhaustion;
 mod handover;
-mod mailbox;
 mod parking;
 mod parts;
 mod stealing;

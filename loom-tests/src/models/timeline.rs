@@ -22,18 +22,17 @@ fn a_mark_proved_by_a_later_one_shows_the_finished_work() {
 }
 
 #[test]
-fn marks_from_two_threads_are_numbered_in_stream_order() {
-    let first_passed = explore(2, || {
+fn marks_from_two_threads_stand_only_for_earlier_work() {
+    explore(2, || {
         let stream = Arc::new(Stream::new());
-        let timeline = pool(ExplicitReset, 2).timeline(Arc::clone(&stream)).unwrap();
+        let timeline = pool(ExplicitReset, 3).timeline(Arc::clone(&stream)).unwrap();
         let marks = race(|| timeline.mark().unwrap(), || timeline.mark().unwrap());
-        stream.finish(1);
-        timeline.poll().unwrap();
-        let passed = (marks.0.is_complete().unwrap(), marks.1.is_complete().unwrap());
+        let later = timeline.mark().unwrap();
+        stream.finish(2);
+        assert!(marks.0.is_complete().unwrap() && marks.1.is_complete().unwrap());
+        assert!(!later.is_complete().unwrap());
         stream.finish_all();
-        passed
     });
-    assert_eq!(first_passed, [(false, true), (true, false)]);
 }
 
 #[test]
@@ -45,7 +44,7 @@ fn passed_never_falls_when_two_threads_retire_marks() {
         stream.finish_all();
         let answers = race(|| earlier.is_complete().unwrap(), || later.is_complete().unwrap());
         assert_eq!(answers, (true, true));
-        assert_eq!((later.track.passed(), pool.stats().idle), (2, 2));
+        assert_eq!((later.shared.track.passed(), pool.stats().idle), (2, 2));
     });
 }
 

@@ -26,6 +26,10 @@ impl<T> Arc<T> {
         Self(ManuallyDrop::new(StdArc::new(shared)))
     }
 
+    pub(crate) fn downgrade(this: &Self) -> Weak<T> {
+        Weak(StdArc::downgrade(&this.0))
+    }
+
     pub(crate) fn as_ptr(this: &Self) -> *const T {
         StdArc::as_ptr(&this.0).cast()
     }
@@ -89,5 +93,13 @@ impl<T> Drop for Arc<T> {
     fn drop(&mut self) {
         // SAFETY: nothing follows a drop.
         drop(unsafe { self.leave() });
+    }
+}
+
+pub(crate) struct Weak<T>(std::sync::Weak<Shared<T>>);
+
+impl<T> Weak<T> {
+    pub(crate) fn upgrade(&self) -> Option<Arc<T>> {
+        self.0.upgrade().map(|shared| Arc(ManuallyDrop::new(shared)))
     }
 }

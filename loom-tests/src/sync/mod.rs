@@ -11,25 +11,20 @@ pub(crate) mod local;
 mod locks;
 mod queue;
 mod readers;
+mod tuning;
 mod waiting;
 
 pub(crate) use std::sync::atomic::Ordering;
+// No model here starts one of the crate's own threads.
+pub(crate) use std::thread;
 
-pub(crate) use arc::Arc;
+pub(crate) use arc::{Arc, Weak};
 pub(crate) use atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 pub(crate) use barrier::AsymmetricBarrier;
-pub(crate) use fork::Origin;
+pub(crate) use fork::{Origin, PerProcess};
 pub(crate) use local::model_thread_local as thread_local;
-pub(crate) use locks::{lock, try_lock};
+pub(crate) use locks::{lock, sleep_on, try_lock};
 pub(crate) use loom::sync::{Mutex, MutexGuard};
 pub(crate) use queue::SegQueue;
-pub(crate) use waiting::{Condvar, Pace};
-
-/// The least that has empty, partial and full magazines.
-pub(crate) const MAGAZINE_CAPACITY: usize = 2;
-
-/// Each magazine multiplies the schedules of a sweep. Growth still makes some ahead of time.
-pub(crate) const SPARES_PER_CACHE: usize = 0;
-
-/// The least at which a keeper's take can leave a magazine either exposed or private.
-pub(crate) const EXPOSED_TAKES: u64 = 2;
+pub(crate) use tuning::*;
+pub(crate) use waiting::{Condvar, Pace, SPIN_TIME};

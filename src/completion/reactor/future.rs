@@ -1,51 +1,35 @@
+//! The future that a reactor resolves.
+
 use std::fmt;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, Waker};
+use std::sync::Arc;
+use std::task::{Context, Poll};
 
-use super::Address;
-use crate::Error;
-use crate::deferred::Key;
-use crate::sync::lock;
-
-#[derive(Default)]
-struct State {
-    outcome: Option<Result<(), Error>>,
-    waker: Option<Waker>,
-}
+use super::inbox::Inbox;
+use super::watch::{FutureState, Reply, Watch};
+use crate::completion::fence::Fence;
+use crate::deferred::{Key, ThreadRole, sparing_captures};
+use crate::error::Error;
+use crate::sync::{Mutex, lock};
 
 /// The future from [`Reactor::wait`](crate::Reactor::wait). It borrows nothing.
 ///
-/// Dropping it cancels the wait, not the work, and has the reactor drop the fence.
+/// # Cancel safety
+/// Dropping it cancels the wait, not the work. The fence is dropped at once or by the reactor.
 #[must_use = "dropping the future cancels the wait"]
 pub struct Completion {
-    state: Arc<Mutex<State>>,
-    reactor: Address,
+    state: Arc<Mutex<FutureState>>,
+    inbox: Arc<Inbox>,
     /// `None` once the reactor is known to have forgotten the fence.
     key: Option<Key>,
 }
 
 impl Completion {
-    /// `watch` is given the callback that resolves the future.
-    pub(super) fn new(
-        reactor: Address,
-        watch: impl FnOnce(Box<dyn FnOnce(Result<(), Error>) + Send>) -> Result<Key, Error>,
-    ) -> Self {
-        let state = Arc::new(Mutex::new(State::default()));
-        let theirs = Arc::clone(&state);
-        let key = watch(Box::new(move |outcome| resolve(&theirs, outcome)));
-        let key = key.map_err(|error| resolve(&state, Err(error))).ok();
-        Self { state, reactor, key }
-    }
-}
-
-fn resolve(state: &Mutex<State>, outcome: Result<(), Error>) {
-    let mut state = lock(state);
-    state.outcome = Some(outcome);
-    let waker = state.waker.take();
-    drop(state);
-    if let Some(waker) = waker {
-        waker.wake();
+    pub(crate) fn new(inbox: &Arc<Inbox>, fence: impl Fence) -> Self {
+        let state = Arc::new(Mutex::new(FutureState::default()));
+        let watch = |()| inbox.submit(Watch::new(fence, Reply::Future(Arc::clone(&state))));
+        let key = inbox.check().map(watch).ok();
+        Self { state, inbox: Arc::clone(inbox), key }
     }
 }
 
@@ -54,22 +38,38 @@ impl Future for Completion {
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
-        this.reactor.check()?;
+        this.inbox.check()?;
         let mut state = lock(&this.state);
-        if let Some(outcome) = state.outcome.clone() {
-            this.key = None;
-            return Poll::Ready(outcome);
-        }
-        state.waker = Some(context.waker().clone());
-        Poll::Pending
+        let Some(outcome) = state.outcome.clone() else {
+            let old_waker = state.waker.replace(context.waker().clone());
+            drop((state, old_waker));
+            return Poll::Pending;
+        };
+        let spent_fence = state.spent_fence.take();
+        drop(state);
+        this.key = None;
+        discard(spent_fence);
+        Poll::Ready(outcome)
+    }
+}
+
+fn discard(fence: Option<Box<dyn Fence>>) {
+    if fence.is_some() {
+        ThreadRole::NoTeardown.run(|| sparing_captures(|| drop(fence)));
     }
 }
 
 impl Drop for Completion {
     fn drop(&mut self) {
-        if let Some(key) = self.key {
-            self.reactor.cancel(key);
+        let Some(key) = self.key.filter(|_| self.inbox.check().is_ok()) else { return };
+        let mut state = lock(&self.state);
+        state.is_dropped = true;
+        let (is_resolved, spent_fence) = (state.outcome.is_some(), state.spent_fence.take());
+        drop(state);
+        if !is_resolved {
+            self.inbox.cancel(key);
         }
+        discard(spent_fence);
     }
 }
 

@@ -1,78 +1,36 @@
+//! A thread that turns fences into futures and callbacks.
+//!
+//! Callers leave watches in an inbox. The thread keeps them in stream order where nobody else can
+//! reach them, so it holds no lock while it asks a driver or runs a callback.
+
 mod future;
-mod mailbox;
+mod inbox;
+mod watch;
+mod worker;
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::fence::{Fence, Private};
-use crate::Error;
-use crate::deferred::{Key, StreamQueues};
-use crate::deferred::{ThreadRole, catch_panic};
-use crate::sync::Origin;
-use crate::sync::Pace;
 pub use future::Completion;
-use mailbox::Mailbox;
+pub(super) use inbox::Inbox;
+pub use inbox::ReactorStats;
+use watch::{Reply, Watch};
+use worker::Worker;
 
-/// The pause between passes while each fence arrives before the last has resolved. Queries slow
-/// launches down inside the driver, so a burst is served better by fewer of them.
-const BATCH_TIME: Duration = Duration::from_micros(20);
-
-struct Watch {
-    fence: Box<dyn Fence>,
-    callback: Box<dyn FnOnce(Result<(), Error>) + Send>,
-}
-
-enum Message {
-    Watch(Key, Watch),
-    Cancel(Key),
-    /// The last `Reactor` is gone, so no `Watch` follows.
-    Close,
-}
-
-/// The way to a reactor's thread.
-#[derive(Clone)]
-pub(super) struct Address {
-    mailbox: Arc<Mailbox<Message>>,
-    origin: Origin,
-}
-
-impl Address {
-    /// Fails in a forked child, which has no such thread.
-    pub(super) fn check(&self) -> Result<(), Error> {
-        self.origin.check("reactor")
-    }
-
-    fn send(&self, message: Message) -> Result<(), Error> {
-        self.check().map(|()| self.mailbox.send(message))
-    }
-
-    pub(super) fn cancel(&self, key: Key) {
-        // In a forked child there is nothing to cancel.
-        let _ = self.send(Message::Cancel(key));
-    }
-}
-
-struct Handle {
-    address: Address,
-    watches: AtomicU64,
-}
-
-impl Drop for Handle {
-    fn drop(&mut self) {
-        let _ = self.address.send(Message::Close);
-    }
-}
+use super::fence::Fence;
+use crate::deferred::{ServiceThread, ThreadRole};
+use crate::error::Error;
+use crate::sync::{Pace, SPIN_TIME};
 
 /// A thread that turns fences into futures and callbacks, for any pool and any executor.
 ///
-/// It asks only about the oldest fence of each stream. It spins for 200 µs after any activity, then
-/// naps for an eighth of the time waited, up to 8 ms, and sleeps when nothing is pending. While
-/// fences arrive faster than they resolve, it serves them in batches, every 20 µs.
+/// It asks about few of each stream's fences, and infers the rest. It spins for 200 µs after any
+/// activity, then naps for 100 µs or 1/256 of the time waited, up to 8 ms, and sleeps when nothing is
+/// pending. While fences arrive faster than they resolve, it serves them in batches, every 20 µs.
 ///
 /// Clones share the thread. Dropping the last does not wait: the thread ends when all that is
-/// pending has resolved.
+/// pending has resolved. [`shutdown`](Self::shutdown) waits for that.
 ///
 /// ```
 /// use gpu_event_pool::{EventPool, Reactor, host::Host};
@@ -92,95 +50,124 @@ pub struct Reactor {
     handle: Arc<Handle>,
 }
 
-impl Reactor {
+struct Handle {
+    inbox: Arc<Inbox>,
+    thread: ServiceThread,
+    /// Shared with the thread, and with each fence that it has left to the cleanup thread.
+    unfinished: Arc<()>,
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.inbox.close();
+    }
+}
+
+/// The settings of a [`Reactor`], from [`Reactor::builder`].
+#[derive(Clone, Debug)]
+#[must_use = "call .build() to start the reactor"]
+pub struct ReactorBuilder {
+    spin: Duration,
+}
+
+impl ReactorBuilder {
+    /// How long the thread spins after a fence arrives or resolves, before it starts to nap. The
+    /// default is 200 µs. With `Duration::MAX` it uses a whole core while any fence is pending.
+    pub fn spin(mut self, time: Duration) -> Self {
+        self.spin = time;
+        self
+    }
+
     /// Starts the thread.
+    ///
+    /// # Errors
+    /// [`Error::Unavailable`] if the system refuses a thread.
+    pub fn build(self) -> Result<Reactor, Error> {
+        let (inbox, unfinished) = (Arc::new(Inbox::new()), Arc::new(()));
+        let worker = Worker::new(Arc::clone(&inbox), self.spin, Arc::clone(&unfinished));
+        let thread =
+            ServiceThread::spawn("gpu-event-react", ThreadRole::NoTeardown, || worker.run())?;
+        Ok(Reactor { handle: Arc::new(Handle { inbox, thread, unfinished }) })
+    }
+}
+
+impl Reactor {
+    /// Starts a reactor with the default settings.
+    ///
+    /// # Errors
+    /// [`Error::Unavailable`] if the system refuses a thread.
     pub fn new() -> Result<Self, Error> {
-        let mailbox = Arc::new(Mailbox::new());
-        let theirs = Arc::clone(&mailbox);
-        (std::thread::Builder::new().name("gpu-event-react".into()))
-            .spawn(move || serve(&theirs))
-            .map_err(|error| Error::unavailable(format!("no thread for a reactor: {error}")))?;
-        let address = Address { mailbox, origin: Origin::here() };
-        Ok(Self { handle: Arc::new(Handle { address, watches: AtomicU64::new(0) }) })
+        Self::builder().build()
+    }
+
+    /// Starts a reactor with settings of your own.
+    pub fn builder() -> ReactorBuilder {
+        ReactorBuilder { spin: SPIN_TIME }
     }
 
     /// A future that resolves when `fence` completes or fails. The fence is dropped first.
+    ///
+    /// A lazy [`Mark`](crate::Mark) is recorded here, and a failure to do so is the future's error.
+    ///
+    /// # Cancel safety
+    /// Dropping the future cancels the wait, not the work.
     pub fn wait(&self, fence: impl Fence) -> Completion {
-        Completion::new(self.handle.address.clone(), |resolve| self.watch(Box::new(fence), resolve))
+        Completion::new(self.inbox(), fence)
     }
 
     /// Drops `fence` and calls `callback` when the fence completes or fails.
     ///
     /// The callback runs on the reactor's thread, so it should be short and must not wait for the
-    /// reactor. It may panic or use the reactor again. Every error of the fence goes to the callback;
-    /// this call itself fails only in a forked child.
+    /// reactor. It may panic or use the reactor again. A teardown that it or the fence sets off, and
+    /// the drop of an [`FnFence`](crate::FnFence)'s closure, happen later on the cleanup thread.
+    ///
+    /// # Errors
+    /// [`Error::Unavailable`] in a forked child. Every error of the fence goes to the callback.
     pub fn on_complete(
         &self,
         fence: impl Fence,
         callback: impl FnOnce(Result<(), Error>) + Send + 'static,
     ) -> Result<(), Error> {
-        self.watch(Box::new(fence), Box::new(callback)).map(drop)
+        self.inbox().check()?;
+        self.inbox().submit(Watch::new(fence, Reply::Callback(Box::new(callback))));
+        Ok(())
     }
 
-    fn watch(
-        &self,
-        fence: Box<dyn Fence>,
-        callback: Box<dyn FnOnce(Result<(), Error>) + Send>,
-    ) -> Result<Key, Error> {
-        let key = Key {
-            position: fence.position(Private),
-            serial: self.handle.watches.fetch_add(1, Relaxed),
-        };
-        self.handle.address.send(Message::Watch(key, Watch { fence, callback })).map(|()| key)
+    /// Counts the reactor's fences. It waits for nothing.
+    pub fn stats(&self) -> ReactorStats {
+        self.inbox().stats()
+    }
+
+    /// Waits for at most `limit` until every pending fence has resolved, and joins the thread. After
+    /// `Ok`, the reactor holds no fence.
+    ///
+    /// # Errors
+    /// [`Error::InUse`] while other clones live, [`Error::TimedOut`] past the limit, and
+    /// [`Error::Unsupported`] in one of its own callbacks. Pending futures still resolve, and
+    /// [`wait_for_cleanup`](crate::wait_for_cleanup) joins the thread once it has no owner.
+    pub fn shutdown(self, limit: Duration) -> Result<(), Error> {
+        let mut handle = Arc::into_inner(self.handle).ok_or(Error::InUse)?;
+        handle.inbox.check()?;
+        if handle.thread.is_current() {
+            return Err(Error::unsupported("a callback cannot wait for its own reactor; drop it"));
+        }
+        handle.inbox.close();
+        let mut pace = Pace::new();
+        while !(handle.thread.try_join() && Arc::get_mut(&mut handle.unfinished).is_some()) {
+            if !pace.pause_within(limit) {
+                return Err(Error::TimedOut);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn inbox(&self) -> &Arc<Inbox> {
+        &self.handle.inbox
     }
 }
 
 impl fmt::Debug for Reactor {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Reactor").finish_non_exhaustive()
-    }
-}
-
-fn serve(mailbox: &Mailbox<Message>) {
-    ThreadRole::NoWaiting.impose();
-    let mut watches = StreamQueues::default();
-    let mut pace = Pace::new();
-    let (mut is_closed, mut newest) = (false, None);
-    while !(is_closed && watches.is_empty()) {
-        match pace.nap() {
-            Some(nap) => mailbox.sleep((!watches.is_empty()).then_some(nap)),
-            None => pace.pause(),
-        }
-        let mut is_outrun = false;
-        for message in mailbox.take() {
-            pace = Pace::new();
-            match message {
-                Message::Watch(key, watch) => {
-                    is_outrun |= newest.replace(key).is_some_and(|last| watches.contains(&last));
-                    watches.insert(key, watch);
-                }
-                Message::Cancel(key) => _ = catch_panic(|| drop(watches.remove(&key))),
-                Message::Close => is_closed = true,
-            }
-        }
-        watches.advance(poll, |Watch { fence, callback }, outcome| {
-            catch_panic(|| drop(fence));
-            catch_panic(|| callback(outcome));
-            pace = Pace::new();
-        });
-        if is_outrun {
-            let begun = Instant::now();
-            while begun.elapsed() < BATCH_TIME {
-                std::thread::yield_now();
-            }
-        }
-    }
-}
-
-fn poll<P>(_: P, watch: &mut Watch) -> Option<Result<(), Error>> {
-    let panicked = || Err(Error::driver("Backend::query", -1, "BACKEND_PANICKED"));
-    match catch_panic(|| watch.fence.is_complete()).unwrap_or_else(panicked) {
-        Ok(false) => None,
-        outcome => Some(outcome.map(drop)),
+        formatter.debug_struct("Reactor").field("stats", &self.stats()).finish()
     }
 }

@@ -1,24 +1,39 @@
+//! A stream's progress as one rising number, so that most questions need no driver call.
+//!
+//! `track` is the truth: numbers, and the events that prove them. `batching` only decides when to
+//! record and ask. An eager timeline is a lazy one that records every mark.
+
+mod batching;
+mod handle;
+mod kept;
 mod mark;
+mod points;
+mod shared;
 mod track;
 
-use std::collections::VecDeque;
 use std::fmt;
 use std::mem::ManuallyDrop;
+use std::sync::Arc;
 
-use crate::backend::StreamInfo;
-use crate::deferred::{FAILURES_BEFORE_LEAKING, finish_or_defer};
-use crate::sync::Ordering::Relaxed;
-use crate::sync::lock;
-use crate::sync::{Arc, AtomicBool, Mutex, Pace};
-use crate::{Backend, Error, EventPool, PooledEvent};
+pub(super) use handle::AnyTimeline;
+pub(super) use kept::KeptValue;
 pub use mark::Mark;
+pub(super) use shared::TimelineShared;
 use track::{Track, uncaptured};
 
-/// Unretired marks at which `mark` polls by itself. It is above a usual launch window, so a caller
-/// that waits on its own marks pays for no extra query.
+use crate::backend::Backend;
+use crate::deferred::{ThreadRole, defer_drop, for_each_despite_panics};
+use crate::error::Error;
+use crate::pool::EventPool;
+use crate::sync::AtomicU64;
+use crate::sync::Ordering::Relaxed;
+
+/// Unretired marks at which an eager timeline polls by itself, and the marks between such polls. It
+/// is above a usual launch window, so a caller that waits on its own marks pays for no extra query.
 const POLL_BACKLOG: u64 = 128;
 
-/// A stream with its own completion events, from [`EventPool::timeline`].
+/// A stream with its own completion events, from [`EventPool::timeline`] or
+/// [`EventPool::lazy_timeline`].
 ///
 /// Dropping it waits for the values that it keeps. Its marks stay usable afterwards.
 ///
@@ -26,7 +41,7 @@ const POLL_BACKLOG: u64 = 128;
 /// use gpu_event_pool::{EventPool, host::Host};
 ///
 /// let host = Host::new();
-/// let timeline = EventPool::new(host.clone())?.timeline(host.stream()?)?;
+/// let timeline = EventPool::new(host.clone())?.lazy_timeline(host.stream()?)?;
 ///
 /// timeline.stream().launch(|| println!("first"))?;
 /// let first = timeline.mark()?;
@@ -37,39 +52,45 @@ const POLL_BACKLOG: u64 = 128;
 /// ```
 pub struct Timeline<B: Backend> {
     /// Taken only by `drop`.
-    inner: ManuallyDrop<Inner<B>>,
+    owner: ManuallyDrop<Owner<B>>,
 }
 
-/// Leaked unless it is taken out on purpose.
-type Kept = ManuallyDrop<Box<dyn Send>>;
-
-struct Inner<B: Backend> {
-    /// Values, in order of the number that frees them.
-    kept: Mutex<VecDeque<(u64, Kept)>>,
-    /// Whether `kept` has anything. Written under its lock; it only saves `mark` from taking that.
-    keeps_values: AtomicBool,
-    /// Held from a record until it is numbered, so that numbers follow stream order.
-    recorder: Mutex<Recorder>,
-    /// The stream outside any capture.
-    info: StreamInfo,
-    track: Arc<Track<B>>,
+/// A timeline's fields, apart so that another thread can be given their drop.
+struct Owner<B: Backend> {
+    shared: Arc<TimelineShared<B>>,
+    /// The number at which an eager mark next considers polling. It is only a hint.
+    next_poll: AtomicU64,
     pool: EventPool<B>,
 }
 
-#[derive(Default)]
-struct Recorder {
-    /// The same as `Track::issued`, without its lock.
-    issued: u64,
-    /// The fewest unretired marks since the last automatic poll.
-    least_backlog: u64,
+impl<B: Backend> EventPool<B> {
+    /// Makes a [`Timeline`] for `stream` that records an event from this pool for each mark.
+    ///
+    /// # Errors
+    /// [`Error::WrongContext`] for another context's stream, and [`Error::Captured`] for one that is
+    /// capturing. CUDA's per-thread stream gives [`Error::Unsupported`], because it is not one stream.
+    pub fn timeline(&self, stream: Arc<B::Stream>) -> Result<Timeline<B>, Error> {
+        Timeline::new(self, stream, false)
+    }
+
+    /// Makes a [`Timeline`] for `stream` whose marks share events, and so cost almost nothing.
+    ///
+    /// It records once in 24 marks while the host is the bottleneck. It records more often, up to
+    /// every mark, while launches are slow, the device is behind, or you wait on recent marks.
+    ///
+    /// A lazy mark may also wait for work queued after it. So call [`flush`](Timeline::flush) before
+    /// you queue work that waits for the host, and before a graph capture.
+    ///
+    /// # Errors
+    /// As for [`timeline`](Self::timeline).
+    pub fn lazy_timeline(&self, stream: Arc<B::Stream>) -> Result<Timeline<B>, Error> {
+        Timeline::new(self, stream, true)
+    }
 }
 
-impl<B: Backend> EventPool<B> {
-    /// Makes a [`Timeline`] for `stream`, which takes its events from this pool.
-    ///
-    /// CUDA's per-thread stream gives [`Error::Unsupported`], because it is not one stream.
-    pub fn timeline(&self, stream: std::sync::Arc<B::Stream>) -> Result<Timeline<B>, Error> {
-        let info = uncaptured(self.backend(), &stream)?;
+impl<B: Backend> Timeline<B> {
+    fn new(pool: &EventPool<B>, stream: Arc<B::Stream>, is_lazy: bool) -> Result<Self, Error> {
+        let info = uncaptured(pool.backend(), &stream)?;
         if info.is_foreign {
             return Err(Error::WrongContext);
         }
@@ -78,199 +99,168 @@ impl<B: Backend> EventPool<B> {
                 "the per-thread stream differs on each thread; give the timeline a stream of its own",
             ));
         }
-        let inner = Inner {
-            kept: Mutex::new(VecDeque::new()),
-            keeps_values: AtomicBool::new(false),
-            recorder: Mutex::new(Recorder::default()),
-            info,
-            track: Arc::new(Track::new(self.backend().clone(), stream)),
-            pool: self.clone(),
-        };
-        Ok(Timeline { inner: ManuallyDrop::new(inner) })
+        let shared = Arc::new(TimelineShared::new(Track::new(pool, stream, info), is_lazy));
+        pool.holders().add(Arc::downgrade(&shared) as _);
+        let owner = Owner { shared, next_poll: AtomicU64::new(0), pool: pool.clone() };
+        Ok(Self { owner: ManuallyDrop::new(owner) })
     }
-}
 
-impl<B: Backend> Timeline<B> {
+    #[inline]
+    pub(super) fn shared(&self) -> &Arc<TimelineShared<B>> {
+        &self.owner.shared
+    }
+
     /// The stream that this timeline follows.
-    pub fn stream(&self) -> &std::sync::Arc<B::Stream> {
-        &self.inner.track.stream
+    pub fn stream(&self) -> &Arc<B::Stream> {
+        self.owner.shared.track.stream()
     }
 
     /// Marks the work that the stream holds now.
     ///
-    /// It also polls, once 128 marks are unretired or when the pool is exhausted.
+    /// While 128 marks or more are unretired, it also polls, at least once in 128 calls.
+    ///
+    /// # Errors
+    /// [`Error::Captured`] while the stream is capturing, and [`Error::Driver`] if a record or that
+    /// poll fails. An eager timeline gives [`Error::Exhausted`] if the pool has no event.
+    #[inline]
     pub fn mark(&self) -> Result<Mark<B>, Error> {
-        let mark = self.inner.mark();
-        self.inner.free_values();
-        mark
+        let shared = &self.owner.shared;
+        shared.track.check_uncaptured()?;
+        let mark = Mark::first_of(Arc::clone(shared), shared.track.issue());
+        self.after_issue(mark.number).map(|()| mark)
     }
 
     /// Keeps `value` until the work that the stream holds now has finished. A later call on this
     /// timeline then drops it.
     ///
-    /// An error does not drop it early: it is kept until the stream is known to be past this point.
-    /// If that cannot be known, as during a graph capture or after a fault, it is leaked.
+    /// Nothing else does. So do not keep a [`Recycled`](crate::Recycled) here, or a take that needs
+    /// it waits for ever: use [`used_on`](crate::Recycled::used_on).
+    ///
+    /// # Errors
+    /// As for [`mark`](Self::mark). An error does not drop the value early: it is kept until the
+    /// stream is known to be past this point. If that cannot be known, as in the stream's own graph
+    /// capture or after a fault, it is leaked.
     pub fn keep_until_done(&self, value: impl Send + 'static) -> Result<(), Error> {
-        let value: Kept = ManuallyDrop::new(Box::new(value));
-        let inner = &self.inner;
-        let mark = inner.mark();
-        let number = match &mark {
-            Ok(mark) => mark.number,
-            Err(_) => inner.issue_without_event()?,
-        };
-        let mut kept = lock(&inner.kept);
-        let index = kept.partition_point(|(other, _)| *other < number);
-        kept.insert(index, (number, value));
-        inner.keeps_values.store(true, Relaxed);
-        drop(kept);
-        inner.free_values();
-        mark.map(drop)
+        let value = ManuallyDrop::new(Box::new(value) as Box<dyn Send>);
+        let shared = &self.owner.shared;
+        let may_record = shared.track.check_uncaptured();
+        if may_record.is_err() && shared.track.may_be_capturing() {
+            return may_record;
+        }
+        let number = shared.track.issue();
+        let outcome = shared.kept.push(shared.position(number), value);
+        debug_assert!(outcome.is_ok(), "only our own drop closes the queue");
+        may_record.and_then(|()| self.after_issue(number))
     }
 
-    /// Releases the events and drops the values of all work that has finished. It does not wait, and
-    /// the queries that it makes grow with the logarithm of the number of marks.
+    #[inline]
+    fn after_issue(&self, number: u64) -> Result<(), Error> {
+        let Owner { shared, next_poll, pool } = &*self.owner;
+        let outcome = if shared.is_lazy {
+            shared.batching.after_issue(&shared.track, number)
+        } else if number < next_poll.load(Relaxed) {
+            shared.track.record_through(number, pool)
+        } else {
+            self.poll_backlog(number).and_then(|()| shared.track.record_through(number, pool))
+        };
+        shared.free_values();
+        outcome
+    }
+
+    #[cold]
+    fn poll_backlog(&self, number: u64) -> Result<(), Error> {
+        let (track, next_poll) = (&self.owner.shared.track, &self.owner.next_poll);
+        let due = track.passed() + POLL_BACKLOG + 1;
+        next_poll.store(if number < due { due } else { number + POLL_BACKLOG }, Relaxed);
+        if number < due { Ok(()) } else { track.retire_finished() }
+    }
+
+    /// Records an event now for every lazy mark that has none, so that none waits for later work.
+    /// Eager marks already have theirs.
+    ///
+    /// # Errors
+    /// [`Error::Captured`], [`Error::Exhausted`] or [`Error::Driver`] if a record is needed and
+    /// fails. The marks then stay as they were.
+    pub fn flush(&self) -> Result<(), Error> {
+        let shared = &self.owner.shared;
+        if shared.is_lazy { shared.flush() } else { Ok(()) }
+    }
+
+    /// Releases the events and drops the values of all work that has finished, and records any
+    /// mark that has no event. It does not wait for the stream, and the queries that it makes grow
+    /// with the logarithm of the number of marks.
+    ///
+    /// In a launch loop, [`Mark::is_complete`] is cheaper.
+    ///
+    /// # Errors
+    /// [`Error::Captured`] while the stream is capturing. [`Error::Driver`] if a query fails, after
+    /// retiring the work before that mark.
     pub fn poll(&self) -> Result<(), Error> {
-        let outcome = self.inner.poll();
-        self.inner.free_values();
+        let (shared, track) = (&self.owner.shared, &self.owner.shared.track);
+        track.check_uncaptured()?;
+        let issued = track.issued();
+        let outcome = track.retire_finished().and_then(|()| {
+            if track.covered() >= issued || (track.oldest_pending().is_none() && track.is_idle()?) {
+                return Ok(());
+            }
+            match shared.flush() {
+                Err(Error::Exhausted { .. }) => Ok(()),
+                outcome => outcome,
+            }
+        });
+        shared.free_values();
         outcome
     }
 
     /// Whether everything queued on the stream has finished, marked or not.
+    ///
+    /// # Errors
+    /// [`Error::Captured`] while the stream is capturing, and [`Error::Driver`] after a fault.
     pub fn is_idle(&self) -> Result<bool, Error> {
-        let outcome = self.inner.is_idle();
-        self.inner.free_values();
+        let outcome = self.owner.shared.track.is_idle();
+        self.owner.shared.free_values();
         outcome
-    }
-}
-
-impl<B: Backend> Inner<B> {
-    fn mark(&self) -> Result<Mark<B>, Error> {
-        let track = &self.track;
-        let mut recorder = lock(&self.recorder);
-        let backlog = recorder.issued - track.passed();
-        recorder.least_backlog = backlog.min(recorder.least_backlog);
-        // Doubling keeps the queries rare when the device is far behind.
-        if backlog >= POLL_BACKLOG.max(2 * recorder.least_backlog) {
-            self.poll()?;
-            recorder.least_backlog = recorder.issued - track.passed();
-        }
-        track.check_uncaptured()?;
-        let mut event = match self.pool.acquire() {
-            Err(Error::Exhausted { .. }) => self.poll().and_then(|()| self.pool.acquire()),
-            event => event,
-        }?;
-        event.record_described(&track.stream, Ok(self.info))?;
-        let position = event.queued_at()?;
-        recorder.issued = track.issue(Some(event));
-        Ok(Mark { number: recorder.issued, position, track: Arc::clone(track) })
-    }
-
-    /// Numbers a point that any later mark, or an idle stream, will prove.
-    fn issue_without_event(&self) -> Result<u64, Error> {
-        let mut recorder = lock(&self.recorder);
-        self.track.check_uncaptured()?;
-        recorder.issued = self.track.issue(None);
-        Ok(recorder.issued)
-    }
-
-    fn is_idle(&self) -> Result<bool, Error> {
-        let track = &self.track;
-        track.check_uncaptured()?;
-        let issued = track.issued();
-        let is_idle = track.backend.is_idle(&track.stream)?;
-        if is_idle {
-            // SAFETY: that number's work was queued before the stream was seen idle.
-            unsafe { track.pass(issued) };
-        }
-        Ok(is_idle)
-    }
-
-    /// Searches for the newest complete mark, starting with the newest of all.
-    fn poll(&self) -> Result<(), Error> {
-        let track = &self.track;
-        track.check_uncaptured()?;
-        let newest = track.issued();
-        let (mut outcome, mut newest_has_event) = (Ok(()), false);
-        // Numbers from `unfinished` on are not worth asking about.
-        let (mut probe, mut unfinished) = (newest, newest + 1);
-        while track.passed() + 1 < unfinished {
-            let answer = track.ask(probe, |event| {
-                newest_has_event |= probe == newest;
-                PooledEvent::is_complete(event)
-            });
-            // Marks before a fault are still retired.
-            if !matches!(answer, Ok(true)) {
-                unfinished = probe;
-            }
-            outcome = outcome.and(answer.map(drop));
-            probe = track.passed().midpoint(unfinished);
-        }
-        if !newest_has_event && track.passed() < newest {
-            outcome = outcome.and(self.is_idle().map(drop));
-        }
-        outcome
-    }
-
-    /// Drops the values whose work is known to have finished, with no lock held.
-    fn free_values(&self) {
-        if !self.keeps_values.load(Relaxed) {
-            return;
-        }
-        let mut kept = lock(&self.kept);
-        let passed = self.track.passed();
-        let count = kept.partition_point(|(number, _)| *number <= passed);
-        let done: Vec<_> =
-            kept.drain(..count).map(|(_, value)| ManuallyDrop::into_inner(value)).collect();
-        self.keeps_values.store(!kept.is_empty(), Relaxed);
-        drop(kept);
-        drop(done);
-    }
-
-    /// The number that frees the last value, unless that has passed.
-    fn awaited(&self) -> Option<u64> {
-        lock(&self.kept)
-            .back()
-            .map(|(number, _)| *number)
-            .filter(|number| *number > self.track.passed())
-    }
-
-    fn finish(self) {
-        let (mut pace, mut failures) = (Pace::new(), 0);
-        while let Some(number) = self.awaited().filter(|_| failures < FAILURES_BEFORE_LEAKING) {
-            match self.track.synchronize(number).and_then(|done| Ok(done || self.is_idle()?)) {
-                Ok(true) => {}
-                // The value has no event, and a stream that others keep busy may never be idle.
-                Ok(false) if self.mark().is_ok() => {}
-                Ok(false) => pace.pause(),
-                Err(_) => failures += 1,
-            }
-        }
-        // Marks that outlive us should not hold finished events. A drop has nobody to tell of errors.
-        let _ = self.poll();
-        self.track.orphan();
-        self.free_values();
     }
 }
 
 impl<B: Backend> Drop for Timeline<B> {
     fn drop(&mut self) {
-        if !self.inner.track.origin.is_inherited() {
+        if !self.owner.shared.track.origin.is_inherited() {
             // SAFETY: the field is not used again.
-            let inner = unsafe { ManuallyDrop::take(&mut self.inner) };
-            let is_ready = |inner: &mut Inner<B>| {
-                let _ = inner.poll();
-                inner.awaited().is_none()
-            };
-            finish_or_defer(inner, is_ready, Inner::finish);
+            let owner = unsafe { ManuallyDrop::take(&mut self.owner) };
+            if ThreadRole::current() == ThreadRole::NoDriverCalls {
+                defer_drop(owner);
+            }
+        }
+    }
+}
+
+// A drop has nobody to tell of errors. Marks that it cannot record try again when they are used.
+impl<B: Backend> Drop for Owner<B> {
+    fn drop(&mut self) {
+        let (shared, track) = (&self.shared, &self.shared.track);
+        let marked = |(number, value)| (Mark::first_of(Arc::clone(shared), number), value);
+        let kept: Vec<_> = shared.kept.close().map(marked).collect();
+        if track.has_uncovered_marks() {
+            let _ = track.flush();
+        }
+        shared.batching.allow_queries(track);
+        let _ = track.retire_finished();
+        track.orphan();
+        let has_values = !kept.is_empty();
+        for_each_despite_panics(kept, |(mark, value)| mark.drop_after(value));
+        if has_values {
+            // Marks that outlive us should not hold finished events.
+            let _ = track.retire_finished();
         }
     }
 }
 
 impl<B: Backend> fmt::Debug for Timeline<B> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter
-            .debug_struct("Timeline")
-            .field("stream", &self.inner.info.id)
+        (formatter.debug_struct("Timeline"))
+            .field("stream", &self.owner.shared.track.info.id)
+            .field("is_lazy", &self.owner.shared.is_lazy)
             .finish_non_exhaustive()
     }
 }

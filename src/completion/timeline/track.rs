@@ -1,65 +1,65 @@
-//! Numbered points on one stream, of which the newest known to be complete proves all before it.
+//! Numbers on one stream, and the events that prove them.
+//!
+//! A number stands for the work that the stream held when it was issued. Any record that begins
+//! afterwards covers it, and so does an idle stream. That holds in whatever order threads reach the
+//! driver, so no lock is held across a driver call, and one event can serve many numbers.
 
-use std::collections::VecDeque;
+use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
 
-use crate::backend::StreamInfo;
-use crate::deferred::drop_without_waiting;
-use crate::sync::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::Origin;
-use crate::sync::lock;
-use crate::sync::{Arc, AtomicU64, Mutex};
-use crate::{Backend, Error, PooledEvent};
+use super::points::Points;
+use crate::backend::{Backend, StreamInfo};
+use crate::deferred::{SlowToDrop, drop_without_waiting};
+use crate::error::Error;
+use crate::pool::{EventPool, PooledEvent, WeakPool};
+use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use crate::sync::{AtomicU64, Mutex, Origin, lock};
 
-/// What a timeline shares with its marks. It holds no pool clone, so marks that have passed do not
-/// keep the pool alive.
 pub(crate) struct Track<B: Backend> {
     /// Every number up to this one is complete. On its own line, because all marks read it.
     passed: CachePadded<AtomicU64>,
-    pub(super) backend: B,
-    pub(super) stream: std::sync::Arc<B::Stream>,
-    /// Never held across a driver call, so a stream that blocks its recorder blocks no query.
+    /// The last number given out. They start at 1.
+    issued: AtomicU64,
+    /// Every number up to this one has passed or has an event. Written under the lock.
+    covered: AtomicU64,
     points: Mutex<Points<B>>,
+    /// Weak, so that marks which have passed do not keep the pool alive.
+    pool: WeakPool<B>,
+    /// Either may be the last owner of a context.
+    device: SlowToDrop<(Arc<B::Stream>, B)>,
+    /// The stream outside any capture.
+    pub(super) info: StreamInfo,
     pub(super) origin: Origin,
 }
 
-struct Points<B: Backend> {
-    /// The last number given out. Numbers follow stream order, and start at 1.
-    issued: u64,
-    /// The events of the numbers above `passed`, in order. A number may have none.
-    events: VecDeque<(u64, Point<B>)>,
-    /// The timeline is gone, so only its own marks can still ask about an event.
-    is_orphaned: bool,
-}
-
-struct Point<B: Backend> {
-    /// Live marks with this number.
-    marks: usize,
-    // One of these is set. Most events are never asked about, so they are spared the allocation.
-    owned: Option<PooledEvent<B>>,
-    shared: Option<Arc<PooledEvent<B>>>,
-}
-
-impl<B: Backend> Point<B> {
-    fn share(&mut self) -> Option<Arc<PooledEvent<B>>> {
-        if let Some(event) = self.owned.take() {
-            self.shared = Some(Arc::new(event));
-        }
-        self.shared.clone()
-    }
-}
-
 impl<B: Backend> Track<B> {
-    pub(super) fn new(backend: B, stream: std::sync::Arc<B::Stream>) -> Self {
-        let points = Mutex::new(Points { issued: 0, events: VecDeque::new(), is_orphaned: false });
+    pub(super) fn new(pool: &EventPool<B>, stream: Arc<B::Stream>, info: StreamInfo) -> Self {
+        let is_borrowed = borrows_handles(pool.backend(), &stream);
         Self {
             passed: CachePadded::new(AtomicU64::new(0)),
-            backend,
-            stream,
-            points,
+            issued: AtomicU64::new(0),
+            covered: AtomicU64::new(0),
+            points: Mutex::new(Points::new()),
+            pool: pool.downgrade(),
+            device: SlowToDrop::unless(is_borrowed, (stream, pool.backend().clone())),
+            info,
             origin: Origin::here(),
         }
+    }
+
+    #[inline]
+    pub(super) fn stream(&self) -> &Arc<B::Stream> {
+        &self.device.0
+    }
+
+    #[inline]
+    pub(super) fn backend(&self) -> &B {
+        &self.device.1
+    }
+
+    pub(super) fn borrows_handles(&self) -> bool {
+        borrows_handles(self.backend(), self.stream())
     }
 
     #[inline]
@@ -68,107 +68,219 @@ impl<B: Backend> Track<B> {
         self.passed.load(Acquire)
     }
 
+    #[inline]
     pub(super) fn issued(&self) -> u64 {
-        lock(&self.points).issued
+        // Acquire, with `issue`: the work of these numbers is queued before what we do next.
+        self.issued.load(Acquire)
     }
 
-    /// Numbers the stream's present end. Calls come in stream order. An event gets one mark.
-    pub(super) fn issue(&self, event: Option<PooledEvent<B>>) -> u64 {
-        let mut points = lock(&self.points);
-        points.issued += 1;
-        let number = points.issued;
-        points.events.extend(
-            event.map(|event| (number, Point { marks: 1, owned: Some(event), shared: None })),
-        );
-        number
+    #[inline]
+    pub(super) fn covered(&self) -> u64 {
+        // Acquire, with the stores in `record_through` and `pass`: those records are queued before
+        // what we do next.
+        self.covered.load(Acquire)
     }
 
-    /// Notes that a mark was cloned or dropped.
-    pub(super) fn count_marks(&self, number: u64, change: isize) {
-        if self.origin.is_inherited() {
-            return;
+    /// Numbers the work that the stream holds now.
+    #[inline]
+    pub(super) fn issue(&self) -> u64 {
+        // AcqRel, with itself and `issued`: whoever covers a number comes after the work of that one
+        // and of all before it.
+        self.issued.fetch_add(1, AcqRel) + 1
+    }
+
+    /// Refuses a call while our stream is capturing.
+    #[inline]
+    pub(super) fn check_uncaptured(&self) -> Result<(), Error> {
+        self.backend().capture(self.stream())?.map_or(Ok(()), |_| Err(Error::Captured))
+    }
+
+    /// Whether work queued now may belong to a graph, whose replays no event covers.
+    pub(super) fn may_be_capturing(&self) -> bool {
+        let capture = || self.backend().capture(self.stream());
+        // `Captured` means that a capture elsewhere, or one that has failed, bars the stream from
+        // taking work. A wrong yes leaks a value, so any other failure gets a second try.
+        !matches!(capture().or_else(|_| capture()), Ok(None) | Err(Error::Captured))
+    }
+
+    /// Records an event for every number so far, unless they all have one.
+    pub(super) fn flush(&self) -> Result<(), Error> {
+        let number = self.issued();
+        if self.covered() >= number {
+            return Ok(());
         }
-        let mut points = lock(&self.points);
-        let Ok(index) = points.events.binary_search_by_key(&number, |(number, _)| *number) else {
-            return;
+        self.check_uncaptured()?;
+        let Some(pool) = self.pool.upgrade() else {
+            return Err(Error::Exhausted { max_events: 0 });
         };
-        let marks = &mut points.events[index].1.marks;
-        *marks = marks.saturating_add_signed(change);
-        if *marks == 0 && points.is_orphaned {
-            let unused = points.events.remove(index);
-            drop(points);
-            drop(unused);
-        }
+        let outcome = self.record_through(number, &pool);
+        drop_without_waiting(pool);
+        outcome
     }
 
-    /// Releases the events that no mark needs. A passed mark would otherwise keep them for good.
-    pub(super) fn orphan(&self) {
+    /// Records an event for the numbers up to `number`. The stream is not capturing.
+    #[inline]
+    pub(super) fn record_through(&self, number: u64, pool: &EventPool<B>) -> Result<(), Error> {
+        let recorded = pool.acquire().and_then(|mut event| {
+            event.record_described(self.stream(), Ok(self.info)).map(|()| event)
+        });
+        let event = recorded.map_err(|error| self.explain_failure(error))?;
         let mut points = lock(&self.points);
-        points.is_orphaned = true;
-        let (needed, unused) = points.events.drain(..).partition(|(_, point)| point.marks > 0);
-        points.events = needed;
+        let unneeded = points.push(number, event);
+        points.failure = None;
+        // Release, with `covered`.
+        self.covered.store(points.covered(), Release);
         drop(points);
-        drop::<VecDeque<_>>(unused);
+        drop(unneeded);
+        Ok(())
     }
 
-    /// The first event at or after `number` that is not known to be complete.
-    fn event(&self, number: u64) -> Option<(u64, Arc<PooledEvent<B>>)> {
-        let events = &mut lock(&self.points).events;
-        let (number, point) =
-            events.get_mut(events.partition_point(|(other, _)| *other < number))?;
-        Some((*number, point.share()?))
+    #[cold]
+    fn explain_failure(&self, error: Error) -> Error {
+        let error = match error {
+            // Events behind a fault never come back, and the fault is the better thing to report.
+            Error::Exhausted { .. } => match self.ask_oldest() {
+                Err(fault) if self.backend().is_fault(&fault) => fault,
+                _ => return error,
+            },
+            error => error,
+        };
+        lock(&self.points).failure = Some(Box::new(error.clone()));
+        error
     }
 
-    /// Notes that the stream has finished everything up to `number`, and releases those events.
-    ///
-    /// # Safety
-    /// The back end has said so.
-    pub(super) unsafe fn pass(&self, number: u64) {
-        let mut points = lock(&self.points);
-        // Release, with `passed`. The lock makes us the only writer.
-        self.passed.store(number.max(self.passed.load(Relaxed)), Release);
-        let count = points.events.partition_point(|(other, _)| *other <= number);
-        let done: Vec<_> = points.events.drain(..count).collect();
-        drop(points);
-        for event in
-            done.iter().filter_map(|(_, point)| point.owned.as_ref().or(point.shared.as_deref()))
-        {
-            // SAFETY: it was recorded on this stream, no later than `number`.
-            unsafe { event.assume_complete() };
-        }
-        drop_without_waiting(done);
+    /// Fails if the last record did, for a reason other than a full pool.
+    pub(super) fn check_last_record(&self) -> Result<(), Error> {
+        lock(&self.points).failure.as_deref().map_or(Ok(()), |error| Err(error.clone()))
     }
 
-    /// Finds out whether `number` has passed, by putting `question` to its event if need be.
-    /// Without an event at or after it, the answer is no.
+    /// Puts `question` to the event that covers `number`. `None` means that there is no such event.
     pub(super) fn ask(
         &self,
         number: u64,
         question: impl FnOnce(&PooledEvent<B>) -> Result<bool, Error>,
+    ) -> Option<Result<bool, Error>> {
+        let mut points = lock(&self.points);
+        if self.passed() >= number {
+            return Some(Ok(true));
+        }
+        let found = points.covering(number)?;
+        drop(points);
+        Some(self.ask_event(found, question))
+    }
+
+    /// `question` gives `true` only if the event is complete.
+    fn ask_event(
+        &self,
+        (number, event): (u64, Arc<PooledEvent<B>>),
+        question: impl FnOnce(&PooledEvent<B>) -> Result<bool, Error>,
     ) -> Result<bool, Error> {
-        let found = self.event(number);
-        let answer = match &found {
-            _ if self.passed() >= number => Ok(true),
-            None => Ok(false),
-            Some((number, event)) => question(event).inspect(|&is_complete| {
-                if is_complete {
-                    // SAFETY: the event of this number is complete.
-                    unsafe { self.pass(*number) };
-                }
-            }),
-        };
-        drop_without_waiting(found);
+        let answer = question(&event);
+        if let (Ok(true), Some(proof)) = (&answer, event.ordered_position()) {
+            let is_before = |_, other: &PooledEvent<B>| {
+                other.ordered_position().is_some_and(|position| position.precedes(&proof))
+            };
+            // SAFETY: the event covers `number` and is complete, as are those that precede it.
+            unsafe { self.pass(number, is_before) };
+        }
+        drop_without_waiting(event);
         answer
     }
 
-    pub(super) fn synchronize(&self, number: u64) -> Result<bool, Error> {
-        self.ask(number, |event| event.synchronize().map(|()| true))
+    /// Asks about the event that `choose` picks, among those numbered below `end`.
+    fn probe(&self, end: u64, choose: fn(usize) -> usize) -> Option<(u64, Result<bool, Error>)> {
+        let found = lock(&self.points).pick(end, choose)?;
+        Some((found.0, self.ask_event(found, PooledEvent::is_complete)))
     }
 
-    /// Refuses a call while our stream is capturing.
-    pub(super) fn check_uncaptured(&self) -> Result<(), Error> {
-        self.backend.capture(&self.stream)?.map_or(Ok(()), |_| Err(Error::Captured))
+    fn ask_oldest(&self) -> Result<bool, Error> {
+        self.probe(u64::MAX, |_| 0).map_or(Ok(true), |(_, answer)| answer)
     }
+
+    /// Finds the newest complete event. A stuck stream costs one query, and a finished one two.
+    pub(super) fn retire_finished(&self) -> Result<(), Error> {
+        // Fixed now, so that other threads' marks cannot keep us here.
+        let mut end = self.covered() + 1;
+        let first_choices: [fn(usize) -> usize; 2] = [|_| 0, |count| count - 1];
+        let (mut choices, mut outcome) = (first_choices.into_iter(), Ok(()));
+        while let Some((number, answer)) =
+            self.probe(end, choices.next().unwrap_or(|count| count / 2))
+        {
+            // Marks before a fault are still retired.
+            if !matches!(answer, Ok(true)) {
+                end = number;
+            }
+            outcome = outcome.and(answer.map(drop));
+        }
+        outcome
+    }
+
+    /// The number of the oldest event that is not known to be complete.
+    pub(super) fn oldest_pending(&self) -> Option<u64> {
+        lock(&self.points).oldest()
+    }
+
+    /// Whether all work on the stream has finished.
+    pub(super) fn is_idle(&self) -> Result<bool, Error> {
+        self.check_uncaptured()?;
+        // The driver's own query of a stream blocks while any thread waits on a full launch queue.
+        if !self.probe(u64::MAX, |count| count - 1).map_or(Ok(true), |(_, answer)| answer)? {
+            return Ok(false);
+        }
+        let (covered, issued) = (self.covered(), self.issued());
+        let is_idle = self.backend().is_idle(self.stream())?;
+        if is_idle {
+            // SAFETY: that work and those events were queued before the stream was seen idle.
+            unsafe { self.pass(issued, |number, _| number <= covered) };
+        }
+        Ok(is_idle)
+    }
+
+    /// Notes that everything up to `number` has finished, and releases those events. A racing
+    /// thread's event may be later in the stream than its number, so `is_complete` judges each.
+    ///
+    /// # Safety
+    /// The back end has shown both `number` and the events that `is_complete` accepts to be finished.
+    unsafe fn pass(&self, number: u64, is_complete: impl Fn(u64, &PooledEvent<B>) -> bool) {
+        let mut points = lock(&self.points);
+        let done: smallvec::SmallVec<[_; 2]> = points.pass(number).collect();
+        // Release, with `covered`. The lock makes us the only writer of both.
+        self.covered.store(points.covered(), Release);
+        // Release, with `passed`.
+        self.passed.store(number.max(self.passed.load(Relaxed)), Release);
+        drop(points);
+        for point in &done {
+            if let Some(event) = point.event().filter(|event| is_complete(point.number, event)) {
+                // SAFETY: passed on from the caller.
+                unsafe { event.assume_complete() };
+            }
+        }
+        drop_without_waiting(done);
+    }
+
+    /// Notes that a mark was cloned or dropped.
+    pub(super) fn count_marks(&self, number: u64, change: isize) {
+        if !self.origin.is_inherited() {
+            let unneeded = lock(&self.points).count_marks(number, change);
+            drop(unneeded);
+        }
+    }
+
+    /// Whether a mark or a kept value is waiting for the next record.
+    pub(super) fn has_uncovered_marks(&self) -> bool {
+        let points = lock(&self.points);
+        (points.covered() + 1..=self.issued()).any(|number| points.has_mark(number))
+    }
+
+    /// From now on an event is released as soon as no mark needs it.
+    pub(super) fn orphan(&self) {
+        let unneeded = lock(&self.points).orphan();
+        drop(unneeded);
+    }
+}
+
+fn borrows_handles<B: Backend>(backend: &B, stream: &B::Stream) -> bool {
+    backend.borrows_context() || backend.borrows_stream(stream)
 }
 
 /// Describes a stream that is about to be used outside any capture.

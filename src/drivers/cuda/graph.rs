@@ -88,8 +88,7 @@ unsafe fn attach(hold: Arc<GraphLease<Cuda>>, graph: CUgraph) -> Result<(), Erro
 /// # Safety
 /// `data` is from `attach`, and is given up by this call.
 unsafe extern "system" fn let_go(data: *mut c_void) {
-    let before = ThreadRole::NoDriverCalls.impose();
     // SAFETY: the caller's promise.
-    drop(unsafe { Arc::from_raw(data.cast_const().cast::<GraphLease<Cuda>>()) });
-    before.impose();
+    let lease = unsafe { Arc::from_raw(data.cast_const().cast::<GraphLease<Cuda>>()) };
+    ThreadRole::NoDriverCalls.run(|| drop(lease));
 }

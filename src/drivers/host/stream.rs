@@ -3,11 +3,10 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::thread::{self, ThreadId};
 
 use super::event::{HostEvent, Signal};
 use super::{Call, Host, fault};
-use crate::deferred::{ThreadRole, catch_panic};
+use crate::deferred::{ServiceThread, ThreadRole, catch_panic};
 use crate::sync::Origin;
 use crate::sync::lock;
 use crate::{Error, StreamId};
@@ -39,11 +38,12 @@ struct Shared {
 /// A stream of a [`Host`], which runs its work in order on its own thread.
 ///
 /// Dropping it does not wait: the thread finishes the queued work and then ends.
+/// [`wait_for_cleanup`](crate::wait_for_cleanup) joins it.
 pub struct HostStream {
     shared: Arc<Shared>,
     id: StreamId,
     host: Host,
-    worker: ThreadId,
+    worker: ServiceThread,
     origin: Origin,
 }
 
@@ -63,10 +63,8 @@ impl HostStream {
     pub(super) fn spawn(host: Host) -> Result<Self, Error> {
         let shared = Arc::new(Shared::default());
         let theirs = Arc::clone(&shared);
-        let worker = (thread::Builder::new().name("gpu-event-host".into()))
-            .spawn(move || theirs.run())
-            .map_err(|error| Error::unavailable(format!("no thread for a host stream: {error}")))?;
-        let worker = worker.thread().id();
+        let worker =
+            ServiceThread::spawn("gpu-event-host", ThreadRole::NoWaiting, move || theirs.run())?;
         Ok(Self { shared, id: StreamId::unique(), host, worker, origin: Origin::here() })
     }
 
@@ -85,7 +83,7 @@ impl HostStream {
 
     /// Waits for the work queued so far. Gives [`Error::Driver`] if the stream has faulted.
     pub fn synchronize(&self) -> Result<(), Error> {
-        if thread::current().id() == self.worker {
+        if self.worker.is_current() {
             return Err(Error::unsupported("a stream's work cannot wait for that same stream"));
         }
         let reached = HostEvent::new(false);
@@ -130,7 +128,6 @@ impl HostStream {
 
 impl Shared {
     fn run(&self) {
-        ThreadRole::NoWaiting.impose();
         let mut queue = lock(&self.queue);
         loop {
             let Some(operation) = queue.operations.pop_front() else {

@@ -7,7 +7,7 @@ use std::{mem, ptr};
 use super::acks::Acks;
 use super::device::Device;
 use super::loader::{Handle, LOADER, is_fault, is_ready};
-use crate::deferred::FAILURES_BEFORE_LEAKING;
+use crate::deferred::Cleanup;
 use crate::sync::lock;
 use crate::{Error, StreamId};
 
@@ -89,17 +89,11 @@ impl List {
         is_ready(unsafe { LOADER.zeCommandListHostSynchronize(self.handle, nanoseconds) })
     }
 
-    /// Waits for the list to drain, then destroys what we own. If it cannot be seen to drain, all
-    /// of that is leaked, with the context.
+    /// Destroys what we own.
     ///
     /// # Safety
-    /// This is called once, and nothing is appended afterwards.
-    pub(super) unsafe fn close(self: Arc<Self>) {
-        // SAFETY: the handle is not destroyed yet.
-        let drains = |_| unsafe { self.wait(u64::MAX) }.unwrap_or_else(|error| is_fault(&error));
-        if !(0..FAILURES_BEFORE_LEAKING).any(drains) {
-            return mem::forget(self);
-        }
+    /// This is called once, when the list is idle or lost, and nothing is appended afterwards.
+    unsafe fn close(&self) {
         let mut acks = lock(&self.acks);
         // Release, with `Ticket::is_known_passed`.
         self.passed.store(u64::MAX, Ordering::Release);
@@ -110,6 +104,33 @@ impl List {
             }
             mem::take(&mut *acks).destroy(&self.device);
         }
+    }
+}
+
+/// A list whose stream is gone. If it cannot be seen to drain, it is leaked, with the context.
+pub(super) struct Closing(pub(super) mem::ManuallyDrop<Arc<List>>);
+
+impl Closing {
+    fn drains(&self, nanoseconds: u64) -> Result<bool, Error> {
+        // SAFETY: only `finish` destroys the handle.
+        unsafe { self.0.wait(nanoseconds) }
+            .or_else(|error| if is_fault(&error) { Ok(true) } else { Err(error) })
+    }
+}
+
+impl Cleanup for Closing {
+    fn poll(&mut self) -> Result<bool, Error> {
+        self.drains(0)
+    }
+
+    fn wait(&mut self) -> Result<bool, Error> {
+        self.drains(u64::MAX)
+    }
+
+    fn finish(self: Box<Self>) -> Result<(), Error> {
+        // SAFETY: the list has drained, and only its stream, which is gone, appends or closes.
+        unsafe { mem::ManuallyDrop::into_inner(self.0).close() };
+        Ok(())
     }
 }
 

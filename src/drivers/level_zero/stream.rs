@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::LevelZero;
 use super::event::Event;
-use super::list::List;
+use super::list::{Closing, List};
 use super::loader::{Handle, LOADER};
 use crate::backend::StreamInfo;
 use crate::deferred::StreamPosition;
@@ -121,12 +121,8 @@ impl LevelZeroStream {
 
 impl Drop for LevelZeroStream {
     fn drop(&mut self) {
-        if !self.list.device.origin.is_inherited() {
-            // SAFETY: the list is not closed yet.
-            let is_idle = |list: &mut Arc<List>| matches!(unsafe { list.wait(0) }, Ok(true));
-            // SAFETY: only a stream appends or closes, and this one is going.
-            finish_or_defer(Arc::clone(&self.list), is_idle, |list| unsafe { list.close() });
-        }
+        let closing = Closing(std::mem::ManuallyDrop::new(Arc::clone(&self.list)));
+        let _ = finish_or_defer(self.list.device.origin, closing);
     }
 }
 

@@ -1,0 +1,81 @@
+//! A fence made of a closure.
+
+use std::fmt;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::Duration;
+
+use super::fence::{Fence, Private, Sealed};
+use crate::backend::WaitSpec;
+use crate::deferred::sparing_captures;
+use crate::error::Error;
+
+/// A [`Fence`] for anybody's work, such as a network transfer. It is in no stream's order, so each
+/// pending one is polled by itself.
+///
+/// ```
+/// use gpu_event_pool::{Fence, FnFence};
+///
+/// let transfer = std::thread::spawn(|| println!("sending"));
+/// FnFence::new(move || Ok(transfer.is_finished())).synchronize()?;
+/// # Ok::<(), gpu_event_pool::Error>(())
+/// ```
+pub struct FnFence<F> {
+    is_done: F,
+    has_completed: AtomicBool,
+    drops_user_values: bool,
+}
+
+impl<F: Fn() -> Result<bool, Error> + Send + Sync + 'static> FnFence<F> {
+    /// Makes a fence that completes when `is_done` first gives `Ok(true)`.
+    ///
+    /// Any thread may call `is_done`, so it should be quick. It must not wait, or use a recycler that
+    /// holds this fence.
+    pub fn new(is_done: F) -> Self {
+        Self { drops_user_values: std::mem::needs_drop::<F>(), ..Self::quick_to_drop(is_done) }
+    }
+
+    /// For a closure of our own, which any thread may drop.
+    pub(crate) fn quick_to_drop(is_done: F) -> Self {
+        Self { is_done, has_completed: AtomicBool::new(false), drops_user_values: false }
+    }
+
+    fn wait(&self, timeout: Option<Duration>) -> Result<bool, Error> {
+        WaitSpec { timeout, blocking_sync: false }.poll(|| self.is_complete())
+    }
+}
+
+impl<F: Fn() -> Result<bool, Error> + Send + Sync + 'static> Fence for FnFence<F> {
+    fn is_complete(&self) -> Result<bool, Error> {
+        // Acquire, with the store below: we see the finished work as that thread did.
+        if self.has_completed.load(Acquire) {
+            return Ok(true);
+        }
+        let is_done = sparing_captures(&self.is_done)?;
+        if is_done {
+            // Release, with the load above.
+            self.has_completed.store(true, Release);
+        }
+        Ok(is_done)
+    }
+
+    fn synchronize(&self) -> Result<(), Error> {
+        self.wait(None).map(drop)
+    }
+
+    fn wait_timeout(&self, timeout: Duration) -> Result<bool, Error> {
+        self.wait(Some(timeout))
+    }
+}
+
+impl<F> Sealed for FnFence<F> {
+    fn drops_user_values(&self, _: Private) -> bool {
+        self.drops_user_values
+    }
+}
+
+impl<F> fmt::Debug for FnFence<F> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("FnFence").finish_non_exhaustive()
+    }
+}

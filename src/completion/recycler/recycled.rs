@@ -1,0 +1,159 @@
+//! A value on loan, and its way back.
+
+use std::fmt;
+use std::mem::{self, ManuallyDrop};
+use std::ops::{Deref, DerefMut};
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::store::{Home, Round};
+use crate::backend::Backend;
+use crate::completion::fence::{Fence, Private};
+use crate::completion::fn_fence::FnFence;
+use crate::completion::held::{Fences, Held};
+use crate::completion::timeline::{AnyTimeline, Timeline};
+use crate::deferred::{ThreadRole, drop_or_defer, finish_or_defer, sparing_captures};
+use crate::error::Error;
+use crate::sync::Ordering::Relaxed;
+use crate::sync::lock;
+
+/// A value on loan from a [`Recycler`](crate::Recycler) or a [`SizedRecycler`](crate::SizedRecycler).
+///
+/// Call [`used_on`](Self::used_on) before each stream first uses it. Without that, a drop makes the
+/// value reusable at once, even a drop by `?`, a panic or a cancelled task.
+pub struct Recycled<T: Send + 'static> {
+    /// `None` only while being released.
+    value: Option<T>,
+    size: usize,
+    /// The shard of the thread that took it, which is the likeliest to want it again.
+    home: Arc<Home<T>>,
+    used_on: AssertUnwindSafe<SmallVec<[Arc<dyn AnyTimeline>; 2]>>,
+    /// A graph may use the value at any replay, so it must never come back.
+    is_captured: bool,
+}
+
+impl<T: Send + 'static> Recycled<T> {
+    #[inline]
+    pub(super) fn new(value: T, size: usize, home: Arc<Home<T>>) -> Self {
+        let used_on = AssertUnwindSafe(SmallVec::new());
+        Self { value: Some(value), size, home, used_on, is_captured: false }
+    }
+
+    /// Says that work on `timeline` uses the value. However the loan ends, the value then stays out
+    /// of use until that stream has finished all that it holds at the end of the loan.
+    ///
+    /// That holds even if the pool is exhausted or the timeline has been dropped. If the stream is
+    /// capturing a graph now or at the end of the loan, the value is leaked, as a replay might use it.
+    pub fn used_on<B: Backend>(&mut self, timeline: &Timeline<B>) {
+        let timeline = timeline.shared();
+        self.is_captured |= !self.home.origin.is_inherited() && timeline.may_be_capturing();
+        let is_same = |other| std::ptr::addr_eq(Arc::as_ptr(other), Arc::as_ptr(timeline));
+        if !self.used_on.iter().any(is_same) {
+            self.used_on.push(Arc::clone(timeline) as _);
+        }
+    }
+
+    /// Returns the value, which is not reissued or dropped before `fence` completes. If the fence
+    /// never stops failing, the value is leaked. This call does not wait.
+    pub fn release_after(self, fence: impl Fence) {
+        self.release_after_all([fence]);
+    }
+
+    /// Like [`release_after`](Self::release_after), for a value used on several streams. Use
+    /// `Arc<dyn Fence>` to mix kinds of fence.
+    pub fn release_after_all(mut self, fences: impl IntoIterator<Item = impl Fence>) {
+        // From here, even a panic in the iterator leaks the value rather than reissue it.
+        if let Some(value) = self.value.take().map(ManuallyDrop::new) {
+            self.release(
+                value,
+                fences.into_iter().map(|it| Arc::new(it) as Arc<dyn Fence>).collect(),
+            );
+        }
+    }
+
+    fn release(&mut self, value: ManuallyDrop<T>, mut fences: Fences) {
+        if self.home.origin.is_inherited() {
+            if fences.is_empty() && self.used_on.is_empty() {
+                drop(ManuallyDrop::into_inner(value));
+            }
+            return mem::forget((fences, mem::take(&mut self.used_on.0)));
+        }
+        while let Some(timeline) = self.used_on.pop() {
+            self.is_captured |= timeline.may_be_capturing();
+            fences.push(timeline.into_fence());
+        }
+        if self.is_captured {
+            fences.push(Arc::new(FnFence::new(|| Err(Error::Captured))));
+        }
+        if fences.is_empty() {
+            self.release_idle(ManuallyDrop::into_inner(value));
+        } else {
+            self.release_fenced(Held::new(value, fences));
+        }
+        if self.home.has_waiters.load(Relaxed)
+            && let Some(store) = self.home.store.upgrade()
+        {
+            let mut round = Round::idle_only();
+            store.announce(&mut lock(&store.line), &mut round);
+        }
+    }
+
+    fn release_idle(&self, value: T) {
+        let mut shard = lock(&self.home.shard);
+        if !shard.is_closed {
+            return shard.push_idle(self.size, value);
+        }
+        drop(shard);
+        sparing_captures(|| drop_or_defer(value));
+    }
+
+    fn release_fenced(&self, held: Held<T>) {
+        let home = &self.home;
+        // Somebody needs it soon, and may be waiting on a reactor, which cannot record.
+        if home.has_waiters.load(Relaxed) && ThreadRole::current() != ThreadRole::NoDriverCalls {
+            held.record_marks();
+        }
+        let mut shard = lock(&home.shard);
+        if shard.is_closed {
+            drop(shard);
+            // Dropping a value reports nothing.
+            return ThreadRole::NoWaiting.run(|| _ = finish_or_defer(home.origin, held));
+        }
+        for holders in held.fences().iter().filter_map(|fence| fence.pool_holders(Private)) {
+            if shard.learn_of_pool(holders.id()) {
+                holders.add(home.store.clone());
+            }
+        }
+        shard.push_fenced(self.size, held);
+    }
+}
+
+impl<T: Send + 'static> Drop for Recycled<T> {
+    fn drop(&mut self) {
+        if let Some(value) = self.value.take() {
+            self.release(ManuallyDrop::new(value), Fences::new());
+        }
+    }
+}
+
+impl<T: Send + 'static> Deref for Recycled<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.value.as_ref().expect("a value is only taken by its release")
+    }
+}
+
+impl<T: Send + 'static> DerefMut for Recycled<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        self.value.as_mut().expect("a value is only taken by its release")
+    }
+}
+
+impl<T: Send + fmt::Debug + 'static> fmt::Debug for Recycled<T> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Recycled").field(&**self).finish()
+    }
+}

@@ -1,0 +1,279 @@
+//! Taking a value: from the thread's own shard if it can, and otherwise through the line.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use super::line::{Grant, Line, Maker, Signal};
+use super::owner::Owner;
+use super::recycled::Recycled;
+use super::store::{Round, SHARDS};
+use crate::completion::reactor::Reactor;
+use crate::deferred::{drop_without_waiting, sparing_captures};
+use crate::error::Error;
+use crate::sync::Ordering::Relaxed;
+use crate::sync::{Condvar, Pace, lock, sleep_on, thread};
+
+fn home_index() -> usize {
+    static THREADS: AtomicUsize = AtomicUsize::new(0);
+    std::thread_local!(static INDEX: usize = THREADS.fetch_add(1, Relaxed) % SHARDS);
+    INDEX.with(|index| *index)
+}
+
+/// How far a take gets without waiting.
+enum Start<'a, T: Send + 'static> {
+    Ended(Result<Recycled<T>, Error>),
+    Queued(Ticket<'a, T>),
+    /// The factory has called its own recycler, which has nothing ready.
+    Reentered,
+}
+
+fn factory_would_wait() -> Error {
+    Error::unsupported("a factory cannot wait for its own recycler; use try_take there")
+}
+
+impl<T: Send + 'static> Owner<T> {
+    #[inline]
+    pub(super) fn try_take(&self, size: usize) -> Result<Option<Recycled<T>>, Error> {
+        self.take_timeout(size, Duration::ZERO)
+    }
+
+    #[inline]
+    pub(super) fn take_timeout(
+        &self,
+        size: usize,
+        limit: Duration,
+    ) -> Result<Option<Recycled<T>>, Error> {
+        match self.start(size) {
+            Start::Ended(outcome) => outcome.map(Some),
+            Start::Queued(ticket) => ticket.wait(limit).transpose(),
+            Start::Reentered => Ok(None),
+        }
+    }
+
+    #[inline]
+    pub(super) fn take(&self, size: usize) -> Result<Recycled<T>, Error> {
+        self.take_timeout(size, Duration::MAX)?.ok_or_else(factory_would_wait)
+    }
+
+    pub(super) async fn take_async(
+        &self,
+        size: usize,
+        reactor: &Reactor,
+    ) -> Result<Recycled<T>, Error> {
+        let mut ticket = match self.start(size) {
+            Start::Ended(outcome) => return outcome,
+            Start::Queued(ticket) => ticket,
+            Start::Reentered => return Err(factory_would_wait()),
+        };
+        let poll = |context: &mut std::task::Context<'_>| {
+            if let Err(error) = self.store.origin.check("recycler").and(reactor.inbox().check()) {
+                return Poll::Ready(Err(error));
+            }
+            let signal = Signal::Task(context.waker().clone(), Arc::clone(reactor.inbox()));
+            ticket
+                .look(Some(signal))
+                .map_or(Poll::Pending, |grant| Poll::Ready(ticket.redeem(grant)))
+        };
+        poll_fn(poll).await
+    }
+
+    #[inline]
+    fn start(&self, size: usize) -> Start<'_, T> {
+        if let Err(error) = self.store.origin.check("recycler") {
+            return Start::Ended(Err(error));
+        }
+        let (index, mut round) = (home_index(), Round::default());
+        if let Some(home) = self.store.existing_home(index)
+            && !home.has_waiters.load(Relaxed)
+        {
+            let value = lock(&home.shard).pop_ready(size, &mut round.errands);
+            if let Some(value) = value {
+                return Start::Ended(Ok(Recycled::new(value, size, Arc::clone(home))));
+            }
+            round.already_polled = Some((index, size));
+        }
+        self.join_line(size, index, round)
+    }
+
+    #[inline(never)]
+    fn join_line(&self, size: usize, home: usize, mut round: Round) -> Start<'_, T> {
+        let store = &self.store;
+        // Declared before the lock, so that it leaves the line if a fence panics.
+        let mut ticket = Ticket { owner: self, size, home, number: None, has_recorded: false };
+        let mut line = lock(&store.line);
+        let own = store.home(home);
+        // The whole line may be waiting for the factory, so its own takes cannot queue.
+        if matches!(line.maker, Maker::Thread(maker) if maker == thread::current().id()) {
+            let lend = |value| Start::Ended(Ok(Recycled::new(value, size, Arc::clone(own))));
+            return store.find(size, home, &mut round).map_or(Start::Reentered, lend);
+        }
+        ticket.number = Some(line.join(size, home));
+        store.serve(&mut line, &mut round);
+        let grant = ticket.pick_up(&mut line);
+        drop(line);
+        if let None | Some(Grant::Failure(_)) = grant {
+            ticket.has_recorded = round.record_marks();
+        }
+        // The grant is made safe before any fence's destructor can panic.
+        match grant {
+            Some(grant) => Start::Ended(ticket.redeem_after(grant, round)),
+            None => Start::Queued(ticket),
+        }
+    }
+}
+
+/// A take's place in the line. Dropping it passes on whatever was granted.
+struct Ticket<'a, T: Send + 'static> {
+    owner: &'a Owner<T>,
+    size: usize,
+    home: usize,
+    /// `None` once it has left the line.
+    number: Option<u64>,
+    /// Lazy marks were recorded after the last search, so another may find more.
+    has_recorded: bool,
+}
+
+impl<T: Send + 'static> Ticket<'_, T> {
+    fn pick_up(&mut self, line: &mut Line<T>) -> Option<Grant<T>> {
+        line.grants.remove(&self.number?).inspect(|_| self.number = None)
+    }
+
+    /// Serves the line once, and leaves `signal` there for the wait that follows.
+    fn look(&mut self, signal: Option<Signal>) -> Option<Grant<T>> {
+        let (store, mut round) = (&self.owner.store, Round::default());
+        let mut line = lock(&store.line);
+        let mut old_signal = None;
+        if let Some(waiter) = line.waiters.get_mut(&self.number?) {
+            if let Some(signal) = signal {
+                old_signal = Some(std::mem::replace(&mut waiter.signal, signal));
+                store.has_waiters.store(true, Relaxed);
+            }
+            store.serve(&mut line, &mut round);
+        }
+        drop((line, old_signal));
+        round.record_marks();
+        drop(round);
+        self.pick_up(&mut lock(&store.line))
+    }
+
+    /// Gives `None` if the time runs out.
+    fn wait(mut self, limit: Duration) -> Option<Result<Recycled<T>, Error>> {
+        let grant = match limit {
+            Duration::ZERO => self.has_recorded.then(|| self.look(None))?,
+            _ => self.wait_for_grant(limit),
+        };
+        Some(self.redeem(grant?))
+    }
+
+    fn wait_for_grant(&mut self, limit: Duration) -> Option<Grant<T>> {
+        let (store, began) = (&self.owner.store, Instant::now());
+        let (condition, mut pace) = (Arc::new(Condvar::new()), Pace::new());
+        let mut signal = Some(Signal::Thread(Arc::clone(&condition)));
+        loop {
+            // Read before the search, which then finds any value that has stopped being fenced.
+            let has_fenced_values = store.has_fenced_values();
+            if let Some(grant) = self.look(signal.take()) {
+                return Some(grant);
+            }
+            let left =
+                Some(limit.saturating_sub(began.elapsed())).filter(|left| !left.is_zero())?;
+            let mut line = lock(&store.line);
+            let is_first = line.poller == self.number;
+            if self.number.is_some_and(|number| line.grants.contains_key(&number)) {
+                continue;
+            }
+            if is_first && std::mem::take(&mut line.has_news) {
+                pace.restart();
+            } else if !(is_first && has_fenced_values) {
+                drop(sleep_on(&condition, line, (limit < Duration::MAX).then_some(left)));
+                pace.restart();
+            } else if let Some(nap) = pace.nap() {
+                drop(sleep_on(&condition, line, Some(nap.min(left))));
+            } else {
+                drop(line);
+                pace.pause();
+            }
+        }
+    }
+
+    fn redeem(&self, grant: Grant<T>) -> Result<Recycled<T>, Error> {
+        self.redeem_after(grant, ())
+    }
+
+    /// Drops `errands` once the grant is in safe hands, and before the factory runs.
+    fn redeem_after<E>(&self, grant: Grant<T>, errands: E) -> Result<Recycled<T>, Error> {
+        let lend =
+            |value| Recycled::new(value, self.size, Arc::clone(self.owner.store.home(self.home)));
+        match grant {
+            Grant::Value(value) => {
+                let value = lend(value);
+                drop(errands);
+                Ok(value)
+            }
+            Grant::Failure(error) => Err(error),
+            Grant::Permit(evicted) => {
+                let mut permit = Permit { ticket: self, is_used: false };
+                lock(&self.owner.store.line).maker = Maker::Thread(thread::current().id());
+                drop(errands);
+                let value = sparing_captures(|| {
+                    drop_without_waiting(evicted);
+                    lock(&self.owner.factory)(self.size)
+                });
+                permit.is_used = value.is_ok();
+                value.map(lend).map_err(|error| Error::Create { source: error.into() })
+            }
+        }
+    }
+}
+
+impl<T: Send + 'static> Drop for Ticket<'_, T> {
+    fn drop(&mut self) {
+        let store = &self.owner.store;
+        let Some(number) = self.number.filter(|_| !store.origin.is_inherited()) else { return };
+        let mut round = Round::idle_only();
+        let mut line = lock(&store.line);
+        let waiter = line.waiters.remove(&number);
+        match line.grants.remove(&number) {
+            None => store.serve(&mut line, &mut round),
+            Some(Grant::Permit(evicted)) => {
+                drop(line);
+                let _permit = Permit { ticket: self, is_used: false };
+                return sparing_captures(|| drop_without_waiting(evicted));
+            }
+            Some(Grant::Value(value)) => {
+                lock(&store.home(self.home).shard).push_idle(self.size, value);
+                store.announce(&mut line, &mut round);
+            }
+            // Nobody has heard of it yet.
+            Some(Grant::Failure(_)) => {
+                store.shards().for_each(|shard| lock(shard).failures.is_new = true);
+                store.announce(&mut line, &mut round);
+            }
+        }
+        drop((line, waiter));
+    }
+}
+
+/// The use of the factory. Its end frees that, and gives the room back unless a value was made.
+struct Permit<'a, T: Send + 'static> {
+    ticket: &'a Ticket<'a, T>,
+    is_used: bool,
+}
+
+impl<T: Send + 'static> Drop for Permit<'_, T> {
+    fn drop(&mut self) {
+        let (store, mut round) = (&self.ticket.owner.store, Round::idle_only());
+        let mut line = lock(&store.line);
+        line.maker = Maker::Nobody;
+        if self.is_used {
+            line.created += 1;
+        } else {
+            line.count_out(self.ticket.size);
+            line.used -= self.ticket.size;
+        }
+        store.announce(&mut line, &mut round);
+    }
+}

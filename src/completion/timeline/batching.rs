@@ -1,0 +1,165 @@
+//! How many lazy numbers share an event, and which polls are worth a driver call.
+//!
+//! Records and queries cost the host time, which matters only while the host is the bottleneck. So
+//! batches are long while launches are quick and the device keeps up, and shrink to one otherwise.
+//!
+//! Everything here is a hint. A stale value can delay a record or waste a query, but never completes
+//! a mark, so the atomics are relaxed.
+
+use std::time::{Duration, Instant};
+
+use super::track::Track;
+use crate::backend::Backend;
+use crate::error::Error;
+use crate::sync::Ordering::Relaxed;
+use crate::sync::{AtomicU64, Mutex, try_lock};
+
+/// With `LAG`, this makes a mark that is 32 old complete by the time that a caller waits on it.
+const LONGEST_BATCH: u64 = 24;
+/// Batches shrink to last no longer than this.
+const BATCH_TIME: Duration = Duration::from_millis(1);
+/// A device that keeps up has passed an event within this many further numbers.
+const LAG: u64 = 8;
+/// Numbers between looks at the clock. It is also the age at which an event is worth a query.
+const STEP: u64 = 4;
+/// Numbers for which one caller's short window keeps batches short.
+const WINDOW_MEMORY: u64 = 256;
+
+pub(super) struct Batching {
+    /// The number at which `step` next has something to decide.
+    next_step: AtomicU64,
+    /// Numbers up to this one have an event that is old enough to ask about.
+    askable: AtomicU64,
+    /// The last poll that was put off: its number, and the newest number at the time.
+    put_off: [AtomicU64; 2],
+    /// Only ever tried, so nobody waits for a thread that is stuck in the driver.
+    state: Mutex<State>,
+}
+
+/// A number, and when it was issued.
+#[derive(Clone, Copy)]
+struct Moment(u64, Instant);
+
+struct State {
+    last_step: Moment,
+    last_check: Moment,
+    /// The newest number for which a record was tried.
+    last_attempt: u64,
+    is_device_behind: bool,
+    /// The longest batch that does not stall a caller who waits for recent marks, and its expiry.
+    window_limit: (u64, u64),
+}
+
+impl Batching {
+    pub(super) fn new() -> Self {
+        let start = Moment(0, Instant::now());
+        let state = State {
+            last_step: start,
+            last_check: start,
+            last_attempt: 0,
+            is_device_behind: false,
+            window_limit: (LONGEST_BATCH, 0),
+        };
+        Self {
+            next_step: AtomicU64::new(1),
+            askable: AtomicU64::new(0),
+            put_off: [AtomicU64::new(0), AtomicU64::new(0)],
+            state: Mutex::new(state),
+        }
+    }
+
+    /// Records if the batch that `number` has joined is long enough.
+    #[inline]
+    pub(super) fn after_issue<B: Backend>(
+        &self,
+        track: &Track<B>,
+        number: u64,
+    ) -> Result<(), Error> {
+        if number < self.next_step.load(Relaxed) { Ok(()) } else { self.step(track, number) }
+    }
+
+    #[inline(never)]
+    fn step<B: Backend>(&self, track: &Track<B>, number: u64) -> Result<(), Error> {
+        let Some(mut state) = try_lock(&self.state) else { return Ok(()) };
+        self.allow_queries(track);
+        let now = Moment(number, Instant::now());
+        let usual_batch = state.usual_batch(now);
+        let unrecorded = number.saturating_sub(track.covered().max(state.last_attempt));
+        if unrecorded < usual_batch && !state.is_device_behind {
+            self.next_step.store(number + STEP.min(usual_batch - unrecorded), Relaxed);
+            return Ok(());
+        }
+        let mut outcome = Ok(());
+        let Moment(checked, checked_at) = state.last_check;
+        if number >= checked + LONGEST_BATCH || now.1 - checked_at >= BATCH_TIME {
+            outcome = track.retire_finished();
+            state.last_check = now;
+            state.is_device_behind = track.oldest_pending().is_some_and(|old| old + LAG <= number);
+        }
+        let batch = if state.is_device_behind { 1 } else { usual_batch };
+        self.next_step.store(number + STEP.min(batch), Relaxed);
+        state.last_attempt = number;
+        match track.flush() {
+            Ok(()) if batch < STEP => self.allow_queries(track),
+            Ok(()) => {}
+            // The numbers stay good without an event, and a refusal is too dear to ask for each time.
+            Err(Error::Exhausted { .. }) => self.next_step.store(number + LONGEST_BATCH, Relaxed),
+            Err(error) => return Err(error),
+        }
+        outcome
+    }
+
+    /// Lets polls ask about every event so far.
+    pub(super) fn allow_queries<B: Backend>(&self, track: &Track<B>) {
+        let covered = track.covered();
+        if self.askable.load(Relaxed) < covered {
+            self.askable.fetch_max(covered, Relaxed);
+        }
+    }
+
+    /// Whether a poll of `number` may say "not yet" without recording or asking. It may, as long as
+    /// the caller makes new marks between polls. One who spins gets a real answer.
+    #[inline]
+    pub(super) fn may_put_off<B: Backend>(&self, track: &Track<B>, number: u64) -> bool {
+        if number <= self.askable.load(Relaxed) {
+            return false;
+        }
+        let ([last_number, last_issued], issued) = (&self.put_off, track.issued());
+        // Rising numbers are one pass over a queue of marks, not a spin.
+        if last_issued.load(Relaxed) == issued && number <= last_number.load(Relaxed) {
+            return false;
+        }
+        last_number.store(number, Relaxed);
+        last_issued.store(issued, Relaxed);
+        true
+    }
+
+    /// Learns from a caller who needs `number` now. If its event also covered the newest work, that
+    /// wait would drain the stream.
+    pub(super) fn note_wait<B: Backend>(&self, track: &Track<B>, number: u64) {
+        let issued = track.issued();
+        let window = issued.saturating_sub(number);
+        let limit = window - LAG.min(window / 2);
+        if (1..LONGEST_BATCH).contains(&limit)
+            && let Some(mut state) = try_lock(&self.state)
+            && limit <= state.window_limit.0
+        {
+            state.window_limit = (limit, issued + WINDOW_MEMORY);
+            self.next_step.fetch_min(issued + limit, Relaxed);
+        }
+    }
+}
+
+impl State {
+    /// The batch that suits the caller's pace since the last step.
+    fn usual_batch(&mut self, now: Moment) -> u64 {
+        let Moment(number, time) = std::mem::replace(&mut self.last_step, now);
+        if now.0 >= self.window_limit.1 {
+            self.window_limit.0 = LONGEST_BATCH;
+        }
+        let elapsed = u64::try_from((now.1 - time).as_nanos()).unwrap_or(u64::MAX);
+        let numbers = now.0.saturating_sub(number).max(1);
+        let within_time = (BATCH_TIME.as_nanos() as u64).saturating_mul(numbers) / elapsed.max(1);
+        within_time.clamp(1, self.window_limit.0)
+    }
+}

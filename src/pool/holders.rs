@@ -1,0 +1,51 @@
+//! Those who lease events and may sit on them after their work has finished.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use crate::deferred::drop_without_waiting;
+use crate::sync::{Mutex, lock};
+
+/// A timeline or a recycler. When it goes quiet nobody polls it, so an exhausted pool does.
+// `pub` because the sealed side of `Fence` names it; this module is private.
+pub trait EventHolder: Send + Sync {
+    /// Releases the events whose work has finished. It must not wait for a stream or take an event.
+    fn release_finished(&self);
+}
+
+pub struct Holders {
+    id: u64,
+    holders: Mutex<Vec<Weak<dyn EventHolder>>>,
+}
+
+impl Holders {
+    pub(super) fn new() -> Self {
+        static POOLS: AtomicU64 = AtomicU64::new(0);
+        Self { id: POOLS.fetch_add(1, Relaxed), holders: Mutex::new(Vec::new()) }
+    }
+
+    /// No other pool in this process has had the same.
+    pub(crate) fn id(&self) -> u64 {
+        self.id
+    }
+
+    pub(crate) fn add(&self, holder: Weak<dyn EventHolder>) {
+        let mut holders = lock(&self.holders);
+        if holders.len() == holders.capacity() {
+            holders.retain(|holder| holder.strong_count() > 0);
+            // Room for as many again keeps the pruning linear overall.
+            let live = holders.len();
+            holders.reserve(live);
+        }
+        holders.push(holder);
+    }
+
+    /// Asks every holder. Gives whether there was any, and so whether events may have come back.
+    pub(super) fn release_finished(&self) -> bool {
+        let holders: Vec<Arc<_>> = lock(&self.holders).iter().filter_map(Weak::upgrade).collect();
+        holders.iter().for_each(|holder| holder.release_finished());
+        let has_any = !holders.is_empty();
+        drop_without_waiting(holders);
+        has_any
+    }
+}
