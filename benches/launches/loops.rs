@@ -1,141 +1,133 @@
-//! A launch loop on each thread's own stream, with each way of taking an event per launch.
+//! A launch loop on each thread's own stream, with each way of tracking every launch.
 
-use std::borrow::Borrow;
 use std::collections::VecDeque;
-use std::sync::Mutex;
-use std::time::Duration;
 
-use cudarc::driver::{CudaEvent, result};
-use gpu_event_pool::EventPool;
-use gpu_event_pool::cuda::Cuda;
+use crate::common::paired;
+use crate::device::{Device, Launcher, THREADS_AND_LAUNCHES};
+use crate::trackers::{Fresh, MutexPool, Pooled, PrivateEvents, Rival, Tracker};
 
-use crate::common::gpu::Gpu;
-use crate::common::time_threads;
-use crate::{Launcher, take_turns};
+pub const IN_FLIGHT: usize = 64;
 
-const IN_FLIGHT: usize = 64;
+/// One thread's loops. Each gives its nanoseconds for a launch.
+struct Loops<'a> {
+    launcher: Launcher<'a>,
+    count: usize,
+}
 
-/// Launches with an event each, and after each launch retires the oldest if it is complete or the
-/// window is full.
-fn polling<E>(
-    (launcher, count): (&Launcher, usize),
-    record: impl Fn() -> E,
-    is_complete: impl Fn(&E) -> bool,
-    synchronize: impl Fn(&E),
-    retire: impl Fn(E),
-) {
-    let mut window = VecDeque::with_capacity(IN_FLIGHT);
-    for _ in 0..count {
-        launcher.launch();
-        window.push_back(record());
-        if !is_complete(&window[0]) {
-            if window.len() < IN_FLIGHT {
-                continue;
-            }
-            synchronize(&window[0]);
-        }
-        retire(window.pop_front().unwrap());
+impl Loops<'_> {
+    fn alone(&self) -> f64 {
+        self.launcher.time_launches(self.count, || {})
     }
-    window.into_iter().for_each(retire);
-}
 
-// cudarc's own methods also bind the context, which would slow the rivals.
-fn record<E: Borrow<CudaEvent>>(event: E, launcher: &Launcher) -> E {
-    // SAFETY: both are alive.
-    unsafe { result::event::record(event.borrow().cu_event(), launcher.stream.cu_stream()) }
-        .unwrap();
-    event
-}
+    /// Records, and never asks.
+    fn record(&self, tracker: &impl Tracker) -> f64 {
+        self.launcher.time_launches(self.count, || tracker.retire(tracker.record()))
+    }
 
-fn is_complete(event: &CudaEvent) -> bool {
-    // SAFETY: the event is alive.
-    unsafe { result::event::query(event.cu_event()) }.is_ok()
-}
-
-fn synchronize(event: &CudaEvent) {
-    event.synchronize().unwrap();
-}
-
-pub fn run(gpu: &Gpu, threads: usize) {
-    let count = (4096 / threads).max(512);
-    let launchers: Vec<_> = (0..threads).map(|_| Launcher::new(gpu)).collect();
-    let context = &gpu.context;
-    let time = |work: &(dyn Fn(&Launcher) + Sync)| -> Duration {
-        time_threads(threads, |index| {
-            context.bind_to_thread().unwrap();
-            work(&launchers[index]);
-            launchers[index].stream.synchronize().unwrap();
+    /// Asks once about the oldest launch after each launch.
+    fn poll<T: Tracker>(&self, tracker: &T) -> f64 {
+        self.with_window(tracker, |window| {
+            if !T::is_complete(&window[0]) {
+                if window.len() < IN_FLIGHT {
+                    return;
+                }
+                T::synchronize(&window[0]);
+            }
+            tracker.retire(window.pop_front().unwrap());
         })
-    };
-    let each_launch = |after: &(dyn Fn(&Launcher) + Sync)| {
-        time(&|launcher| {
-            for _ in 0..count {
-                launcher.launch();
-                after(launcher);
+    }
+
+    /// Goes on asking about the oldest until one is pending.
+    fn drain<T: Tracker>(&self, tracker: &T) -> f64 {
+        self.with_window(tracker, |window| {
+            while window.front().is_some_and(T::is_complete) {
+                tracker.retire(window.pop_front().unwrap());
+            }
+            if window.len() == IN_FLIGHT {
+                T::synchronize(&window[0]);
+                tracker.retire(window.pop_front().unwrap());
             }
         })
-    };
+    }
 
-    let pool = EventPool::new(Cuda::new(context.clone())).unwrap();
-    let fresh = || context.new_event(None).unwrap();
-    let mutex = Mutex::new(Vec::new());
-    let take = || mutex.lock().unwrap().pop().unwrap_or_else(fresh);
-    let give = |event| mutex.lock().unwrap().push(event);
+    /// Waits for one launch in 32, which retires half the window.
+    fn wait<T: Tracker>(&self, tracker: &T) -> f64 {
+        self.with_window(tracker, |window| {
+            if window.len() == IN_FLIGHT {
+                T::synchronize(&window[IN_FLIGHT / 2 - 1]);
+                for fence in window.drain(..IN_FLIGHT / 2) {
+                    T::check_passed(&fence);
+                    tracker.retire(fence);
+                }
+            }
+        })
+    }
 
-    let fresh_polling = |launcher: &Launcher| {
-        polling((launcher, count), || record(fresh(), launcher), is_complete, synchronize, drop);
-    };
-    let mutex_polling = |launcher: &Launcher| {
-        polling((launcher, count), || record(take(), launcher), is_complete, synchronize, give);
-    };
-    let pool_polling = |launcher: &Launcher| {
-        let record = || pool.record(&launcher.stream).unwrap();
-        polling(
-            (launcher, count),
-            record,
-            |event| event.is_complete().unwrap(),
-            |event| event.synchronize().unwrap(),
-            drop,
-        );
-    };
-    let timeline = |launcher: &Launcher| {
-        let timeline = pool.timeline(launcher.stream.clone()).unwrap();
-        let mut marks = VecDeque::with_capacity(IN_FLIGHT);
-        for _ in 0..count {
-            launcher.launch();
-            marks.push_back(timeline.mark().unwrap());
-            if marks.len() == IN_FLIGHT {
-                marks[IN_FLIGHT / 2 - 1].synchronize().unwrap();
-                assert!(marks.drain(..IN_FLIGHT / 2).all(|mark| mark.is_complete().unwrap()));
+    fn with_window<T: Tracker>(&self, tracker: &T, step: impl Fn(&mut VecDeque<T::Fence>)) -> f64 {
+        let mut window = VecDeque::with_capacity(IN_FLIGHT);
+        self.launcher.time(self.count, || {
+            for _ in 0..self.count {
+                self.launcher.launch();
+                window.push_back(tracker.record());
+                step(&mut window);
             }
-        }
-    };
-    let ring = |launcher: &Launcher| {
-        let ring = [(); IN_FLIGHT].map(|()| take());
-        for (index, event) in ring.iter().cycle().take(count).enumerate() {
-            launcher.launch();
-            record(event, launcher);
-            if index + 1 >= IN_FLIGHT && (index + 1) % (IN_FLIGHT / 2) == 0 {
-                synchronize(&ring[(index + IN_FLIGHT / 2) % IN_FLIGHT]);
-            }
-        }
-        ring.into_iter().for_each(give);
-    };
-    take_turns(
-        "launch",
-        threads,
-        count,
-        &[
-            ("alone", &|| each_launch(&|_| {})),
-            ("pool-record", &|| {
-                each_launch(&|launcher| drop(pool.record(&launcher.stream).unwrap()))
-            }),
-            ("mutex-record", &|| each_launch(&|launcher| give(record(take(), launcher)))),
-            ("timeline", &|| time(&timeline)),
-            ("ring", &|| time(&ring)),
-            ("pool-polling", &|| time(&pool_polling)),
-            ("mutex-polling", &|| time(&mutex_polling)),
-            ("fresh-polling", &|| time(&fresh_polling)),
-        ],
-    );
+            // On the clock, so that no lazy mark gets away without its record.
+            window.back().into_iter().for_each(T::synchronize);
+            window.into_iter().for_each(|fence| tracker.retire(fence));
+        })
+    }
+}
+
+/// The loops within a few percent of launching alone, which need hundreds of rounds.
+pub fn cheap(device: &Device) {
+    for ((threads, count), seconds) in THREADS_AND_LAUNCHES.into_iter().zip([20.0, 25.0, 35.0]) {
+        let (pool, mutex) = (device.pool(), MutexPool::default());
+        paired(threads, seconds, |turns| {
+            let loops = Loops { launcher: device.launcher(), count };
+            let (stream, private) = (&loops.launcher.stream, PrivateEvents::default());
+            let eager = pool.timeline(stream.clone()).unwrap();
+            // One for each loop, because a lazy timeline adapts to its caller.
+            let lazy = [(); 3].map(|()| pool.lazy_timeline(stream.clone()).unwrap());
+            turns.take(&[
+                ("alone", &|| loops.alone()),
+                ("control", &|| loops.alone()),
+                ("lazy-poll", &|| loops.poll(&lazy[0])),
+                ("lazy-drain", &|| loops.drain(&lazy[1])),
+                ("lazy-wait", &|| loops.wait(&lazy[2])),
+                ("eager-wait", &|| loops.wait(&eager)),
+                ("private-wait", &|| loops.wait(&Rival(&private, stream))),
+                ("pool-record", &|| loops.record(&Pooled(&pool, stream))),
+                ("mutex-record", &|| loops.record(&Rival(&mutex, stream))),
+                ("private-record", &|| loops.record(&Rival(&private, stream))),
+            ])
+        })
+        .publish("cheap")
+        .publish_excess("cheap", "pool-record", "mutex-record");
+    }
+}
+
+/// The loops that create or query an event for each launch, where a few rounds are enough.
+pub fn costly(device: &Device) {
+    for ((threads, count), seconds) in THREADS_AND_LAUNCHES.into_iter().zip([3.0, 4.0, 7.0]) {
+        let (pool, mutex) = (device.pool(), MutexPool::default());
+        paired(threads, seconds, |turns| {
+            let loops = Loops { launcher: device.launcher(), count };
+            let stream = &loops.launcher.stream;
+            let eager = pool.timeline(stream.clone()).unwrap();
+            let (pooled, mutex) = (Pooled(&pool, stream), Rival(&mutex, stream));
+            let fresh = Rival(&Fresh, stream);
+            turns.take(&[
+                ("alone", &|| loops.alone()),
+                ("eager-poll", &|| loops.poll(&eager)),
+                ("pool-poll", &|| loops.poll(&pooled)),
+                ("mutex-poll", &|| loops.poll(&mutex)),
+                ("fresh-poll", &|| loops.poll(&fresh)),
+                ("mutex-drain", &|| loops.drain(&mutex)),
+                ("pool-wait", &|| loops.wait(&pooled)),
+                ("mutex-wait", &|| loops.wait(&mutex)),
+                ("fresh-wait", &|| loops.wait(&fresh)),
+            ])
+        })
+        .publish("costly");
+    }
 }

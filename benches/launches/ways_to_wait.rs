@@ -1,0 +1,93 @@
+//! Each way to wait for the work on a stream.
+
+use std::ffi::c_void;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use cudarc::driver::{CudaStream, result};
+use gpu_event_pool::cuda::Cuda;
+use gpu_event_pool::{EventPool, Reactor, Recycler};
+use tokio::runtime::{self, Runtime};
+
+use crate::device::Device;
+
+/// A name, and a wait that gives the moment at which the user's code heard of the end.
+pub type Way = (&'static str, fn(&Waiter, &CudaStream) -> Instant);
+
+pub const SPINNING: Way = ("spinning", |waiter, stream| synchronize(&waiter.pool, stream));
+pub const BLOCKING: Way = ("blocking", |waiter, stream| synchronize(&waiter.blocking_pool, stream));
+pub const HOST_FUNC: Way = ("host-func", |_, stream| host_function(stream));
+pub const CALLBACK: Way = ("callback", |waiter, stream| waiter.callback(&waiter.reactor, stream));
+pub const SPINNING_CALLBACK: Way =
+    ("spinning-callback", |waiter, stream| waiter.callback(&waiter.spinning_reactor, stream));
+pub const FUTURE: Way = ("future", Waiter::future);
+pub const WAIT_TIMEOUT: Way = ("wait-timeout", Waiter::wait_timeout);
+pub const TAKE: Way = ("take", Waiter::take);
+
+pub struct Waiter {
+    pool: EventPool<Cuda>,
+    blocking_pool: EventPool<Cuda>,
+    reactor: Reactor,
+    spinning_reactor: Reactor,
+    one_value: Recycler<u8>,
+    runtime: Runtime,
+}
+
+impl Waiter {
+    pub fn new(device: &Device) -> Self {
+        Self {
+            pool: device.pool(),
+            blocking_pool: EventPool::builder(device.backend())
+                .blocking_sync(true)
+                .build()
+                .unwrap(),
+            reactor: Reactor::new().unwrap(),
+            spinning_reactor: Reactor::builder().spin(Duration::MAX).build().unwrap(),
+            one_value: Recycler::new(1, || Ok(0)),
+            runtime: runtime::Builder::new_current_thread().build().unwrap(),
+        }
+    }
+
+    fn callback(&self, reactor: &Reactor, stream: &CudaStream) -> Instant {
+        let (sender, heard) = mpsc::sync_channel(1);
+        let callback = move |outcome: Result<_, _>| {
+            sender.send(outcome.map(|()| Instant::now())).unwrap();
+        };
+        reactor.on_complete(self.pool.record(stream).unwrap(), callback).unwrap();
+        heard.recv().unwrap().unwrap()
+    }
+
+    fn future(&self, stream: &CudaStream) -> Instant {
+        self.runtime.block_on(self.reactor.wait(self.pool.record(stream).unwrap())).unwrap();
+        Instant::now()
+    }
+
+    fn wait_timeout(&self, stream: &CudaStream) -> Instant {
+        assert!(self.pool.record(stream).unwrap().wait_timeout(Duration::from_secs(60)).unwrap());
+        Instant::now()
+    }
+
+    fn take(&self, stream: &CudaStream) -> Instant {
+        self.one_value.take().unwrap().release_after(self.pool.record(stream).unwrap());
+        drop(self.one_value.take().unwrap());
+        Instant::now()
+    }
+}
+
+fn synchronize(pool: &EventPool<Cuda>, stream: &CudaStream) -> Instant {
+    pool.record(stream).unwrap().synchronize().unwrap();
+    Instant::now()
+}
+
+fn host_function(stream: &CudaStream) -> Instant {
+    unsafe extern "C" fn send_time(sender: *mut c_void) {
+        // SAFETY: this is the box made below, and the driver calls once.
+        let sender = unsafe { Box::from_raw(sender.cast::<mpsc::SyncSender<Instant>>()) };
+        sender.send(Instant::now()).unwrap();
+    }
+    let (sender, heard) = mpsc::sync_channel::<Instant>(1);
+    let sender = Box::into_raw(Box::new(sender)).cast();
+    // SAFETY: the stream is alive, and the argument is what the function expects.
+    unsafe { result::stream::launch_host_function(stream.cu_stream(), send_time, sender) }.unwrap();
+    heard.recv().unwrap()
+}
