@@ -1,128 +1,146 @@
-//! A launch loop on several threads, with an event for each launch: first fresh ones, then pooled.
+//! A launch loop on several threads: first alone, then with every launch tracked by a fresh event,
+//! a pooled event and a lazy mark.
 
 #[cfg(feature = "cuda")]
 mod on_cuda;
 mod on_host;
-mod options;
+mod worker;
 
 use std::collections::VecDeque;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use gpu_event_pool::{Backend, EventPool};
-use options::{BackendChoice, Options};
-
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+use clap::{Parser, ValueEnum, value_parser};
+use gpu_event_pool::EventPool;
+use worker::{Device, Result, Worker};
 
 const IN_FLIGHT: usize = 64;
-/// Each launch adds its number to every one of this many sums.
-const SUMS: usize = 256;
 
-/// One thread's stream and the sums that it works on.
-trait Worker: Send {
-    type Backend: Backend;
-    type FreshEvent;
-
-    fn stream(&self) -> &<Self::Backend as Backend>::Stream;
-    fn launch(&mut self, number: u64) -> Result<()>;
-    /// Creates and records an event that no shared pool supplies.
-    fn record_fresh(&self) -> Result<Self::FreshEvent>;
-    fn synchronize_fresh(event: &Self::FreshEvent) -> Result<()>;
-    fn sums(&self) -> Result<Vec<u64>>;
+/// Compares ways of tracking every launch in a loop.
+#[derive(Parser)]
+struct Options {
+    /// `auto` is CUDA if there is a GPU, and otherwise the host
+    #[arg(long, value_enum, default_value = "auto")]
+    backend: BackendChoice,
+    /// Launching threads, each with its own stream
+    #[arg(long, default_value_t = 4, value_parser = value_parser!(u64).range(1..=256))]
+    threads: u64,
+    /// Launches for each thread
+    #[arg(long, default_value_t = 20_000, value_parser = value_parser!(u64).range(1..=1_000_000_000))]
+    launches: u64,
 }
 
-/// Launches with at most `IN_FLIGHT` events outstanding, then checks the result.
-fn launch_loop<W: Worker, E>(
-    mut worker: W,
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum BackendChoice {
+    Auto,
+    Cuda,
+    Host,
+}
+
+/// Launches with a fence for each launch, and at most `IN_FLIGHT` of them outstanding.
+fn tracked_loop<W: Worker, F>(
+    worker: &mut W,
     launches: u64,
-    record: impl Fn(&W) -> Result<E>,
-    synchronize: impl Fn(&E) -> Result<()>,
+    record: impl Fn(&W) -> Result<F>,
+    synchronize: impl Fn(&F) -> Result<()>,
 ) -> Result<()> {
-    let mut events = VecDeque::new();
+    let mut fences = VecDeque::new();
     for number in 1..=launches {
         worker.launch(number)?;
-        events.push_back(record(&worker)?);
-        if events.len() == IN_FLIGHT {
+        fences.push_back(record(worker)?);
+        if fences.len() == IN_FLIGHT {
             // The stream runs in order, so one wait retires half the window.
-            synchronize(&events[IN_FLIGHT / 2 - 1])?;
-            events.drain(..IN_FLIGHT / 2);
+            synchronize(&fences[IN_FLIGHT / 2 - 1])?;
+            fences.drain(..IN_FLIGHT / 2);
         }
     }
-    events.back().map_or(Ok(()), synchronize)?;
-    let expected = launches * (launches + 1) / 2;
-    match worker.sums()?.into_iter().find(|&sum| sum != expected) {
-        Some(sum) => Err(format!("wrong result: {sum} instead of {expected}").into()),
-        None => Ok(()),
-    }
+    fences.back().map_or(Ok(()), synchronize)
 }
 
-fn launches_per_second<W: Worker>(
+fn untracked_loop(worker: &mut impl Worker, launches: u64) -> Result<()> {
+    for number in 1..=launches {
+        worker.launch(number)?;
+        // Nothing else bounds a host stream's queue.
+        if number % 4096 == 0 {
+            worker.synchronize()?;
+        }
+    }
+    worker.synchronize()
+}
+
+/// Runs a loop on each thread, checks what its launches computed, and gives the rate of them all.
+fn launches_per_second<D: Device>(
     options: &Options,
-    new_worker: impl Fn() -> Result<W>,
-    run: impl Fn(W) -> Result<()> + Sync,
+    device: &D,
+    run: impl Fn(&mut D::Worker) -> Result<()> + Sync,
 ) -> Result<f64> {
-    let workers = (0..options.threads).map(|_| new_worker()).collect::<Result<Vec<_>>>()?;
+    let mut workers = (0..options.threads).map(|_| device.worker()).collect::<Result<Vec<_>>>()?;
     let begun = Instant::now();
     std::thread::scope(|scope| {
         let threads: Vec<_> =
-            workers.into_iter().map(|worker| scope.spawn(|| run(worker))).collect();
+            workers.iter_mut().map(|worker| scope.spawn(|| run(worker))).collect();
         threads.into_iter().try_for_each(|thread| thread.join().map_err(|_| "a thread panicked")?)
     })?;
-    Ok((options.threads * options.launches) as f64 / begun.elapsed().as_secs_f64())
+    let rate = (options.threads * options.launches) as f64 / begun.elapsed().as_secs_f64();
+
+    let expected = options.launches * (options.launches + 1) / 2;
+    for worker in workers {
+        if let Some(sum) = worker.sums()?.into_iter().find(|&sum| sum != expected) {
+            return Err(format!("wrong result: {sum} instead of {expected}").into());
+        }
+    }
+    Ok(rate)
 }
 
-fn compare<W: Worker>(
-    options: &Options,
-    backend: W::Backend,
-    new_worker: impl Fn() -> Result<W>,
-) -> Result<()> {
+fn compare<D: Device>(options: &Options, device: &D) -> Result<()> {
     let Options { threads, launches, .. } = *options;
+    println!("back end: {}", device.name()?);
     println!("{threads} threads, {launches} launches each");
-    let pool = EventPool::new(backend)?;
-    let fresh = launches_per_second(options, &new_worker, |worker| {
-        launch_loop(worker, launches, W::record_fresh, W::synchronize_fresh)
+    let pool = EventPool::new(device.backend())?;
+
+    // The first run only warms up, so that the baseline does not pay for that.
+    launches_per_second(options, device, |worker| untracked_loop(worker, launches))?;
+    let alone = launches_per_second(options, device, |worker| untracked_loop(worker, launches))?;
+    println!("no tracking:   {alone:>10.0} launches/s");
+    let report = |name: &str, rate: f64| {
+        println!("{name:<14} {rate:>10.0} launches/s ({:.2}x the time)", alone / rate);
+    };
+
+    let fresh = launches_per_second(options, device, |worker| {
+        tracked_loop(worker, launches, Worker::record_fresh, D::Worker::synchronize_fresh)
     })?;
-    println!("fresh events:  {fresh:>10.0} launches/s");
-    let pooled = launches_per_second(options, &new_worker, |worker| {
-        launch_loop(
-            worker,
-            launches,
-            |worker| Ok(pool.record(worker.stream())?),
-            |event| Ok(event.synchronize()?),
-        )
+    report("fresh events:", fresh);
+
+    let pooled = launches_per_second(options, device, |worker| {
+        let record = |worker: &D::Worker| Ok(pool.record(worker.stream())?);
+        tracked_loop(worker, launches, record, |event| Ok(event.synchronize()?))
     })?;
-    let created = pool.stats().created;
-    println!(
-        "pooled events: {pooled:>10.0} launches/s ({:.2}x, {created} events created)",
-        pooled / fresh
-    );
-    println!("results checked: correct");
+    report("pooled events:", pooled);
+
+    let lazy = launches_per_second(options, device, |worker| {
+        let timeline = pool.lazy_timeline(worker.stream().clone())?;
+        tracked_loop(worker, launches, |_| Ok(timeline.mark()?), |mark| Ok(mark.synchronize()?))
+    })?;
+    report("lazy marks:", lazy);
+
+    println!("results checked: correct ({} pooled events created)", pool.stats().created);
     Ok(pool.close()?)
 }
 
 fn run(options: &Options) -> Result<()> {
     #[cfg(feature = "cuda")]
     if options.backend != BackendChoice::Host && gpu_event_pool::cuda::Cuda::is_available() {
-        return on_cuda::run(options);
+        return compare(options, &on_cuda::Gpu::open()?);
     }
     if options.backend == BackendChoice::Cuda {
         return Err(
             "CUDA needs the `cuda` feature, an NVIDIA driver and a GPU; try --backend host".into(),
         );
     }
-    on_host::run(options)
+    compare(options, &gpu_event_pool::host::Host::new())
 }
 
 fn main() -> ExitCode {
-    let outcome = match Options::parse(std::env::args_os().skip(1)) {
-        Ok(Some(options)) => run(&options),
-        Ok(None) => {
-            println!("{}", options::USAGE);
-            Ok(())
-        }
-        Err(problem) => Err(format!("{problem}\n\n{}", options::USAGE).into()),
-    };
-    outcome
-        .inspect_err(|error| eprintln!("error: {error}"))
-        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    let outcome = run(&Options::parse()).inspect_err(|error| eprintln!("error: {error}"));
+    outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

@@ -1,3 +1,5 @@
+//! The loop's work on an NVIDIA GPU.
+
 use std::sync::Arc;
 
 use cudarc::driver::{CudaContext, CudaEvent, CudaFunction, CudaSlice, CudaStream};
@@ -5,7 +7,7 @@ use cudarc::driver::{LaunchConfig, PushKernelArg};
 use cudarc::nvrtc::Ptx;
 use gpu_event_pool::cuda::Cuda;
 
-use crate::{Options, Result, SUMS, Worker, compare};
+use crate::worker::{Device, Result, SUMS, Worker};
 
 /// `sums[threadIdx.x] += number`, in PTX, which the driver compiles without a toolkit.
 const KERNEL: &str = r"
@@ -22,7 +24,7 @@ const KERNEL: &str = r"
     ret;
 }";
 
-struct CudaWorker {
+pub struct CudaWorker {
     stream: Arc<CudaStream>,
     kernel: CudaFunction,
     sums: CudaSlice<u64>,
@@ -32,7 +34,7 @@ impl Worker for CudaWorker {
     type Backend = Cuda;
     type FreshEvent = CudaEvent;
 
-    fn stream(&self) -> &CudaStream {
+    fn stream(&self) -> &Arc<CudaStream> {
         &self.stream
     }
 
@@ -47,6 +49,10 @@ impl Worker for CudaWorker {
             self.stream.launch_builder(&self.kernel).arg(&mut self.sums).arg(&number).launch(shape)
         }?;
         Ok(())
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        Ok(self.stream.synchronize()?)
     }
 
     fn record_fresh(&self) -> Result<CudaEvent> {
@@ -64,19 +70,36 @@ impl Worker for CudaWorker {
     }
 }
 
-pub fn run(options: &Options) -> Result<()> {
-    let context = CudaContext::new(0)?;
-    println!("back end: cuda ({})", context.name()?);
-    // SAFETY: each buffer stays on one stream, so cudarc's per-allocation events are not needed.
-    unsafe { context.disable_event_tracking() };
-    let kernel = context.load_module(Ptx::from_src(KERNEL))?.load_function("add")?;
-    compare(options, Cuda::new(context.clone()), || {
-        let stream = context.new_stream()?;
-        let mut worker =
-            CudaWorker { sums: stream.alloc_zeros(SUMS)?, stream, kernel: kernel.clone() };
-        // The first launch loads the kernel, which should not count against fresh events.
-        worker.launch(0)?;
-        worker.stream.synchronize()?;
-        Ok(worker)
-    })
+pub struct Gpu {
+    context: Arc<CudaContext>,
+    kernel: CudaFunction,
+}
+
+impl Gpu {
+    pub fn open() -> Result<Self> {
+        let context = CudaContext::new(0)?;
+        // SAFETY: each buffer stays on one stream, so cudarc's per-allocation events are not needed.
+        unsafe { context.disable_event_tracking() };
+        let kernel = context.load_module(Ptx::from_src(KERNEL))?.load_function("add")?;
+        Ok(Self { context, kernel })
+    }
+}
+
+impl Device for Gpu {
+    type Worker = CudaWorker;
+
+    fn name(&self) -> Result<String> {
+        Ok(format!("cuda ({})", self.context.name()?))
+    }
+
+    fn backend(&self) -> Cuda {
+        Cuda::new(self.context.clone())
+    }
+
+    fn worker(&self) -> Result<CudaWorker> {
+        let stream = self.context.new_stream()?;
+        let sums = stream.alloc_zeros(SUMS)?;
+        stream.synchronize()?;
+        Ok(CudaWorker { stream, kernel: self.kernel.clone(), sums })
+    }
 }

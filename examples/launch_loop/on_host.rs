@@ -1,38 +1,45 @@
-use std::sync::{Arc, Mutex};
+//! The loop's work on the CPU, for machines with no GPU.
+
+use std::sync::{Arc, Mutex, OnceLock};
 
 use gpu_event_pool::host::{Host, HostStream};
-use gpu_event_pool::{EventPool, PooledEvent};
 
-use crate::{Options, Result, SUMS, Worker, compare};
+use crate::worker::{Device, Result, SUMS, Worker};
 
-struct HostWorker {
-    host: Host,
+pub struct HostWorker {
     stream: Arc<HostStream>,
     sums: Arc<Mutex<[u64; SUMS]>>,
 }
 
 impl Worker for HostWorker {
     type Backend = Host;
-    type FreshEvent = PooledEvent<Host>;
+    /// With no driver, a fresh event is only a new flag that the stream sets.
+    type FreshEvent = Arc<OnceLock<()>>;
 
-    fn stream(&self) -> &HostStream {
+    fn stream(&self) -> &Arc<HostStream> {
         &self.stream
     }
 
     fn launch(&mut self, number: u64) -> Result<()> {
         let sums = Arc::clone(&self.sums);
-        Ok(self
-            .stream
-            .launch(move || sums.lock().unwrap().iter_mut().for_each(|sum| *sum += number))?)
+        let add = move || sums.lock().unwrap().iter_mut().for_each(|sum| *sum += number);
+        Ok(self.stream.launch(add)?)
     }
 
-    /// Host events come only from pools, so a fresh one is a pool of one.
-    fn record_fresh(&self) -> Result<PooledEvent<Host>> {
-        Ok(EventPool::builder(self.host.clone()).max_events(1).build()?.record(&self.stream)?)
+    fn synchronize(&self) -> Result<()> {
+        Ok(self.stream.synchronize()?)
     }
 
-    fn synchronize_fresh(event: &PooledEvent<Host>) -> Result<()> {
-        Ok(event.synchronize()?)
+    fn record_fresh(&self) -> Result<Self::FreshEvent> {
+        let flag = Arc::new(OnceLock::new());
+        let signal = Arc::clone(&flag);
+        self.stream.launch(move || _ = signal.set(()))?;
+        Ok(flag)
+    }
+
+    fn synchronize_fresh(flag: &Self::FreshEvent) -> Result<()> {
+        flag.wait();
+        Ok(())
     }
 
     fn sums(&self) -> Result<Vec<u64>> {
@@ -40,16 +47,19 @@ impl Worker for HostWorker {
     }
 }
 
-pub fn run(options: &Options) -> Result<()> {
-    println!(
-        "back end: host (a fresh event costs a whole pool here, so the ratio says nothing of GPUs)"
-    );
-    let host = Host::new();
-    compare(options, host.clone(), || {
-        Ok(HostWorker {
-            host: host.clone(),
-            stream: host.stream()?,
-            sums: Arc::new(Mutex::new([0; SUMS])),
-        })
-    })
+impl Device for Host {
+    type Worker = HostWorker;
+
+    fn name(&self) -> Result<String> {
+        Ok("host (fresh events are cheap here, so pooling gains little; on a GPU they are not)"
+            .into())
+    }
+
+    fn backend(&self) -> Host {
+        self.clone()
+    }
+
+    fn worker(&self) -> Result<HostWorker> {
+        Ok(HostWorker { stream: self.stream()?, sums: Arc::new(Mutex::new([0; SUMS])) })
+    }
 }
