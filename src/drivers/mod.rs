@@ -2,8 +2,12 @@
 
 #[cfg(feature = "cuda")]
 pub mod cuda;
+#[cfg(feature = "cuda-raw")]
+mod cuda_core;
+#[cfg(feature = "cuda-raw")]
+pub mod cuda_raw;
 pub mod host;
 #[cfg(feature = "level-zero")]
 pub mod level_zero;
-#[cfg(any(feature = "cuda", feature = "level-zero"))]
+#[cfg(any(feature = "cuda-raw", feature = "level-zero"))]
 mod symbols;

@@ -1,17 +1,17 @@
-use std::fmt;
-use std::sync::{Arc, Mutex};
+//! A pool for each of cudarc's contexts.
 
-use arc_swap::ArcSwapOption;
+use std::any::Any;
+use std::sync::{Arc, Weak};
+
 use cudarc::driver::{CudaContext, CudaStream};
 
-use super::Cuda;
-use crate::sync::lock;
-use crate::{Error, EventPool, PooledEvent};
+use super::backend::{Cuda, handle_of};
+use crate::drivers::cuda_core::{Context, PoolKey, PoolTable};
+use crate::error::Error;
+use crate::pool::{Builder, EventPool, PooledEvent};
 
-type Table = Vec<EventPool<Cuda>>;
-
-/// A default pool for each context, made on first use, for call sites that have only a stream.
-/// Finding an existing pool takes no lock.
+/// A pool for each context, made on first use, for call sites that have only a stream. Finding an
+/// existing pool takes no lock. A primary context gets a new pool after a reset.
 ///
 /// ```no_run
 /// use gpu_event_pool::cuda::{self, cudarc::driver::CudaContext};
@@ -23,79 +23,86 @@ type Table = Vec<EventPool<Cuda>>;
 /// done.synchronize()?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Default)]
-pub struct Pools {
-    table: ArcSwapOption<Table>,
-    /// Held to replace the table, so that no context gets two pools.
-    writing: Mutex<()>,
-}
-
-fn serves(pool: &EventPool<Cuda>, context: &CudaContext) -> bool {
-    pool.backend().context().cu_ctx() == context.cu_ctx()
-}
+#[derive(Debug)]
+pub struct Pools(PoolTable<Cuda>);
 
 impl Pools {
-    /// Makes an empty set. It calls no driver.
+    /// Makes an empty set, whose pools have the default settings. It calls no driver.
     pub const fn new() -> Self {
-        Self { table: ArcSwapOption::const_empty(), writing: Mutex::new(()) }
+        Self::with_settings(|builder| builder)
+    }
+
+    /// Like [`new`](Self::new), with each pool's builder passed through `settings`.
+    ///
+    /// ```
+    /// use gpu_event_pool::cuda::Pools;
+    ///
+    /// static POOLS: Pools = Pools::with_settings(|pool| pool.blocking_sync(true).max_events(4096));
+    /// ```
+    pub const fn with_settings(settings: fn(Builder<Cuda>) -> Builder<Cuda>) -> Self {
+        Self(PoolTable::new(settings))
     }
 
     /// Leases an event from the pool of the stream's context, and records it there.
+    ///
+    /// # Errors
+    /// As for [`pool`](Self::pool) and [`EventPool::record`].
     #[inline]
     pub fn record(&self, stream: &CudaStream) -> Result<PooledEvent<Cuda>, Error> {
-        let mut event = self.acquire(stream.context())?;
-        event.record(stream)?;
-        Ok(event)
+        self.0.record(stream.context(), stream)
     }
 
     /// Leases an unrecorded event from the context's pool.
-    #[inline]
+    ///
+    /// After a reset, pass a new `CudaContext`. With an old one this gives leases that cannot be
+    /// recorded, until some other call finds the reset.
+    ///
+    /// # Errors
+    /// As for [`pool`](Self::pool) and [`EventPool::acquire`].
+    #[inline(always)]
     pub fn acquire(&self, context: &Arc<CudaContext>) -> Result<PooledEvent<Cuda>, Error> {
-        self.with_existing(context, EventPool::acquire)
-            .unwrap_or_else(|| self.pool(context)?.acquire())
+        self.0.acquire(context)
     }
 
     /// A clone of the context's pool.
+    ///
+    /// # Errors
+    /// As for [`Builder::build`], if the pool has to be made. The next call tries again.
     pub fn pool(&self, context: &Arc<CudaContext>) -> Result<EventPool<Cuda>, Error> {
-        if let Some(pool) = self.with_existing(context, EventPool::clone) {
-            return Ok(pool);
-        }
-        let _writing = lock(&self.writing);
-        if let Some(pool) = self.with_existing(context, EventPool::clone) {
-            return Ok(pool);
-        }
-        let pool = EventPool::new(Cuda::new(Arc::clone(context)))?;
-        let mut table = self.copy_table();
-        table.push(pool.clone());
-        self.table.store(Some(Arc::new(table)));
-        Ok(pool)
+        self.0.pool(context)
     }
 
     /// Takes out the context's pool. The context is let go once that pool and its handles are gone.
     pub fn remove(&self, context: &CudaContext) -> Option<EventPool<Cuda>> {
-        let _writing = lock(&self.writing);
-        let mut table = self.copy_table();
-        let pool = table.swap_remove(table.iter().position(|pool| serves(pool, context))?);
-        self.table.store(Some(Arc::new(table)));
-        Some(pool)
-    }
-
-    #[inline]
-    fn with_existing<R>(
-        &self,
-        context: &CudaContext,
-        action: impl FnOnce(&EventPool<Cuda>) -> R,
-    ) -> Option<R> {
-        self.table.load().as_deref()?.iter().find(|pool| serves(pool, context)).map(action)
-    }
-
-    fn copy_table(&self) -> Table {
-        self.table.load().as_deref().cloned().unwrap_or_default()
+        self.0.remove(handle_of(context))
     }
 }
 
-impl fmt::Debug for Pools {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_tuple("Pools").field(&self.copy_table()).finish()
+impl Default for Pools {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl PoolKey for Arc<CudaContext> {
+    type Backend = Cuda;
+
+    /// The handle would not do, because it stays the same across a reset.
+    #[inline(always)]
+    fn number(&self) -> u64 {
+        Arc::as_ptr(self).addr() as u64
+    }
+
+    fn pin(&self) -> Option<Weak<dyn Any>> {
+        Some(Arc::<CudaContext>::downgrade(self))
+    }
+
+    fn context(&self) -> Result<Context, Error> {
+        // SAFETY: the result is used only while we are borrowed.
+        unsafe { Context::new(handle_of(self)) }
+    }
+
+    fn backend(&self) -> Cuda {
+        Cuda::new(Arc::clone(self))
     }
 }

@@ -1,0 +1,60 @@
+//! The core's handles, as cudarc owns them.
+
+use std::sync::Arc;
+
+use cudarc::driver::sys::CUevent;
+use cudarc::driver::{CudaContext, CudaStream};
+
+use crate::drivers::cuda_core::{self, Context, CudaBackend, Handle, Stream, impl_backend};
+
+/// The events of one CUDA context.
+///
+/// It serves the context until that is reset. Its pools then give [`Error::Driver`](crate::Error)
+/// and can still be closed; make a new back end.
+#[derive(Clone, Debug)]
+pub struct Cuda {
+    context: Arc<CudaContext>,
+    core: Context,
+}
+
+#[inline]
+pub(super) fn handle_of(context: &CudaContext) -> Handle {
+    Handle(context.cu_ctx().cast())
+}
+
+impl Cuda {
+    /// Uses your own context, and keeps it alive.
+    pub fn new(context: Arc<CudaContext>) -> Self {
+        cuda_core::install_capture_guard();
+        // SAFETY: we keep the context alive.
+        Self { core: unsafe { Context::new_or_ended(handle_of(&context)) }, context }
+    }
+
+    /// Whether there is a CUDA driver with a device. Ask before calling cudarc, which panics when
+    /// there is no driver.
+    pub fn is_available() -> bool {
+        cuda_core::is_available()
+    }
+
+    /// The context that this was made with.
+    pub fn context(&self) -> &Arc<CudaContext> {
+        &self.context
+    }
+}
+
+impl CudaBackend for Cuda {
+    #[inline]
+    fn core_context(&self) -> &Context {
+        &self.core
+    }
+
+    #[inline]
+    fn core_stream(stream: &CudaStream) -> Stream<'_> {
+        // A new `CudaStream` can have both the address and the handle of a dropped one, so its
+        // generation cannot be remembered.
+        // SAFETY: the stream keeps itself and its context alive.
+        unsafe { Stream::new(Handle(stream.cu_stream().cast()), handle_of(stream.context()), None) }
+    }
+}
+
+impl_backend!(Cuda, CudaStream, CUevent);

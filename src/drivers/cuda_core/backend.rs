@@ -1,0 +1,137 @@
+//! What a layer tells the core, and the `Backend` that it gets in return.
+
+use super::context::Context;
+use super::event::Event;
+use super::stream::Stream;
+use crate::backend::Backend;
+
+/// `Cuda` or `RawCuda`. It is sealed.
+pub trait CudaBackend: Backend<Block = (), Event = Event> {
+    /// The context of this back end's events.
+    fn core_context(&self) -> &Context;
+
+    /// The handles behind one of its streams.
+    fn core_stream(stream: &Self::Stream) -> Stream<'_>;
+}
+
+/// Implements `Backend` for a `CudaBackend`, given its types for a stream and an event's handle.
+macro_rules! impl_backend {
+    ($backend:ty, $stream:ty, $raw:ty) => {
+        const _: () = {
+            use std::time::Duration;
+
+            use $crate::backend::{BlockSpec, ReuseRule, StreamInfo, WaitSpec};
+            use $crate::drivers::cuda_core::{CudaBackend, Event, is_fault};
+            use $crate::{Backend, Error};
+
+            // SAFETY: streams are in order, and each method reports what the driver call of that
+            // meaning says. The driver lets an event be recorded again or destroyed in flight.
+            unsafe impl Backend for $backend {
+                type Stream = $stream;
+                type Block = ();
+                type Event = Event;
+                type Ticket = ();
+                type Raw = $raw;
+
+                fn reuse_rule(&self) -> ReuseRule {
+                    ReuseRule::Immediate
+                }
+
+                fn shares_context(&self, other: &Self) -> bool {
+                    self.core_context().shares_events(other.core_context())
+                }
+
+                fn is_fault(&self, error: &Error) -> bool {
+                    is_fault(error)
+                }
+
+                #[inline]
+                fn raw(&self, event: &Event) -> $raw {
+                    event.raw().cast()
+                }
+
+                #[inline]
+                fn stream_info(&self, stream: &$stream) -> Result<StreamInfo, Error> {
+                    Self::core_stream(stream).info(self.core_context())
+                }
+
+                #[inline]
+                fn capture(&self, stream: &$stream) -> Result<Option<u64>, Error> {
+                    Self::core_stream(stream).capture_id()
+                }
+
+                fn is_idle(&self, stream: &$stream) -> Result<bool, Error> {
+                    Self::core_stream(stream).is_idle()
+                }
+
+                fn create_block(&self, _: &BlockSpec) -> Result<(), Error> {
+                    Ok(())
+                }
+
+                unsafe fn create_event(
+                    &self,
+                    (): &mut (),
+                    spec: &BlockSpec,
+                    _: usize,
+                ) -> Result<Event, Error> {
+                    Event::create(self.core_context(), spec)
+                }
+
+                unsafe fn destroy_event(&self, event: Event) -> Result<(), Error> {
+                    // SAFETY: the event is this back end's.
+                    unsafe { event.destroy(self.core_context()) }
+                }
+
+                unsafe fn destroy_block(&self, (): ()) -> Result<(), Error> {
+                    Ok(())
+                }
+
+                unsafe fn reset(&self, _: &Event) -> Result<(), Error> {
+                    Err(Error::unsupported("CUDA events have no reset; record them again"))
+                }
+
+                #[inline]
+                unsafe fn record(&self, event: &Event, stream: &$stream) -> Result<(), Error> {
+                    // SAFETY: the event is this back end's.
+                    unsafe { event.record(self.core_context(), Self::core_stream(stream)) }
+                }
+
+                unsafe fn enqueue_wait(
+                    &self,
+                    event: &Event,
+                    stream: &$stream,
+                ) -> Result<(), Error> {
+                    // SAFETY: the event is this back end's.
+                    unsafe { event.enqueue_wait(self.core_context(), Self::core_stream(stream)) }
+                }
+
+                unsafe fn has_passed(&self, (): &()) -> Result<bool, Error> {
+                    Err(Error::unsupported(
+                        "CUDA waits are not tracked; record an event after the wait",
+                    ))
+                }
+
+                #[inline]
+                unsafe fn query(&self, event: &Event) -> Result<bool, Error> {
+                    // SAFETY: the event is this back end's.
+                    unsafe { event.query(self.core_context()) }
+                }
+
+                unsafe fn wait(&self, event: &Event, spec: &WaitSpec) -> Result<bool, Error> {
+                    // SAFETY: the event is this back end's.
+                    unsafe { event.wait(self.core_context(), spec) }
+                }
+
+                unsafe fn elapsed(
+                    &self,
+                    start: &Event,
+                    end: &Event,
+                ) -> Result<Option<Duration>, Error> {
+                    // SAFETY: `end` is this back end's, and `start` is from one that shares its context.
+                    unsafe { end.elapsed_since(self.core_context(), start) }
+                }
+            }
+        };
+    };
+}
+pub(crate) use impl_backend;

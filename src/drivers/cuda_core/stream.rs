@@ -1,0 +1,203 @@
+//! CUDA's three kinds of stream handle, and what we need to know about each.
+
+use std::cell::RefCell;
+use std::ptr::{self, NonNull};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use super::context::Context;
+use super::driver::{self, DRIVER, Handle, NOT_READY};
+use crate::backend::{StreamId, StreamInfo};
+use crate::drivers::symbols::is_ready;
+use crate::error::Error;
+
+const CAPTURE_NONE: u32 = 0;
+const CAPTURE_ACTIVE: u32 = 1;
+
+/// A stream and its context, both alive for `'a`.
+#[derive(Clone, Copy)]
+pub struct Stream<'a> {
+    handle: Handle,
+    context: Handle,
+    /// Where the stream's owner remembers its generation, if it has room for that.
+    generation: Option<&'a OnceLock<u32>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    /// The context's default stream, under either of its two handles.
+    Legacy,
+    PerThread,
+    Created,
+}
+
+impl Kind {
+    #[inline]
+    fn of(stream: Handle) -> Self {
+        match stream.0.addr() {
+            0 | 1 => Self::Legacy,
+            2 => Self::PerThread,
+            _ => Self::Created,
+        }
+    }
+}
+
+pub(super) struct Capture {
+    pub(super) id: u64,
+    pub(super) graph: Handle,
+}
+
+impl<'a> Stream<'a> {
+    /// # Safety
+    /// `handle` is a stream of `context`, and both are valid for `'a`. `generation` serves no other.
+    #[inline]
+    pub(crate) unsafe fn new(
+        handle: Handle,
+        context: Handle,
+        generation: Option<&'a OnceLock<u32>>,
+    ) -> Self {
+        Self { handle, context, generation }
+    }
+
+    /// The context of a stream. A built-in handle belongs to `implied`, or else the current context.
+    ///
+    /// # Safety
+    /// `handle` is valid.
+    #[inline]
+    pub(crate) unsafe fn context_of(
+        handle: Handle,
+        implied: Option<Handle>,
+    ) -> Result<Handle, Error> {
+        driver::check_loaded()?;
+        // Asking the legacy stream would invalidate captures on blocking streams.
+        if Kind::of(handle) != Kind::Created {
+            return implied.map_or_else(|| DRIVER.current_context(), Ok);
+        }
+        let mut context = Handle::NULL;
+        // SAFETY: the caller's promise, and `context` is ours.
+        unsafe { DRIVER.cuStreamGetCtx(handle, &mut context) }.map(|()| context)
+    }
+
+    /// Describes the stream to a back end of `context`.
+    #[inline]
+    pub(crate) fn info(self, context: &Context) -> Result<StreamInfo, Error> {
+        let (kind, capture) = (Kind::of(self.handle), self.capture_id()?);
+        Ok(StreamInfo {
+            id: self.id(),
+            generation: if capture.is_some() { 0 } else { self.generation()? },
+            // SAFETY: our context is valid.
+            is_foreign: !unsafe { context.accepts(self.context) }?,
+            is_per_thread: kind == Kind::PerThread,
+            capture,
+            can_join_capture: kind != Kind::Legacy,
+        })
+    }
+
+    #[inline]
+    fn id(self) -> StreamId {
+        let id = match Kind::of(self.handle) {
+            Kind::Created => NonNull::new(self.handle.0).map(StreamId::from_handle),
+            // No stream has an odd address, whereas one may get that of a destroyed context.
+            Kind::Legacy => {
+                NonNull::new(self.context.0.wrapping_byte_add(1)).map(StreamId::from_handle)
+            }
+            Kind::PerThread => per_thread_id(self.context),
+        };
+        // A fresh id claims no order, which is always safe.
+        id.unwrap_or_else(StreamId::unique)
+    }
+
+    /// Tells this stream from earlier ones with its handle, whose work may still be running.
+    ///
+    /// The stream must not be capturing: in every mode, `cuStreamGetId` would invalidate the capture.
+    #[inline]
+    fn generation(self) -> Result<u32, Error> {
+        if let Some(known) = self.generation.and_then(OnceLock::get) {
+            return Ok(*known);
+        }
+        let mut id = 0;
+        // SAFETY: the stream and its context are valid, and `id` is ours.
+        unsafe {
+            match Kind::of(self.handle) {
+                _ if !DRIVER.has_ids() => id = fresh_generation().into(),
+                Kind::Created => DRIVER.cuStreamGetId(self.handle, &mut id)?,
+                // These are new streams after each reset, so there is nothing to remember.
+                _ => return DRIVER.cuCtxGetId(self.context, &mut id).map(|()| id as u32),
+            }
+        }
+        Ok(self.generation.map_or(id as u32, |known| *known.get_or_init(|| id as u32)))
+    }
+
+    /// Runs `call` on the stream's handle. The built-in handles mean a stream of the current context.
+    #[inline]
+    pub(super) fn with_handle<R>(
+        self,
+        call: impl FnOnce(Handle) -> Result<R, Error>,
+    ) -> Result<R, Error> {
+        if Kind::of(self.handle) == Kind::Created {
+            return call(self.handle);
+        }
+        // SAFETY: the context is valid.
+        unsafe { DRIVER.in_context(self.context, || call(self.handle)) }
+    }
+
+    pub(crate) fn is_idle(self) -> Result<bool, Error> {
+        // SAFETY: the stream is valid.
+        let query = |handle| DRIVER.relaxed(|| unsafe { DRIVER.cuStreamQuery(handle) });
+        is_ready(self.with_handle(query), NOT_READY)
+    }
+
+    /// The id of `capture`, by the cheapest call when there is none.
+    #[inline]
+    pub(crate) fn capture_id(self) -> Result<Option<u64>, Error> {
+        let mut status = CAPTURE_NONE;
+        // SAFETY: the stream is valid, and `status` is ours.
+        self.with_handle(|handle| unsafe { DRIVER.cuStreamIsCapturing(handle, &mut status) })?;
+        if status == CAPTURE_NONE {
+            Ok(None)
+        } else {
+            Ok(self.capture()?.map(|capture| capture.id))
+        }
+    }
+
+    /// The capture that the stream is in. An invalidated one gives `Error::Captured`, as does the
+    /// legacy stream while a stream that it would synchronize with is capturing.
+    #[cold]
+    pub(super) fn capture(self) -> Result<Option<Capture>, Error> {
+        let (mut status, mut id, mut graph) = (CAPTURE_NONE, 0, Handle::NULL);
+        let (nodes, count) = (ptr::null_mut(), ptr::null_mut());
+        // SAFETY: the stream is valid, the first three outputs are ours, and the rest are optional.
+        self.with_handle(|handle| unsafe {
+            DRIVER.cuStreamGetCaptureInfo_v2(handle, &mut status, &mut id, &mut graph, nodes, count)
+        })?;
+        match status {
+            CAPTURE_NONE => Ok(None),
+            CAPTURE_ACTIVE => Ok(Some(Capture { id, graph })),
+            _ => Err(Error::Captured),
+        }
+    }
+}
+
+/// The id of this thread's stream in that context, unless the thread is ending.
+fn per_thread_id(context: Handle) -> Option<StreamId> {
+    thread_local! {
+        static IDS: RefCell<Vec<(Handle, StreamId)>> = const { RefCell::new(Vec::new()) };
+    }
+    let find = |ids: &RefCell<Vec<_>>| {
+        let mut ids = ids.borrow_mut();
+        let known = ids.iter().find(|(other, _)| *other == context).map(|&(_, id)| id);
+        known.unwrap_or_else(|| {
+            let id = StreamId::unique();
+            ids.push((context, id));
+            id
+        })
+    };
+    IDS.try_with(find).ok()
+}
+
+/// With no ids, a handle may name another stream at each call, so we claim no order between calls.
+#[cold]
+fn fresh_generation() -> u32 {
+    static ISSUED: AtomicU32 = AtomicU32::new(0);
+    ISSUED.fetch_add(1, Relaxed)
+}

@@ -1,0 +1,196 @@
+//! A borrowed context and its borrowed streams.
+
+use std::ffi::c_void;
+use std::fmt;
+use std::panic::{AssertUnwindSafe, RefUnwindSafe};
+use std::sync::{Arc, OnceLock};
+
+use crate::drivers::cuda_core::{self, Context, CudaBackend, Handle, Stream, impl_backend};
+use crate::error::Error;
+
+/// Keeps a handle valid.
+type Owner = Option<Arc<dyn Send + Sync + RefUnwindSafe>>;
+
+fn own(owner: impl Send + Sync + 'static) -> Owner {
+    // It is only ever dropped, so no panic can show it in a broken state.
+    Some(Arc::new(AssertUnwindSafe(owner)))
+}
+
+/// The events of one CUDA context, known by its handle.
+///
+/// It serves the context until that is reset. Its pools then give [`Error::Driver`] and can still be
+/// closed; make a new back end.
+#[derive(Clone)]
+pub struct RawCuda {
+    context: Context,
+    _owner: Owner,
+}
+
+/// A `CUstream` that a [`RawCuda`] pool can record on. It never destroys the stream.
+///
+/// Making one allocates nothing, so a call site may wrap its handle for each record. One that is
+/// kept saves two driver calls each time.
+#[derive(Clone)]
+pub struct RawStream {
+    handle: Handle,
+    generation: OnceLock<u32>,
+    /// Before `backend`, so that the stream goes before its context.
+    _owner: Owner,
+    backend: RawCuda,
+}
+
+impl RawCuda {
+    /// Uses your own context. For a green context, pass the result of `cuCtxFromGreenCtx`.
+    ///
+    /// # Errors
+    /// [`Error::Unavailable`] with no driver, and [`Error::Driver`] for a null handle or a primary
+    /// context that is not running.
+    ///
+    /// # Safety
+    /// `context` is a `CUcontext` or null. It is not destroyed until everything made from this back
+    /// end is gone, and [`wait_for_cleanup`](crate::wait_for_cleanup) has then given `true`. That
+    /// includes clones, streams, pools, leases, marks, graphs that hold a lease, and an entry in a
+    /// [`Pools`](super::Pools).
+    ///
+    /// From CUDA 12.0 on, a primary context may be reset while none of these is in a call or has
+    /// work pending, and none wraps a created stream.
+    #[inline]
+    pub unsafe fn new(context: *mut c_void) -> Result<Self, Error> {
+        // SAFETY: passed on from the caller.
+        let context = unsafe { Context::new(Handle(context)) }?;
+        cuda_core::install_capture_guard();
+        Ok(Self { context, _owner: None })
+    }
+
+    /// Like [`new`](Self::new), and keeps `owner` until the context's last use, on whichever thread
+    /// that happens.
+    ///
+    /// # Errors
+    /// As for `new`.
+    ///
+    /// # Safety
+    /// `context` is a `CUcontext` or null, and is not destroyed while `owner` lives. Resets are as
+    /// for `new`.
+    pub unsafe fn with_owner(
+        context: *mut c_void,
+        owner: impl Send + Sync + 'static,
+    ) -> Result<Self, Error> {
+        // SAFETY: all that `new` lists holds a clone of the result, and so the owner.
+        Ok(Self { _owner: own(owner), ..unsafe { Self::new(context) }? })
+    }
+
+    /// Whether there is a CUDA driver with a device. It initialises the driver.
+    pub fn is_available() -> bool {
+        cuda_core::is_available()
+    }
+
+    /// The `CUcontext` that this was made with.
+    pub fn context(&self) -> *mut c_void {
+        self.context.handle.0
+    }
+
+    /// Wraps a stream. Null, `CU_STREAM_LEGACY` and `CU_STREAM_PER_THREAD` mean this context's, and
+    /// null is always the legacy stream.
+    ///
+    /// A stream of another context can wait on this one's events. Recording there gives
+    /// [`Error::WrongContext`].
+    ///
+    /// # Errors
+    /// [`Error::Driver`] if the driver cannot name the stream's context, as after a fault.
+    ///
+    /// # Safety
+    /// `stream` is a `CUstream`, and is not destroyed while the result or a clone of it lives. Marks
+    /// and the cleanup thread can keep a timeline's stream after the timeline is gone. If it belongs
+    /// to another context, that one meets the terms of [`new`](Self::new).
+    #[inline]
+    pub unsafe fn stream(&self, stream: *mut c_void) -> Result<RawStream, Error> {
+        // SAFETY: passed on from the caller.
+        let context = unsafe { Stream::context_of(Handle(stream), Some(self.context.handle)) }?;
+        let backend = if context == self.context.handle {
+            self.clone()
+        } else {
+            // SAFETY: passed on from the caller.
+            unsafe { Self::new(context.0) }?
+        };
+        Ok(RawStream::of(backend, stream))
+    }
+
+    /// Like [`stream`](Self::stream), and keeps `owner` until the stream's last use.
+    ///
+    /// # Errors
+    /// As for `stream`.
+    ///
+    /// # Safety
+    /// As for `stream`, except that the stream need only live as long as `owner`.
+    pub unsafe fn stream_with_owner(
+        &self,
+        stream: *mut c_void,
+        owner: impl Send + Sync + 'static,
+    ) -> Result<RawStream, Error> {
+        // SAFETY: the result and its clones hold the owner.
+        Ok(RawStream { _owner: own(owner), ..unsafe { self.stream(stream) }? })
+    }
+}
+
+impl RawStream {
+    /// Wraps a stream where its context is not at hand, as for [`Pools`](super::Pools). The built-in
+    /// handles mean streams of the context that is current now.
+    ///
+    /// To keep an owner alive, use [`RawCuda::stream_with_owner`].
+    ///
+    /// # Errors
+    /// As for [`RawCuda::new`] and [`RawCuda::stream`].
+    ///
+    /// # Safety
+    /// The stream meets the terms of `RawCuda::stream`, and its context those of `RawCuda::new`.
+    #[inline]
+    pub unsafe fn new(stream: *mut c_void) -> Result<Self, Error> {
+        // SAFETY: passed on from the caller.
+        let backend = unsafe { RawCuda::new(Stream::context_of(Handle(stream), None)?.0) }?;
+        Ok(Self::of(backend, stream))
+    }
+
+    #[inline]
+    fn of(backend: RawCuda, stream: *mut c_void) -> Self {
+        Self { handle: Handle(stream), generation: OnceLock::new(), _owner: None, backend }
+    }
+
+    /// The `CUstream` that this was made with.
+    pub fn raw(&self) -> *mut c_void {
+        self.handle.0
+    }
+
+    /// The back end of the stream's context.
+    pub fn backend(&self) -> &RawCuda {
+        &self.backend
+    }
+}
+
+impl CudaBackend for RawCuda {
+    #[inline]
+    fn core_context(&self) -> &Context {
+        &self.context
+    }
+
+    #[inline]
+    fn core_stream(stream: &RawStream) -> Stream<'_> {
+        // SAFETY: whoever wrapped the handles keeps them valid while the wrapper lives.
+        unsafe {
+            Stream::new(stream.handle, stream.backend.context.handle, Some(&stream.generation))
+        }
+    }
+}
+
+impl_backend!(RawCuda, RawStream, *mut c_void);
+
+impl fmt::Debug for RawCuda {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("RawCuda").field(&self.context()).finish()
+    }
+}
+
+impl fmt::Debug for RawStream {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("RawStream").field(&self.raw()).field(&self.backend).finish()
+    }
+}
