@@ -1,5 +1,7 @@
 //! Nothing that we do breaks a graph capture. `capture` panics if one is invalidated.
 
+use std::ffi::{c_uint, c_void};
+use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
@@ -12,7 +14,7 @@ use gpu_event_pool::{EventPool, PooledEvent, Recycler, Status};
 
 use crate::support::Rig;
 use crate::support::checks::assert_error;
-use crate::support::gpu::Gpu;
+use crate::support::gpu::{Gpu, driver_function};
 use crate::{capture, pool, replay, through_reactor, timing_pool, word};
 
 fn assert_host_calls_refused(event: &Arc<PooledEvent<Cuda>>, other: &PooledEvent<Cuda>) {
@@ -209,4 +211,47 @@ fn other_threads_carry_on_during_a_global_capture() {
     });
     replay(&graph, &stream);
     assert_eq!(count.load(SeqCst), 2);
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_resumed_capture_refuses_the_leases_of_the_one_that_ended() {
+    type Resume = unsafe extern "system" fn(
+        sys::CUstream,
+        sys::CUgraph,
+        *const c_void,
+        *const c_void,
+        usize,
+        CUstreamCaptureMode,
+    ) -> c_uint;
+    let gpu = &Gpu::new();
+    let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
+    for pool in [pool(gpu), timing_pool(gpu, 64)] {
+        let (main, side) = (gpu.stream(), gpu.stream());
+        let (one, first, second) = (word(gpu, 1), gpu.word(), gpu.word());
+        main.begin_capture(mode).unwrap();
+        gpu.add(&main, first, one);
+        let mut old = pool.record(&main).unwrap();
+        // SAFETY: the stream is capturing, and the function has that type.
+        let graph = unsafe {
+            let graph = result::stream::end_capture(main.cu_stream()).unwrap();
+            let resume = driver_function::<Resume>("cuStreamBeginCaptureToGraph");
+            assert_eq!(resume(main.cu_stream(), graph, ptr::null(), ptr::null(), 0, mode), 0);
+            graph
+        };
+        assert_error!(old.enqueue_wait(&main), Captured);
+        assert_error!(old.enqueue_wait(&side), Captured);
+        gpu.add(&main, second, one);
+        pool.order(&main, &side).unwrap();
+        assert_error!(old.enqueue_wait(&side), Captured);
+        gpu.add(&side, second, second);
+        old.record(&side).unwrap();
+        old.enqueue_wait(&main).unwrap();
+        gpu.add(&main, second, one);
+        // This panics if the capture was invalidated, and owns the graph from here.
+        let resumed = main.end_capture(sys::CUgraphInstantiate_flags(0)).unwrap().unwrap();
+        assert_eq!(resumed.cu_graph(), graph);
+        replay(&resumed, &main);
+        assert_eq!([first.load(SeqCst), second.load(SeqCst)], [1, 3]);
+    }
 }

@@ -2,13 +2,26 @@
 
 #![cfg(feature = "cuda")]
 
+#[allow(dead_code, reason = "this binary only counts calls")]
+#[path = "../process/allocator.rs"]
+mod allocator;
+mod blocking;
 mod capture;
+mod contexts;
+mod drops;
+mod event_fence;
 mod external;
+mod faults;
+mod frees;
+mod host_function;
 mod pools;
 mod process;
+mod raw;
 mod streams;
 #[path = "../support/mod.rs"]
 mod support;
+mod timelines;
+mod tracked;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
@@ -16,9 +29,9 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
 use cudarc::driver::{CudaGraph, CudaStream};
 use gpu_event_pool::cuda::Cuda;
-use gpu_event_pool::{Error, EventPool, Fence, Reactor};
+use gpu_event_pool::{Error, EventPool, Fence, Reactor, Timeline};
 use support::Rig;
-use support::deadline::{block_on, eventually};
+use support::deadline::{PATIENCE, block_on, eventually};
 use support::gpu::Gpu;
 
 fn pool(gpu: &Gpu) -> EventPool<Cuda> {
@@ -27,6 +40,17 @@ fn pool(gpu: &Gpu) -> EventPool<Cuda> {
 
 fn timing_pool(gpu: &Gpu, events: usize) -> EventPool<Cuda> {
     EventPool::builder(gpu.backend()).timing(true).max_events(events).build().unwrap()
+}
+
+/// An eager timeline and a lazy one, each on a stream of its own.
+fn both_timelines(gpu: &Gpu) -> [Timeline<Cuda>; 2] {
+    let pool = pool(gpu);
+    [pool.timeline(gpu.stream()).unwrap(), pool.lazy_timeline(gpu.stream()).unwrap()]
+}
+
+/// Waits for the work that drops have handed to the cleanup thread.
+fn settle() {
+    assert!(gpu_event_pool::wait_for_cleanup(PATIENCE));
 }
 
 fn word(gpu: &Gpu, value: u32) -> &'static AtomicU32 {

@@ -1,3 +1,5 @@
+//! The kinds of stream, under any current context.
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread;

@@ -11,6 +11,8 @@ use cudarc::nvrtc::Ptx;
 use gpu_event_pool::cuda::Cuda;
 
 const WORDS: usize = 4096;
+/// The index of a word that stays zero.
+const NEVER_SET: usize = 0;
 /// A gate gives way after this long, so that a failing test cannot hang the GPU.
 const GATE_LIMIT: Duration = Duration::from_secs(20);
 
@@ -85,7 +87,7 @@ impl Gpu {
             words.write_bytes(0, WORDS);
             std::slice::from_raw_parts(words, WORDS)
         };
-        let (words_used, second_context) = Default::default();
+        let (words_used, second_context) = (AtomicUsize::new(NEVER_SET + 1), OnceLock::new());
         let gpu = Self { context, spin, add, empty, words, words_used, second_context, _turn };
         // A kernel's first launch may wait for the whole context, so it must not meet a gate.
         let stream = gpu.context.new_stream().unwrap();
@@ -106,13 +108,8 @@ impl Gpu {
         type Create = unsafe extern "system" fn(*mut sys::CUcontext, c_uint, c_int) -> c_uint;
         // SAFETY: the type is that of `cuCtxCreate_v2`, and cudarc takes over the new context.
         self.second_context.get_or_init(|| unsafe {
-            let name = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
-            let library = libloading::Library::new(name).unwrap();
             let (mut context, device) = (std::ptr::null_mut(), self.context.cu_device());
-            assert_eq!(
-                library.get::<Create>("cuCtxCreate_v2").unwrap()(&mut context, 0, device),
-                0
-            );
+            assert_eq!(driver_function::<Create>("cuCtxCreate_v2")(&mut context, 0, device), 0);
             CudaContext::from_raw_context(0, device, context).unwrap()
         })
     }
@@ -122,12 +119,20 @@ impl Gpu {
     }
 
     pub fn delay(&self, stream: &CudaStream, time: Duration) {
-        launch(stream, &self.spin, [self.word().as_ptr() as u64, time.as_nanos() as u64]);
+        launch(stream, &self.spin, [self.words[NEVER_SET].as_ptr() as u64, time.as_nanos() as u64]);
     }
 
     /// `*sum += *term`.
     pub fn add(&self, stream: &CudaStream, sum: &'static AtomicU32, term: &'static AtomicU32) {
         launch(stream, &self.add, [sum.as_ptr() as u64, term.as_ptr() as u64]);
+    }
+
+    /// Like `add`, on any two addresses.
+    ///
+    /// # Safety
+    /// Each is a `u32` that the device can reach until the kernel has run.
+    pub unsafe fn add_at(&self, stream: &CudaStream, sum: u64, term: u64) {
+        launch(stream, &self.add, [sum, term]);
     }
 
     /// Reads an unmapped address, which ends the context for the rest of the process.
@@ -145,9 +150,19 @@ impl Gpu {
     }
 }
 
+/// A function that cudarc binds only under some CUDA versions.
+///
+/// # Safety
+/// `F` is its type.
+pub unsafe fn driver_function<F: Copy>(name: &str) -> F {
+    let file = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
+    // SAFETY: passed on from the caller. cudarc keeps the library loaded.
+    unsafe { *libloading::Library::new(file).unwrap().get::<F>(name).unwrap() }
+}
+
 fn launch<const N: usize>(stream: &CudaStream, kernel: &CudaFunction, arguments: [u64; N]) {
     let mut launch = stream.launch_builder(kernel);
     arguments.iter().for_each(|argument| _ = launch.arg(argument));
-    // SAFETY: each kernel takes N 64-bit arguments, and reaches host memory only through `words`.
+    // SAFETY: each kernel takes N 64-bit arguments, and our callers vouch for the addresses.
     unsafe { launch.launch(ONE_THREAD) }.unwrap();
 }
