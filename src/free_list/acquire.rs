@@ -1,86 +1,164 @@
-//! The acquire path, from the thread's own magazine down to refusal.
+//! Acquiring one item or a batch, from the warm path down to refusal.
+//!
+//! Threads normally search side by side. When they get in each other's way, by reclaiming at once
+//! or by holding parts of batches, they take turns instead, so that each gets an answer soon.
 
 use super::active;
-use super::cache::Cache;
+use super::gather::{Gather, Leases};
+use super::line::Standing;
 use super::magazine::Token;
-use super::resize::Growth;
-use super::{FreeList, Lease, Reclaim, Source};
-use crate::sync::Ordering::Relaxed;
-use crate::sync::{Arc, Pace};
+use super::search::Search;
+use super::{FreeList, Lease, Source};
+use crate::sync::{LOOK_AROUND_EVERY, MAGAZINE_CAPACITY, Pace};
 
-/// Counting idle items reads every magazine. Above this many, that would make growth quadratic,
-/// and what threads keep to themselves is a small share of the list anyway.
-const MAGAZINES_WORTH_COUNTING: u32 = 256;
+enum Outcome<S: Source> {
+    Served(Leases<S>),
+    Exhausted,
+    Failed(S::Error),
+}
 
 impl<S: Source> FreeList<S> {
     #[inline(always)]
     pub(crate) fn acquire(&self) -> Result<Lease<S>, S::Error> {
-        let shelves = Arc::as_ptr(&self.depot.shelves);
-        let token = match active::pop_private(shelves, || self.depot.id.index()) {
-            Some(token) => token,
-            None => self.find()?,
-        };
+        match self.acquire_warm() {
+            Some(lease) => Ok(lease),
+            None => self.acquire_cold(),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn acquire_warm(&self) -> Option<Lease<S>> {
+        let depot = &self.depot;
+        let token = active::pop_private(depot.shelves_address(), || depot.id.index())?;
         // SAFETY: the token was taken out of this list, with its reference.
-        Ok(unsafe { Lease::from_token(token) })
+        Some(unsafe { Lease::from_token(token) })
     }
 
     #[cold]
     #[inline(never)]
-    fn find(&self) -> Result<Token, S::Error> {
-        let depot = &self.depot;
-        let mut pace = Pace::new();
-        loop {
-            // SAFETY: `&self` outlives the call.
-            if let Some(token) = unsafe { Cache::with(depot.into(), |cache| cache.pop(depot)) } {
-                return Ok(token);
+    fn acquire_cold(&self) -> Result<Lease<S>, S::Error> {
+        match self.take_cached().and_then(|lease| self.waiters.try_offer(lease)) {
+            Some(lease) => Ok(lease),
+            None => self.take_or_refuse(1).map(|mut leases| leases.swap_remove(0)),
+        }
+    }
+
+    /// Takes both items or neither.
+    #[inline]
+    pub(crate) fn acquire_pair(&self) -> Result<[Lease<S>; 2], S::Error> {
+        let mut tokens = [Token::dangling(); 2];
+        if self.pop_at_once(&mut tokens) {
+            // SAFETY: the tokens were taken out of this list, with their references.
+            return Ok(tokens.map(|token| unsafe { Lease::from_token(token) }));
+        }
+        self.take_or_refuse(2).map(|mut leases| [leases.swap_remove(0), leases.swap_remove(0)])
+    }
+
+    /// Takes `count` items or none.
+    pub(crate) fn acquire_many(&self, count: usize) -> Result<Vec<Lease<S>>, S::Error> {
+        if count > self.max_items {
+            return Err(self.source.exhausted());
+        }
+        if count <= MAGAZINE_CAPACITY {
+            let mut tokens = vec![Token::dangling(); count];
+            if count == 0 || self.pop_at_once(&mut tokens) {
+                // SAFETY: the tokens were taken out of this list, with their references.
+                return Ok(tokens.into_iter().map(|it| unsafe { Lease::from_token(it) }).collect());
             }
-            let reclaimed = self.source.reclaimed();
-            let growth = match S::reclaim(self) {
-                Reclaim::Released => continue,
-                Reclaim::Busy => Growth::Busy,
-                Reclaim::Nothing => match self.steal_instead_of_growing() {
-                    Some(token) => return Ok(token),
-                    None => self.grow(),
-                },
-            };
-            match growth {
-                Growth::Grew(token) => return Ok(token),
-                Growth::Failed(error) => return depot.steal().ok_or(error),
-                Growth::AtCap(epoch) => match depot.steal() {
-                    Some(token) => return Ok(token),
-                    None if self.still_at_cap(epoch) && self.none_became_ready(reclaimed) => {
-                        return Err(self.source.exhausted());
-                    }
-                    None => {}
-                },
+        }
+        self.take_or_refuse(count).map(Leases::into_vec)
+    }
+
+    /// The warm path of a batch. It is one step, so it needs no gather.
+    #[inline(always)]
+    fn pop_at_once(&self, tokens: &mut [Token]) -> bool {
+        active::pop_private_many(self.depot.shelves_address(), self.depot.id.index(), tokens)
+    }
+
+    #[cold]
+    fn take_or_refuse(&self, count: usize) -> Result<Leases<S>, S::Error> {
+        let mut outcome = self.take(count);
+        // This runs users' destructors, which may acquire, so no turn or gather is held here.
+        if matches!(outcome, Outcome::Exhausted) && self.source.release_held() {
+            outcome = self.take(count);
+        }
+        match outcome {
+            Outcome::Served(leases) => Ok(leases),
+            Outcome::Exhausted => Err(self.source.exhausted()),
+            Outcome::Failed(error) => Err(error),
+        }
+    }
+
+    fn take(&self, count: usize) -> Outcome<S> {
+        let out_of_turn = if self.turns.is_empty() {
+            self.gather(count, false)
+        } else if count == 1 || self.total() < self.max_items {
+            self.gather_idle(count)
+        } else {
+            // At the cap, a batch that went ahead could have those in line refused again and again.
+            None
+        };
+        out_of_turn.unwrap_or_else(|| self.take_in_turn(count))
+    }
+
+    fn take_in_turn(&self, count: usize) -> Outcome<S> {
+        if let Err(error) = self.source.check_process() {
+            return Outcome::Failed(error);
+        }
+        let place = self.turns.join();
+        while place.sleep_while(Standing::Behind, LOOK_AROUND_EVERY) == Standing::Behind {
+            if let Some(outcome) = self.gather_idle(count) {
+                return outcome;
+            }
+        }
+        self.gather(count, true).expect("a thread whose turn it is never gives way")
+    }
+
+    /// Searches until it has `count` items or is refused. `None` means that it gave way to others.
+    fn gather(&self, count: usize, has_turn: bool) -> Option<Outcome<S>> {
+        let mut gather = Gather::of(self, count);
+        let mut pace = Pace::new();
+        while gather.leases.len() < count {
+            let snapshot = gather.snapshot();
+            let lease = match self.search() {
+                Search::Found(lease) => lease,
+                Search::Failed(error) => return Some(Outcome::Failed(error)),
+                Search::Exhausted if gather.is_alone_since(snapshot) => {
+                    return Some(Outcome::Exhausted);
+                }
+                // Two batches would each wait for the other's items.
+                Search::Exhausted if !has_turn && count > 1 => return None,
+                Search::Exhausted | Search::Reclaiming if !has_turn && pace.nap().is_some() => {
+                    return None;
+                }
                 // The other thread is usually about to finish. If it is stuck, idle items must
                 // still be served, so this polls rather than queue on its lock.
-                Growth::Busy => {
-                    if let Some(token) = pace.nap().and_then(|_| depot.steal()) {
-                        return Ok(token);
+                _ => match pace.nap().and_then(|_| self.steal()) {
+                    Some(lease) => lease,
+                    None => {
+                        if let Err(error) = self.source.check_process() {
+                            return Some(Outcome::Failed(error));
+                        }
+                        pace.pause();
+                        continue;
                     }
-                    pace.pause();
-                }
-            }
+                },
+            };
+            gather.leases.extend(self.waiters.try_offer(lease));
         }
+        Some(Outcome::Served(gather.keep()))
     }
 
-    /// Whether the items that were set aside when `steal` failed are all still unready.
-    fn none_became_ready(&self, reclaimed: usize) -> bool {
-        matches!(S::reclaim(self), Reclaim::Nothing) && self.source.reclaimed() == reclaimed
-    }
-
-    /// Spreads a mostly idle list over its threads, so that prewarming spares them all the driver.
-    /// The credit, one theft for each item made, lets a steady one-way flow grow until whole
-    /// magazines carry it.
-    fn steal_instead_of_growing(&self) -> Option<Token> {
-        let worthwhile = self.theft_credit.load(Relaxed) > 0
-            && self.depot.magazines() <= MAGAZINES_WORTH_COUNTING
-            && self.idle() * 2 > self.total();
-        if !worthwhile {
+    /// Like `gather`, but it takes only items that are idle, and so needs no lock and no turn.
+    fn gather_idle(&self, count: usize) -> Option<Outcome<S>> {
+        if count > 1 && self.idle() < count {
             return None;
         }
-        self.theft_credit.fetch_update(Relaxed, Relaxed, |credit| credit.checked_sub(1)).ok()?;
-        self.depot.steal()
+        let mut gather = Gather::of(self, count);
+        while gather.leases.len() < count {
+            let lease = self.take_cached().or_else(|| self.steal())?;
+            gather.leases.extend(self.waiters.try_offer(lease));
+        }
+        Some(Outcome::Served(gather.keep()))
     }
 }

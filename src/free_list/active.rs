@@ -6,7 +6,7 @@
 
 use std::cell::Cell;
 use std::mem;
-use std::ptr;
+use std::ptr::{self, NonNull};
 
 use super::depot::Shelves;
 use super::magazine::{KeeperRef, Token};
@@ -20,14 +20,18 @@ const SHORTCUTS: usize = 32;
 /// The lifetimes are not really `'static`: a cache clears its shortcut before it changes or is
 /// dropped. So a copy is used at once, and never leaves this file.
 struct Shortcuts {
-    recent: Cell<Option<ActiveMagazine<'static>>>,
+    /// The shelves of the list used last, or null. Set only if the barrier is asymmetric, so that
+    /// one comparison tells the warm path all that it needs to know.
+    recent_shelves: Cell<*const Shelves>,
+    /// `Some` unless `recent_shelves` is null.
+    recent_keeper: Cell<Option<KeeperRef<'static>>>,
     by_list: [Cell<Option<ActiveMagazine<'static>>>; SHORTCUTS],
 }
 
 thread_local! {
     /// It has no destructor and no borrow flag, so reading it takes no check.
     static ACTIVE: Shortcuts = const {
-        Shortcuts { recent: Cell::new(None), by_list: [const { Cell::new(None) }; SHORTCUTS] }
+        Shortcuts { recent_shelves: Cell::new(ptr::null()), recent_keeper: Cell::new(None), by_list: [const { Cell::new(None) }; SHORTCUTS] }
     };
 }
 
@@ -81,59 +85,89 @@ pub(super) fn clear(list_id: usize) {
 /// The warm acquire. Gives `None` if there is no shortcut, or its magazine is empty or flagged.
 #[inline(always)]
 pub(super) fn pop_private(
-    shelves: *const Shelves,
+    shelves: NonNull<Shelves>,
     list_id: impl FnOnce() -> usize,
 ) -> Option<Token> {
-    let active = select(shelves, list_id)?;
-    active.keeper.pop_private(active.barrier)
+    // Two copies, so that the first has no test of the barrier.
+    match recent(shelves) {
+        Some(active) => active.keeper.pop_private(active.barrier),
+        None => switch(shelves, list_id()).and_then(|it| it.keeper.pop_private(it.barrier)),
+    }
+}
+
+/// Like `pop_private`, but it fills all of `tokens` or gives `false`.
+#[inline(always)]
+pub(super) fn pop_private_many(
+    shelves: NonNull<Shelves>,
+    list_id: usize,
+    tokens: &mut [Token],
+) -> bool {
+    select(shelves, list_id).is_some_and(|it| it.keeper.pop_private_many(it.barrier, tokens))
 }
 
 /// The warm release. Gives `None` if the list with these shelves is not the one used last.
 #[inline(always)]
-pub(super) fn push_to_recent(shelves: *const Shelves, token: Token) -> Option<Push> {
+pub(super) fn push_to_recent(shelves: NonNull<Shelves>, token: Token) -> Option<Push> {
     recent(shelves).map(|active| active.push(token))
 }
 
-/// Takes an item from the magazine used last, whatever its flags. The list may be gone.
-pub(super) fn pop_from_recent(shelves: *const Shelves) -> Option<Token> {
-    recent(shelves)?.pop()
+/// Takes an item from the list's loaded magazine, whatever its flags. The list may be gone.
+pub(super) fn pop(shelves: NonNull<Shelves>, list_id: usize) -> Option<Token> {
+    select(shelves, list_id)?.pop()
 }
 
 /// Makes the list the one used last, and pushes to it. Gives `None` if it has no shortcut.
 #[inline(always)]
 pub(super) fn switch_and_push(
-    shelves: *const Shelves,
+    shelves: NonNull<Shelves>,
     list_id: usize,
     token: Token,
 ) -> Option<Push> {
-    select(shelves, || list_id).map(|active| active.push(token))
+    switch(shelves, list_id).map(|active| active.push(token))
 }
 
 #[inline(always)]
-fn recent(shelves: *const Shelves) -> Option<ActiveMagazine<'static>> {
-    ACTIVE.try_with(|all| all.recent.get()).ok()?.filter(|active| ptr::eq(active.shelves, shelves))
+fn recent(shelves: NonNull<Shelves>) -> Option<ActiveMagazine<'static>> {
+    let if_recent = |all: &Shortcuts| {
+        // SAFETY: `recent_shelves` is not null, so `make_recent` set both fields from a shortcut
+        // that is still installed, and whose barrier is asymmetric.
+        (all.recent_shelves.get() == shelves.as_ptr()).then(|| unsafe {
+            ActiveMagazine {
+                shelves: &*all.recent_shelves.get(),
+                keeper: all.recent_keeper.get().unwrap_unchecked(),
+                barrier: AsymmetricBarrier::assume_asymmetric(),
+            }
+        })
+    };
+    ACTIVE.try_with(if_recent).ok()?
 }
 
-/// The list's shortcut, which becomes the recent one. The id is read only if it was not that.
+/// The list's shortcut, which becomes the recent one.
 #[inline(always)]
-fn select(
-    wanted: *const Shelves,
-    list_id: impl FnOnce() -> usize,
-) -> Option<ActiveMagazine<'static>> {
-    recent(wanted).or_else(|| {
-        let found = ACTIVE.try_with(|all| all.by_list[list_id() % SHORTCUTS].get());
-        // Field by field, because copying the whole would copy its padding too.
-        let ActiveMagazine { shelves, keeper, barrier } =
-            found.ok()?.filter(|active| ptr::eq(active.shelves, wanted))?;
-        let _ = ACTIVE
-            .try_with(|all| all.recent.set(Some(ActiveMagazine { shelves, keeper, barrier })));
-        Some(ActiveMagazine { shelves, keeper, barrier })
-    })
+fn select(shelves: NonNull<Shelves>, list_id: usize) -> Option<ActiveMagazine<'static>> {
+    recent(shelves).or_else(|| switch(shelves, list_id))
+}
+
+#[inline(always)]
+fn switch(shelves: NonNull<Shelves>, list_id: usize) -> Option<ActiveMagazine<'static>> {
+    let found = ACTIVE.try_with(|all| all.by_list[list_id % SHORTCUTS].get()).ok()?;
+    found.filter(|active| NonNull::from(active.shelves) == shelves).inspect(make_recent)
+}
+
+#[inline(always)]
+fn make_recent(active: &ActiveMagazine<'static>) {
+    if active.barrier.is_asymmetric() {
+        let _ = ACTIVE.try_with(|all| {
+            all.recent_shelves.set(active.shelves);
+            all.recent_keeper.set(Some(active.keeper));
+        });
+    }
 }
 
 fn set(list_id: usize, active: Option<ActiveMagazine<'static>>) {
     let _ = ACTIVE.try_with(|all| {
-        all.recent.set(active);
+        all.recent_shelves.set(ptr::null());
         all.by_list[list_id % SHORTCUTS].set(active);
     });
+    active.inspect(make_recent);
 }

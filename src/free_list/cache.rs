@@ -1,4 +1,8 @@
 //! One thread's magazines for one list.
+//!
+//! A magazine takes over a kilobyte and lasts as long as its list. So once a list has several
+//! *resident* caches, a new one starts as a *visitor*, which borrows a magazine from the shelves for
+//! each call. It becomes resident when its thread has shown that it uses the list in earnest.
 
 use std::cell::RefCell;
 use std::mem;
@@ -8,7 +12,10 @@ use super::active::{self, ActiveMagazine};
 use super::depot::{Depot, Shelves};
 use super::magazine::{Keeper, Token};
 use crate::sync::Ordering::Relaxed;
-use crate::sync::{Arc, AsymmetricBarrier, MAGAZINE_CAPACITY, thread_local};
+use crate::sync::{
+    Arc, AsymmetricBarrier, INSTANT_RESIDENTS, MAGAZINE_CAPACITY, VISITS_BEFORE_RESIDENCE,
+    thread_local,
+};
 
 thread_local! {
     /// Indexed by list id. A dead list's cache stays until a new list takes its id.
@@ -25,18 +32,28 @@ pub(super) struct Cache {
     barrier: AsymmetricBarrier,
     loaded: Option<Keeper>,
     spare: Option<Keeper>,
+    /// `None` once the cache is resident.
+    visits_left: Option<u32>,
 }
 
 impl Cache {
-    pub(super) fn new(depot: &Depot) -> Self {
-        depot.shelves.caches.fetch_add(1, Relaxed);
-        depot.add_spares();
+    pub(super) fn visitor(depot: &Depot) -> Self {
         Self {
             list_id: depot.id.index(),
             shelves: Arc::clone(&depot.shelves),
             barrier: depot.barrier,
             loaded: None,
             spare: None,
+            visits_left: Some(VISITS_BEFORE_RESIDENCE),
+        }
+    }
+
+    fn count_visit(&mut self, depot: &Depot) {
+        let Some(left) = self.visits_left else { return };
+        self.visits_left = left.checked_sub(1).filter(|_| depot.residents() >= INSTANT_RESIDENTS);
+        if self.visits_left.is_none() {
+            self.shelves.residents.fetch_add(1, Relaxed);
+            depot.add_spares();
         }
     }
 
@@ -59,8 +76,12 @@ impl Cache {
                 caches.resize_with(id + 1, || None);
             }
             caches[id].take_if(|cache| !Arc::ptr_eq(&cache.shelves, &depot.shelves));
-            let cache = caches[id].get_or_insert_with(|| Self::new(depot));
+            let cache = caches[id].get_or_insert_with(|| Self::visitor(depot));
+            cache.count_visit(depot);
             let result = action(cache);
+            if cache.visits_left.is_some() {
+                cache.shelve_both();
+            }
             if let Some(active) = cache.active() {
                 // SAFETY: the cache is this thread's. Only this function and its drop change it,
                 // and both clear the shortcut first.
@@ -69,7 +90,10 @@ impl Cache {
             Some(result)
         });
         // SAFETY: the caller's promise, and `action` has not run.
-        result.ok().flatten().unwrap_or_else(|| action(&mut Self::new(unsafe { depot.as_ref() })))
+        result
+            .ok()
+            .flatten()
+            .unwrap_or_else(|| action(&mut Self::visitor(unsafe { depot.as_ref() })))
     }
 
     fn active(&self) -> Option<ActiveMagazine<'_>> {
@@ -108,6 +132,12 @@ impl Cache {
         self.shelve(old);
     }
 
+    fn shelve_both(&mut self) {
+        for keeper in [self.loaded.take(), self.spare.take()] {
+            self.shelve(keeper);
+        }
+    }
+
     fn shelve(&self, keeper: Option<Keeper>) {
         if let Some(keeper) = keeper {
             // SAFETY: a cache takes magazines only from its own list's depot.
@@ -119,9 +149,9 @@ impl Cache {
 impl Drop for Cache {
     fn drop(&mut self) {
         active::clear(self.list_id);
-        for keeper in [self.loaded.take(), self.spare.take()] {
-            self.shelve(keeper);
+        self.shelve_both();
+        if self.visits_left.is_none() {
+            self.shelves.residents.fetch_sub(1, Relaxed);
         }
-        self.shelves.caches.fetch_sub(1, Relaxed);
     }
 }

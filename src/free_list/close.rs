@@ -47,7 +47,7 @@ impl<S: Source> Owner<S> {
     /// # Safety
     /// This is the owner's last use.
     unsafe fn leave(&mut self) -> Option<Box<FreeList<S>>> {
-        if self.source.is_abandoned() {
+        if self.source.check_process().is_err() {
             return None;
         }
         let resizing = self.resizing();
@@ -133,8 +133,7 @@ impl<S: Source> FreeList<S> {
             let head = NonNull::new(self.returned.load(Acquire))?;
             // SAFETY: a closed list frees no node before teardown, and our caller has a reference.
             let next = unsafe { (*head.as_ptr()).next.load(Relaxed) };
-            // Release, with the load in `still_at_cap`.
-            if self.returned.compare_exchange(head.as_ptr(), next, Release, Relaxed).is_ok() {
+            if self.returned.compare_exchange(head.as_ptr(), next, Relaxed, Relaxed).is_ok() {
                 self.ref_count.fetch_add(1, Relaxed);
                 return Some(head.cast());
             }

@@ -1,5 +1,7 @@
 //! The shared side of a list: all its magazines, and the ways to reach what is in them.
 
+use std::ptr::NonNull;
+
 use crossbeam_utils::CachePadded;
 
 use super::list_id::ListId;
@@ -14,12 +16,16 @@ use crate::sync::{
 /// A batch lives on the stack, because a thief frozen in the allocator could stop other threads.
 const EXPOSED_PER_FENCE: usize = 128;
 
+/// Spares beyond one for each cache. Most threads of a crowd never need a second magazine.
+const MOST_EXTRA_SPARES: usize = 32;
+
 /// The part of a depot that caches keep alive, so that they can use it after the list is gone.
 pub(super) struct Shelves {
+    pub(super) list_id: usize,
     /// Set once, when the list's owner leaves.
     pub(super) closed: AtomicBool,
-    /// Caches alive.
-    pub(super) caches: CachePadded<AtomicUsize>,
+    /// Caches that keep their magazines between calls.
+    pub(super) residents: CachePadded<AtomicUsize>,
     // Each magazine is shelved by its length at the time. Thieves may shorten it afterwards.
     empty: CachePadded<Shelf>,
     partial: CachePadded<Shelf>,
@@ -63,15 +69,17 @@ enum Sweep {
 impl Depot {
     pub(super) fn new() -> Self {
         let shelf = || CachePadded::new(Shelf::new());
+        let id = ListId::new();
         Self {
-            id: ListId::new(),
             shelves: Arc::new(Shelves {
+                list_id: id.index(),
                 closed: AtomicBool::new(false),
-                caches: CachePadded::new(AtomicUsize::new(0)),
+                residents: CachePadded::new(AtomicUsize::new(0)),
                 empty: shelf(),
                 partial: shelf(),
                 full: shelf(),
             }),
+            id,
             barrier: AsymmetricBarrier::new(),
             table: CachePadded::new(Table::new()),
             total: CachePadded::new(AtomicUsize::new(0)),
@@ -79,8 +87,18 @@ impl Depot {
         }
     }
 
+    /// Names this list in a thread's shortcuts.
+    #[inline(always)]
+    pub(super) fn shelves_address(&self) -> NonNull<Shelves> {
+        NonNull::from(&*self.shelves)
+    }
+
     pub(super) fn magazines(&self) -> u32 {
         self.table.len()
+    }
+
+    pub(super) fn residents(&self) -> usize {
+        self.shelves.residents.load(Relaxed)
     }
 
     /// Idle items: exact at rest, a hint otherwise.
@@ -100,10 +118,11 @@ impl Depot {
             .unwrap_or_else(|| self.table.add())
     }
 
-    /// Adds magazines for every item and cache ahead of time, to keep the allocator out of release.
+    /// Adds magazines ahead of time, to keep the allocator out of release.
     pub(super) fn add_spares(&self) {
+        let residents = self.residents();
         let wanted = self.total.load(Relaxed) / MAGAZINE_CAPACITY
-            + self.shelves.caches.load(Relaxed) * SPARES_PER_CACHE;
+            + (residents * SPARES_PER_CACHE).min(residents + MOST_EXTRA_SPARES);
         while (self.table.len() as usize) < wanted {
             // SAFETY: it is from this list's table.
             unsafe { self.shelves.put(self.table.add()) };
@@ -117,7 +136,7 @@ impl Depot {
         loop {
             let batch: [_; EXPOSED_PER_FENCE] = std::array::from_fn(|_| warnings.next());
             let is_last = batch[EXPOSED_PER_FENCE - 1].is_none();
-            // With the light fences in `KeeperRef::pop_private` and `ActiveMagazine::push`.
+            // With the light fences in `KeeperRef::pop_private_many` and `ActiveMagazine::push`.
             self.barrier.heavy();
             batch.into_iter().flatten().for_each(|(magazine, warning)| magazine.expose(warning));
             if is_last {

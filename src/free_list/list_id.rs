@@ -2,17 +2,21 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use crate::sync::PerProcess;
+
+#[derive(Default)]
 struct Ids {
     issued: usize,
     vacant: Vec<usize>,
 }
 
 fn ids() -> MutexGuard<'static, Ids> {
-    static IDS: Mutex<Ids> = Mutex::new(Ids { issued: 0, vacant: Vec::new() });
-    IDS.lock().unwrap_or_else(PoisonError::into_inner)
+    static IDS: PerProcess<Mutex<Ids>> = PerProcess::new();
+    IDS.get().lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// No two live ids have the same index.
+/// No two lists of one process share an index. A forked child starts again, and may share one with
+/// a list that it inherited. That is harmless, because a cache also checks which list it serves.
 pub(super) struct ListId(usize);
 
 impl ListId {

@@ -9,16 +9,23 @@
 
 mod acquire;
 mod active;
+mod blocks;
 mod cache;
 mod close;
 mod depot;
+mod gather;
 mod lease;
+mod line;
 mod list_id;
 mod magazine;
 mod release;
 mod resize;
+mod search;
 mod shelf;
 mod table;
+mod thrift;
+mod trim;
+mod wait;
 mod weak;
 
 use std::ptr::{self, NonNull};
@@ -45,18 +52,25 @@ pub(crate) trait Source: Sized + Send + Sync + 'static {
 
     fn destroy(&self, block: Self::Block, items: Vec<Self::Item>) -> Result<(), Self::Error>;
 
-    /// Releases items that were set aside and are ready again. Never waits for another thread.
-    fn reclaim(list: &FreeList<Self>) -> Reclaim;
+    /// Takes one detached item that is ready again, and releases any others that it finds. It never
+    /// waits for another thread.
+    fn reclaim(list: &FreeList<Self>, effort: Effort) -> Reclaim<Self>;
 
-    /// How many items `reclaim` has released so far, on any thread.
+    /// How many items `reclaim` has recovered so far, on any thread.
     fn reclaimed(&self) -> usize {
         0
     }
 
+    /// Asks those who lease items to release what they no longer need. Gives whether there are any.
+    fn release_held(&self) -> bool {
+        false
+    }
+
     fn exhausted(&self) -> Self::Error;
 
-    /// Whether the list must be leaked untouched, because its locks may never be released.
-    fn is_abandoned(&self) -> bool;
+    /// Fails in a forked child, where the list's locks may never be released. There nothing waits
+    /// for another thread, and the list is leaked untouched.
+    fn check_process(&self) -> Result<(), Self::Error>;
 
     /// Ends a list whose last reference was dropped.
     fn tear_down(list: Box<FreeList<Self>>);
@@ -64,8 +78,16 @@ pub(crate) trait Source: Sized + Send + Sync + 'static {
 
 type Created<S> = (<S as Source>::Block, Vec<<S as Source>::Item>);
 
-pub(crate) enum Reclaim {
-    Released,
+#[derive(Clone, Copy)]
+pub(crate) enum Effort {
+    /// The list may be able to grow instead, so the source may overlook ready items.
+    WhileItPays,
+    /// The caller will be refused unless this finds something.
+    Thorough,
+}
+
+pub(crate) enum Reclaim<S: Source> {
+    Took(Lease<S>),
     Nothing,
     /// Another thread is reclaiming.
     Busy,
@@ -91,12 +113,17 @@ pub(crate) struct FreeList<S: Source> {
     max_items: usize,
     /// The box that this list lives in.
     address: NonNull<Self>,
-    /// Held while the list grows, trims or closes.
-    blocks: CachePadded<Mutex<resize::Blocks<S>>>,
+    /// Held while the list grows, picks blocks to trim, or closes.
+    blocks: CachePadded<Mutex<blocks::Blocks<S>>>,
     /// Grows with each resize. Its low bit says that the list is at its cap and not resizing.
     epoch: AtomicU64,
-    /// Thefts that may still stand in for growth.
-    theft_credit: CachePadded<AtomicUsize>,
+    thrift: CachePadded<thrift::Thrift>,
+    /// Counts the threads that hold items which they may put back. See [`gather`].
+    gathers: CachePadded<AtomicU64>,
+    /// Acquires that got in each other's way, and now search one at a time.
+    turns: line::Line<()>,
+    /// Callers of `acquire_timeout`.
+    waiters: line::Line<Lease<S>>,
     /// One for the owner, and one for each item that is leased or in a magazine. Moving between
     /// those two leaves it alone, which is why leases need no count of their own. Whoever brings it
     /// to zero owns the list.
@@ -120,9 +147,12 @@ impl<S: Source> FreeList<S> {
             block_size,
             max_items,
             address,
-            blocks: CachePadded::new(Mutex::new(resize::Blocks::new())),
+            blocks: CachePadded::new(Mutex::new(blocks::Blocks::new())),
             epoch: AtomicU64::new(0),
-            theft_credit: CachePadded::new(AtomicUsize::new(0)),
+            thrift: CachePadded::new(thrift::Thrift::new()),
+            gathers: CachePadded::new(AtomicU64::new(0)),
+            turns: line::Line::new(),
+            waiters: line::Line::new(),
             ref_count: CachePadded::new(AtomicUsize::new(1)),
             returned: AtomicPtr::new(ptr::null_mut()),
         };
@@ -134,6 +164,10 @@ impl<S: Source> FreeList<S> {
     #[inline]
     pub(crate) fn source(&self) -> &S {
         &self.source
+    }
+
+    pub(crate) fn block_size(&self) -> usize {
+        self.block_size
     }
 
     pub(crate) fn total(&self) -> usize {

@@ -8,7 +8,6 @@ use super::cache::Cache;
 use super::depot::{Depot, Shelves};
 use super::magazine::Token;
 use super::{FreeList, Node, Source};
-use crate::sync::Arc;
 
 /// # Safety
 /// `token` is a lease on a `FreeList<S>`, given up by this call.
@@ -16,7 +15,7 @@ use crate::sync::Arc;
 pub(super) unsafe fn release<S: Source>(token: Token) {
     // SAFETY: the lease keeps its list alive until it is stored, and goes to just one place.
     unsafe {
-        let shelves = Arc::as_ptr(&depot_of::<S>(token).as_ref().shelves);
+        let shelves = depot_of::<S>(token).as_ref().shelves_address();
         match active::push_to_recent(shelves, token) {
             Some(push) => finish::<S>(push, shelves, token),
             None => release_after_switch::<S>(token),
@@ -33,7 +32,7 @@ unsafe fn release_after_switch<S: Source>(token: Token) {
     // SAFETY: as in `release`.
     unsafe {
         let depot = depot_of::<S>(token).as_ref();
-        let (shelves, list_id) = (Arc::as_ptr(&depot.shelves), depot.id.index());
+        let (shelves, list_id) = (depot.shelves_address(), depot.id.index());
         match active::switch_and_push(shelves, list_id, token) {
             Some(push) => finish::<S>(push, shelves, token),
             None => release_slow::<S>(token),
@@ -44,7 +43,7 @@ unsafe fn release_after_switch<S: Source>(token: Token) {
 /// # Safety
 /// `push` came of pushing `token`, a lease on the `FreeList<S>` with these shelves.
 #[inline(always)]
-unsafe fn finish<S: Source>(push: Push, shelves: *const Shelves, token: Token) {
+unsafe fn finish<S: Source>(push: Push, shelves: NonNull<Shelves>, token: Token) {
     match push {
         Push::Stored => {}
         // SAFETY: the lease was not stored, so it is still ours.
@@ -80,12 +79,15 @@ unsafe fn release_slow<S: Source>(token: Token) {
 }
 
 /// # Safety
-/// These are the shelves of a closed `FreeList<S>`, which may already be gone.
+/// These are the shelves of a closed `FreeList<S>`, which may already be gone. This thread's cache
+/// holds them.
 #[cold]
 #[inline(never)]
-unsafe fn release_closed<S: Source>(shelves: *const Shelves) {
+unsafe fn release_closed<S: Source>(shelves: NonNull<Shelves>) {
+    // SAFETY: the caller's promise.
+    let list_id = unsafe { shelves.as_ref() }.list_id;
     // SAFETY: the items come from a magazine of that list.
-    if let Some(list) = unsafe { FreeList::return_all(|| active::pop_from_recent(shelves)) } {
+    if let Some(list) = unsafe { FreeList::return_all(|| active::pop(shelves, list_id)) } {
         S::tear_down(list);
     }
 }

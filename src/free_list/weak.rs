@@ -2,22 +2,23 @@
 //!
 //! An item in a magazine has its own share of `ref_count`, so whoever pops one has a whole lease.
 
+use std::ptr::NonNull;
+
 use super::active;
 use super::depot::Shelves;
 use super::{FreeList, Lease, Source};
-use crate::sync::Arc;
 
 /// Names a list that may be gone.
 #[derive(Clone, Copy)]
 pub(crate) struct WeakList {
     /// Compared, never dereferenced.
-    shelves: *const Shelves,
+    shelves: NonNull<Shelves>,
     list_id: usize,
 }
 
 impl WeakList {
     pub(crate) fn of<S: Source>(list: &FreeList<S>) -> Self {
-        Self { shelves: Arc::as_ptr(&list.depot.shelves), list_id: list.depot.id.index() }
+        Self { shelves: list.depot.shelves_address(), list_id: list.depot.id.index() }
     }
 
     /// Gives `None` unless the thread's loaded magazine has an item.
@@ -43,6 +44,8 @@ impl WeakList {
     #[inline(never)]
     unsafe fn take_flagged<S: Source>(self) -> Option<Lease<S>> {
         // SAFETY: as in `try_acquire`.
-        active::pop_from_recent(self.shelves).map(|token| unsafe { Lease::from_token(token) })
+        let lease = unsafe { Lease::<S>::from_token(active::pop(self.shelves, self.list_id)?) };
+        // The caller's full acquire will serve the waiters first.
+        lease.list().waiters.is_empty().then_some(lease)
     }
 }

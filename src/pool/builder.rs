@@ -1,4 +1,7 @@
-use super::EventPool;
+//! Making a pool, and checking its settings.
+
+use super::config::Config;
+use super::event_pool::EventPool;
 use super::shared::PoolShared;
 use crate::free_list::Owner;
 use crate::sync::Arc;
@@ -8,12 +11,21 @@ const MAX_BLOCK_SIZE: usize = 1 << 16;
 const MAX_EVENTS: usize = 1 << 26;
 const DEFAULT_PREWARM: usize = 64;
 
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Config {
-    pub(super) block_size: usize,
-    pub(super) max_events: usize,
-    pub(super) timing: bool,
-    pub(super) blocking_sync: bool,
+impl<B: Backend> EventPool<B> {
+    /// Makes a pool with the default settings.
+    ///
+    /// # Errors
+    /// The driver's error if it cannot create the first events.
+    pub fn new(backend: B) -> Result<Self, Error> {
+        Self::builder(backend).build()
+    }
+
+    /// Starts a pool with settings of your own.
+    pub fn builder(backend: B) -> Builder<B> {
+        let config =
+            Config { block_size: 64, max_events: 1 << 20, timing: false, blocking_sync: false };
+        Builder { backend, config, prewarm: None }
+    }
 }
 
 /// The settings of an [`EventPool`], from [`EventPool::builder`].
@@ -26,12 +38,6 @@ pub struct Builder<B: Backend> {
 }
 
 impl<B: Backend> Builder<B> {
-    pub(super) fn new(backend: B) -> Self {
-        let config =
-            Config { block_size: 64, max_events: 1 << 20, timing: false, blocking_sync: false };
-        Self { backend, config, prewarm: None }
-    }
-
     /// How many events are created at a time, from 1 to 65,536. The default is 64.
     pub fn block_size(mut self, events: usize) -> Self {
         self.config.block_size = events;
@@ -63,7 +69,11 @@ impl<B: Backend> Builder<B> {
         self
     }
 
-    /// Makes the pool. A size out of range gives [`Error::InvalidConfig`].
+    /// Makes the pool.
+    ///
+    /// # Errors
+    /// [`Error::InvalidConfig`] for a size out of range, and the driver's error if it cannot create
+    /// the first events.
     pub fn build(self) -> Result<EventPool<B>, Error> {
         let Config { block_size, max_events, .. } = self.config;
         let prewarm = self.prewarm.unwrap_or(DEFAULT_PREWARM.min(max_events));

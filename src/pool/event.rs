@@ -1,15 +1,17 @@
+//! The handle to one leased event.
+
 use std::ffi::c_void;
 use std::fmt;
-use std::mem::{self, ManuallyDrop};
+use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::time::Duration;
 
-use super::parking;
-use super::shared::PoolShared;
+use super::holders::Holders;
+use super::shared::{GraphLease, PoolShared};
 use super::slot::{Recording, ResetOutcome, ReuseState};
-use crate::backend::{ReuseRule, StreamInfo, WaitSpec};
+use crate::backend::WaitSpec;
 use crate::deferred::StreamPosition;
-use crate::free_list::{Lease, Source};
+use crate::free_list::Lease;
 use crate::sync::lock;
 use crate::{Backend, Error, StreamId};
 
@@ -52,7 +54,7 @@ impl<B: Backend> PooledEvent<B> {
         &self.shared().backend
     }
 
-    pub(crate) fn holders(&self) -> &super::holders::Holders {
+    pub(crate) fn holders(&self) -> &Holders {
         &self.shared().holders
     }
 
@@ -61,74 +63,10 @@ impl<B: Backend> PooledEvent<B> {
         &self.lease.event
     }
 
-    /// Makes the lease stand for the work that `stream` holds now. After an error it is unrecorded.
-    ///
-    /// It may be called again. If the old event then cannot be reset yet, the lease takes another,
-    /// so [`raw`](Self::raw) may change and the call may give [`Error::Exhausted`].
-    pub fn record(&mut self, stream: &B::Stream) -> Result<(), Error> {
-        self.record_described(stream, self.backend().stream_info(stream))
-    }
-
-    /// Like `record`, for a caller that has asked for the stream's description itself.
-    #[inline]
-    pub(crate) fn record_described(
-        &mut self,
-        stream: &B::Stream,
-        info: Result<StreamInfo, Error>,
-    ) -> Result<(), Error> {
-        // SAFETY: `record_by` passes our own reusable event, once it has checked the stream.
-        self.record_by(info, |backend, event| unsafe { backend.record(event, stream) })
-    }
-
-    /// Like `record`, with `enqueue` in the place of `Backend::record` and under its contract.
-    #[inline]
-    pub(crate) fn record_by(
-        &mut self,
-        info: Result<StreamInfo, Error>,
-        enqueue: impl FnOnce(&B, &B::Event) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        let info = self.begin_record(info)?;
-        let (shared, slot) = self.lease.source_and_item();
-        let (position, outcome) =
-            StreamPosition::of(&info, || enqueue(&shared.backend, &slot.event));
-        outcome?;
-        if shared.rule == ReuseRule::ExplicitReset {
-            slot.track_signal(position);
-        }
-        slot.set_recording(match info.capture {
-            Some(capture) => Recording::Captured { stream: info.id, capture },
-            None => Recording::Queued(position),
-        });
-        Ok(())
-    }
-
-    /// Leaves the lease unrecorded, with an event that the described stream may record.
-    #[inline]
-    pub(super) fn begin_record(
-        &mut self,
-        info: Result<StreamInfo, Error>,
-    ) -> Result<StreamInfo, Error> {
-        self.lease.forget_recording();
-        let info = info?;
-        if info.is_foreign {
-            return Err(Error::WrongContext);
-        }
-        // A captured signal never lands, so nothing could say when to reset the event.
-        if info.capture.is_some() && self.shared().rule == ReuseRule::ExplicitReset {
-            return Err(Error::Captured);
-        }
-        if self.lease.reuse.is_some() {
-            let (shared, slot) = self.lease.source_and_item();
-            let reset = slot.try_reset(&shared.backend);
-            if !matches!(reset, ResetOutcome::Clean) {
-                let fresh = self.lease.list().acquire()?;
-                parking::dispose(mem::replace(&mut self.lease, fresh), reset);
-            }
-        }
-        Ok(info)
-    }
-
     /// Asks the driver, unless the lease has already been seen complete.
+    ///
+    /// # Errors
+    /// [`Error::Driver`] if the query fails or the device has faulted.
     pub fn status(&self) -> Result<Status, Error> {
         Ok(match self.lease.recording() {
             None => Status::Unrecorded,
@@ -139,6 +77,10 @@ impl<B: Backend> PooledEvent<B> {
     }
 
     /// Whether the recorded work has finished. It does not wait.
+    ///
+    /// # Errors
+    /// [`Error::NotRecorded`] or [`Error::Captured`] if the lease stands for no queued work, and
+    /// [`Error::Driver`] if the query fails or the device has faulted.
     #[inline]
     pub fn is_complete(&self) -> Result<bool, Error> {
         // SAFETY: `ask` passes our own event, recorded outside any capture.
@@ -146,11 +88,17 @@ impl<B: Backend> PooledEvent<B> {
     }
 
     /// Waits until the recorded work has finished.
+    ///
+    /// # Errors
+    /// As for [`is_complete`](Self::is_complete).
     pub fn synchronize(&self) -> Result<(), Error> {
         self.wait(None).map(drop)
     }
 
     /// Waits for at most `timeout`, and gives whether the recorded work finished.
+    ///
+    /// # Errors
+    /// As for [`is_complete`](Self::is_complete).
     pub fn wait_timeout(&self, timeout: Duration) -> Result<bool, Error> {
         self.wait(Some(timeout))
     }
@@ -202,6 +150,10 @@ impl<B: Backend> PooledEvent<B> {
 
     /// Makes later work on `stream` wait for the recorded work. The host does not wait, and the
     /// handle may be dropped or recorded again at once.
+    ///
+    /// # Errors
+    /// [`Error::NotRecorded`], [`Error::Captured`] if the wait would cross the edge of a graph
+    /// capture, and the driver's errors.
     pub fn enqueue_wait(&self, stream: &B::Stream) -> Result<(), Error> {
         let recording = self.lease.recording().ok_or(Error::NotRecorded)?;
         let backend = self.backend();
@@ -270,7 +222,7 @@ impl<B: Backend> Drop for PooledEvent<B> {
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
         let mut lease = unsafe { ManuallyDrop::take(&mut self.lease) };
-        if lease.reuse.is_some() {
+        if lease.reuse != ReuseState::Ready {
             release_tracked(lease);
         } else {
             lease.forget_recording();
@@ -283,17 +235,23 @@ fn release_tracked<B: Backend>(lease: Lease<PoolShared<B>>) {
     // If the back end panics or this is a forked child, the event must not become idle.
     let mut lease = ManuallyDrop::new(lease);
     let (shared, slot) = lease.source_and_item();
-    if shared.is_abandoned() {
+    if shared.origin.is_inherited() {
         return;
     }
     slot.forget_recording();
-    let reset = slot.try_reset(&shared.backend);
-    let replayed = slot.reuse.take_if(|reuse| matches!(**reuse, ReuseState::Replayed(_)));
-    let lease = ManuallyDrop::into_inner(lease);
-    match replayed.as_deref() {
-        Some(ReuseState::Replayed(graph_lease)) => *lock(graph_lease) = Some(lease),
-        _ => parking::dispose(lease, reset),
+    if slot.is_replayed() {
+        return leave_to_graphs(ManuallyDrop::into_inner(lease));
     }
+    match slot.try_reset(&shared.backend) {
+        ResetOutcome::Clean => drop(ManuallyDrop::into_inner(lease)),
+        reset => PoolShared::set_aside(ManuallyDrop::into_inner(lease), reset),
+    }
+}
+
+#[cold]
+fn leave_to_graphs<B: Backend>(mut lease: Lease<PoolShared<B>>) {
+    let shared = lease.take_graphs().and_then(|shared| shared.downcast::<GraphLease<B>>().ok());
+    *lock(&shared.expect("a replayed slot has a graph lease")) = Some(lease);
 }
 
 impl<B: Backend> fmt::Debug for PooledEvent<B> {

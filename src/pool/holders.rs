@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use crate::deferred::drop_without_waiting;
-use crate::sync::{Mutex, lock};
+use crate::sync::{AtomicBool, Mutex, lock};
 
 /// A timeline or a recycler. When it goes quiet nobody polls it, so an exhausted pool does.
 // `pub` because the sealed side of `Fence` names it; this module is private.
@@ -15,13 +15,19 @@ pub trait EventHolder: Send + Sync {
 
 pub struct Holders {
     id: u64,
+    /// Keeps refusals lock-free in a pool with no holders. It is set before a holder has any event.
+    has_any: AtomicBool,
     holders: Mutex<Vec<Weak<dyn EventHolder>>>,
 }
 
 impl Holders {
     pub(super) fn new() -> Self {
         static POOLS: AtomicU64 = AtomicU64::new(0);
-        Self { id: POOLS.fetch_add(1, Relaxed), holders: Mutex::new(Vec::new()) }
+        Self {
+            id: POOLS.fetch_add(1, Relaxed),
+            has_any: AtomicBool::new(false),
+            holders: Mutex::new(Vec::new()),
+        }
     }
 
     /// No other pool in this process has had the same.
@@ -38,11 +44,20 @@ impl Holders {
             holders.reserve(live);
         }
         holders.push(holder);
+        self.has_any.store(true, Relaxed);
     }
 
     /// Asks every holder. Gives whether there was any, and so whether events may have come back.
     pub(super) fn release_finished(&self) -> bool {
-        let holders: Vec<Arc<_>> = lock(&self.holders).iter().filter_map(Weak::upgrade).collect();
+        if !self.has_any.load(Relaxed) {
+            return false;
+        }
+        let holders: Vec<Arc<_>> = {
+            let mut all = lock(&self.holders);
+            all.retain(|holder| holder.strong_count() > 0);
+            self.has_any.store(!all.is_empty(), Relaxed);
+            all.iter().filter_map(Weak::upgrade).collect()
+        };
         holders.iter().for_each(|holder| holder.release_finished());
         let has_any = !holders.is_empty();
         drop_without_waiting(holders);

@@ -1,111 +1,146 @@
-//! Released events that a stream may still refer to.
+//! Released events that a stream may still refer to. They are reset by whoever next runs out.
+//!
+//! A pass asks about the oldest event of each stream. With many stuck streams that would cost more
+//! than new events do, so below the cap a pass has a budget, which only gaining events refills.
 
-use super::shared::PoolShared;
+use std::ops::ControlFlow;
+
 use super::slot::ResetOutcome;
-use crate::Backend;
-use crate::deferred::StreamPosition;
-use crate::deferred::{Progress, StreamQueues};
-use crate::free_list::{Detached, FreeList, Lease, Reclaim};
+use super::source::EventSource;
+use crate::deferred::{Progress, StreamPosition, StreamQueues};
+use crate::free_list::{Detached, Effort, FreeList, Lease, Reclaim};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::{AtomicUsize, Mutex, SegQueue};
-use crate::sync::{lock, try_lock};
+use crate::sync::{AtomicUsize, Mutex, SegQueue, lock, try_lock};
 
-type Parked<B> = Detached<PoolShared<B>>;
+/// Streams that any pass may ask about, whatever its credit.
+const FREE_STREAMS: usize = 4;
 
-pub(super) struct Parking<B: Backend> {
-    /// Raised before an event is parked, and lowered only once it is idle or retired.
+pub(super) struct Parking<S: EventSource> {
+    /// Raised before an event is parked, and lowered only once it is leased, idle or retired.
     parked: AtomicUsize,
     retired: AtomicUsize,
-    /// Raised before `parked` is lowered.
+    /// Raised before `parked` is lowered. It is only compared, and publishes nothing: a thread that
+    /// reads it goes on to `try_reclaim`, which sees the same pass through `parked` or the lock.
     reclaimed: AtomicUsize,
     /// New arrivals, so that a release never waits for a thread that is reclaiming.
-    inbox: SegQueue<(StreamPosition, Parked<B>)>,
-    /// Each event stands at the first operation that blocks it.
-    queues: Mutex<StreamQueues<Parked<B>>>,
+    inbox: SegQueue<(StreamPosition, Detached<S>)>,
+    lot: Mutex<Lot<S>>,
 }
 
-impl<B: Backend> Parking<B> {
+struct Lot<S: EventSource> {
+    /// Each event stands at the first operation that blocks it.
+    queues: StreamQueues<Detached<S>>,
+    /// Further streams that may be asked in vain: one for each event reclaimed or created.
+    credit: usize,
+    /// The size of the pool at the last pass.
+    last_total: usize,
+}
+
+impl<S: EventSource> Parking<S> {
     pub(super) fn new() -> Self {
         Self {
             parked: AtomicUsize::new(0),
             retired: AtomicUsize::new(0),
             reclaimed: AtomicUsize::new(0),
             inbox: SegQueue::new(),
-            queues: Mutex::new(StreamQueues::default()),
+            lot: Mutex::new(Lot { queues: StreamQueues::default(), credit: 0, last_total: 0 }),
         }
     }
 
     pub(super) fn parked(&self) -> usize {
-        // Acquire, with the subtraction in `reclaim_locked`: at zero, we see those events idle.
+        // Acquire, with the subtraction in `pass`: at zero, we see those events idle.
         self.parked.load(Acquire)
     }
 
     pub(super) fn reclaimed(&self) -> usize {
-        // Acquire, with the addition in `reclaim_locked`: we see those events idle.
-        self.reclaimed.load(Acquire)
+        self.reclaimed.load(Relaxed)
     }
 
     pub(super) fn retired(&self) -> usize {
         self.retired.load(Relaxed)
     }
-}
 
-/// Ends a lease by what resetting it achieved.
-pub(super) fn dispose<B: Backend>(lease: Lease<PoolShared<B>>, reset: ResetOutcome) {
-    let keep = |shared: &PoolShared<B>, event| match reset {
-        ResetOutcome::Blocked(position) => {
-            shared.parking.parked.fetch_add(1, Relaxed);
-            shared.parking.inbox.push((position, event));
+    /// Keeps an event that is blocked, or retires one that is broken.
+    pub(super) fn keep(&self, event: Detached<S>, reset: ResetOutcome) {
+        debug_assert!(!matches!(reset, ResetOutcome::Clean), "a clean event becomes idle");
+        if let ResetOutcome::Blocked(position) = reset {
+            self.parked.fetch_add(1, Relaxed);
+            self.inbox.push((position, event));
+        } else {
+            // A retired event needs no list: its block still owns it.
+            self.retired.fetch_add(1, Relaxed);
         }
-        // A retired event needs no list: its block still owns it.
-        _ => _ = shared.parking.retired.fetch_add(1, Relaxed),
-    };
-    match reset {
-        ResetOutcome::Clean => drop(lease),
-        // SAFETY: only `reclaim_locked` takes events out, for the same list, and it cannot run
-        // during teardown.
-        _ => unsafe { lease.detach(keep) },
     }
-}
 
-/// Releases every parked event that is ready, unless another thread is doing so.
-pub(super) fn try_reclaim<B: Backend>(list: &FreeList<PoolShared<B>>) -> Reclaim {
-    let parking = &list.source().parking;
-    if parking.parked() == 0 {
-        return Reclaim::Nothing;
-    }
-    try_lock(&parking.queues).map_or(Reclaim::Busy, |mut queues| reclaim_locked(list, &mut queues))
-}
-
-/// Releases every parked event that is ready.
-pub(super) fn reclaim<B: Backend>(list: &FreeList<PoolShared<B>>) {
-    reclaim_locked(list, &mut lock(&list.source().parking.queues));
-}
-
-fn reclaim_locked<B: Backend>(
-    list: &FreeList<PoolShared<B>>,
-    queues: &mut StreamQueues<Parked<B>>,
-) -> Reclaim {
-    let PoolShared { backend, parking, .. } = list.source();
-    // Bounded, so that steady parking cannot hold a reclaimer here.
-    for (position, event) in std::iter::from_fn(|| parking.inbox.pop()).take(parking.inbox.len()) {
-        queues.push(Some(position), event);
-    }
-    let mut outcome = Reclaim::Nothing;
-    let poll = |position, event: &mut Parked<B>| match event.try_reset(backend) {
-        ResetOutcome::Blocked(now) => Progress::waiting(position, Some(now)),
-        reset => Progress::Done(reset),
-    };
-    queues.sweep(poll, |event, reset| {
-        if matches!(reset, ResetOutcome::Clean) {
-            outcome = Reclaim::Released;
+    /// Takes one parked event that is ready and releases the others, unless another thread is at it.
+    ///
+    /// # Safety
+    /// `list` is the one that the events were detached from, and the caller keeps it alive.
+    pub(super) unsafe fn try_reclaim(&self, list: &FreeList<S>, effort: Effort) -> Reclaim<S> {
+        if self.parked() == 0 {
+            return Reclaim::Nothing;
         }
-        // SAFETY: it was parked on this list, and our caller reached the list through a claim.
-        dispose(unsafe { list.reattach(event) }, reset);
-        // Release, with `reclaimed`.
-        parking.reclaimed.fetch_add(1, Release);
-        // Release, with `parked`.
-        parking.parked.fetch_sub(1, Release);
-    });
-    outcome
+        let Some(mut lot) = try_lock(&self.lot) else { return Reclaim::Busy };
+        // SAFETY: passed on from the caller.
+        unsafe { self.pass(list, &mut lot, effort) }.map_or(Reclaim::Nothing, Reclaim::Took)
+    }
+
+    /// Releases every parked event that is ready.
+    ///
+    /// # Safety
+    /// As for `try_reclaim`.
+    pub(super) unsafe fn reclaim_all(&self, list: &FreeList<S>) {
+        // SAFETY: passed on from the caller.
+        drop(unsafe { self.pass(list, &mut lock(&self.lot), Effort::Thorough) });
+    }
+
+    /// The first event goes straight to the caller, so that thieves cannot leave it with none.
+    ///
+    /// # Safety
+    /// As for `try_reclaim`.
+    unsafe fn pass(
+        &self,
+        list: &FreeList<S>,
+        lot: &mut Lot<S>,
+        effort: Effort,
+    ) -> Option<Lease<S>> {
+        // Bounded, so that steady parking cannot hold a reclaimer here.
+        for (position, event) in std::iter::from_fn(|| self.inbox.pop()).take(self.inbox.len()) {
+            lot.queues.push(Some(position), event);
+        }
+        let total = list.total();
+        lot.credit += total.saturating_sub(lot.last_total).min(list.block_size());
+        lot.last_total = total;
+        let most_streams = match effort {
+            Effort::WhileItPays => FREE_STREAMS + lot.credit,
+            Effort::Thorough => usize::MAX,
+        };
+        let (mut first, mut gained, mut asked_in_vain) = (None, 0, 0usize);
+        let poll =
+            |position, event: &mut Detached<S>| match event.try_reset(list.source().backend()) {
+                ResetOutcome::Blocked(now) => {
+                    asked_in_vain += 1;
+                    Progress::waiting(position, Some(now))
+                }
+                reset => Progress::Done(reset),
+            };
+        lot.queues.search(most_streams, poll, |event, reset| {
+            if matches!(reset, ResetOutcome::Clean) {
+                // SAFETY: passed on from the caller.
+                let lease = unsafe { list.reattach(event) };
+                // Any but the first is dropped here, and so becomes idle.
+                first.get_or_insert(lease);
+                gained += 1;
+            } else {
+                self.keep(event, reset);
+            }
+            self.reclaimed.fetch_add(1, Relaxed);
+            // Release, with `parked`.
+            self.parked.fetch_sub(1, Release);
+            ControlFlow::Continue(())
+        });
+        let spent = asked_in_vain.saturating_sub(FREE_STREAMS);
+        lot.credit = (lot.credit.saturating_sub(spent) + gained).min(total);
+        first
+    }
 }

@@ -1,23 +1,21 @@
 //! Leases that graphs record or wait on at each replay.
 
 use std::mem;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::slot::{GraphLease, Recording, ReuseState};
+use super::event::PooledEvent;
+use super::shared::GraphLease;
+use super::slot::Recording;
 use crate::deferred::StreamPosition;
-use crate::sync::{Arc, Mutex};
-use crate::{Backend, Error, PooledEvent};
+use crate::{Backend, Error};
 
 impl<B: Backend<Block = ()>> PooledEvent<B> {
     /// Keeps the event out of the pool while the result lives, even after this handle is dropped.
     /// From here on the lease's status is never cached or inferred from stream order.
     pub(crate) fn hold(&mut self) -> Arc<GraphLease<B>> {
-        if let Some(ReuseState::Replayed(hold)) = self.lease.reuse.as_deref() {
-            return Arc::clone(hold);
-        }
-        let hold = Arc::new(Mutex::new(None));
-        self.lease.reuse = Some(Box::new(ReuseState::Replayed(Arc::clone(&hold))));
-        hold
+        let shared = self.lease.share_with_graphs(|| Arc::new(GraphLease::<B>::new(None)));
+        shared.downcast().expect("only this function shares a slot with graphs")
     }
 
     /// Like `record_by`, for a record that happens at each replay rather than now.

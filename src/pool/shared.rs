@@ -4,20 +4,24 @@ use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::builder::Config;
+use super::config::Config;
 use super::holders::Holders;
-use super::parking::{self, Parking};
-use super::slot::{ReuseState, Slot, is_over};
-use crate::backend::{BlockSpec, ReuseRule};
-use crate::free_list::{FreeList, Reclaim, Source};
-use crate::sync::Origin;
+use super::parking::Parking;
+use super::slot::{ResetOutcome, ReuseState, Slot, is_over};
+use super::source::EventSource;
+use super::teardown;
+use crate::backend::BlockSpec;
+use crate::free_list::{Effort, FreeList, Lease, Reclaim, Source};
+use crate::sync::{Mutex, Origin};
 use crate::{Backend, Error};
+
+/// Where a dropped handle leaves its lease. The last graph or handle to let go releases it.
+pub(crate) type GraphLease<B> = Mutex<Option<Lease<PoolShared<B>>>>;
 
 pub(crate) struct PoolShared<B: Backend> {
     pub(super) backend: B,
-    pub(super) rule: ReuseRule,
     pub(super) config: Config,
-    pub(super) parking: Parking<B>,
+    pub(super) parking: Parking<Self>,
     pub(super) holders: Holders,
     pub(super) origin: Origin,
     // Only `stats` reads these.
@@ -29,7 +33,6 @@ pub(crate) struct PoolShared<B: Backend> {
 impl<B: Backend> PoolShared<B> {
     pub(super) fn new(backend: B, config: Config) -> Self {
         Self {
-            rule: backend.reuse_rule(),
             backend,
             config,
             parking: Parking::new(),
@@ -43,6 +46,21 @@ impl<B: Backend> PoolShared<B> {
 
     pub(super) fn block_spec(&self, len: usize) -> BlockSpec {
         BlockSpec { len, timing: self.config.timing, blocking_sync: self.config.blocking_sync }
+    }
+
+    /// Ends a lease whose event could not be reset, by parking or retiring it.
+    #[inline(never)]
+    pub(super) fn set_aside(lease: Lease<Self>, reset: ResetOutcome) {
+        // SAFETY: parking gives events back only to this list, and cannot do so during teardown.
+        unsafe { lease.detach(|shared, event| shared.parking.keep(event, reset)) };
+    }
+}
+
+impl<B: Backend> EventSource for PoolShared<B> {
+    type Backend = B;
+
+    fn backend(&self) -> &B {
+        &self.backend
     }
 }
 
@@ -58,7 +76,8 @@ impl<B: Backend> Source for PoolShared<B> {
         let mut slots = Vec::with_capacity(count);
         let create = |index| {
             // SAFETY: the spec is the block's, and each index comes once.
-            slots.push(Slot::new(unsafe { self.backend.create_event(&mut block, &spec, index) }?));
+            let event = unsafe { self.backend.create_event(&mut block, &spec, index) }?;
+            slots.push(Slot::new(event, self.backend.reuse_rule()));
             Ok(())
         };
         let outcome = catch_unwind(AssertUnwindSafe(|| (0..count).try_for_each(create)));
@@ -81,8 +100,8 @@ impl<B: Backend> Source for PoolShared<B> {
     fn destroy(&self, block: B::Block, slots: Vec<Slot<B>>) -> Result<(), Error> {
         self.blocks.fetch_sub(1, Relaxed);
         self.destroyed.fetch_add(slots.len(), Relaxed);
-        let (unknown, unused): (Vec<_>, Vec<_>) = (slots.into_iter())
-            .partition(|slot| matches!(slot.reuse.as_deref(), Some(ReuseState::Unknown)));
+        let (unknown, unused): (Vec<_>, Vec<_>) =
+            (slots.into_iter()).partition(|slot| slot.reuse == ReuseState::Unknown);
         let leaked = mem::ManuallyDrop::new((unknown, block));
         // SAFETY: these are idle or retired, or teardown has seen every stream finish with them.
         let destroy = |slot: Slot<B>| unsafe { self.backend.destroy_event(slot.event) };
@@ -95,24 +114,29 @@ impl<B: Backend> Source for PoolShared<B> {
         outcome.and(unsafe { self.backend.destroy_block(block) })
     }
 
-    fn reclaim(list: &FreeList<Self>) -> Reclaim {
-        parking::try_reclaim(list)
+    fn reclaim(list: &FreeList<Self>, effort: Effort) -> Reclaim<Self> {
+        // SAFETY: this is the parking's own list, and only an acquire calls this, with a reference.
+        unsafe { list.source().parking.try_reclaim(list, effort) }
     }
 
     fn reclaimed(&self) -> usize {
         self.parking.reclaimed()
     }
 
+    fn release_held(&self) -> bool {
+        !self.origin.is_inherited() && self.holders.release_finished()
+    }
+
     fn exhausted(&self) -> Error {
         Error::Exhausted { max_events: self.config.max_events }
     }
 
-    fn is_abandoned(&self) -> bool {
-        self.origin.is_inherited()
+    fn check_process(&self) -> Result<(), Error> {
+        self.origin.check("pool")
     }
 
     fn tear_down(list: Box<FreeList<Self>>) {
         // A drop has nobody to tell; `close` does.
-        let _ = super::teardown::run(list);
+        let _ = teardown::run(list.source().origin, list);
     }
 }

@@ -1,7 +1,9 @@
 //! The warm path of `acquire`, for a thread-local that must not keep its pool alive.
 
+use super::event::PooledEvent;
+use super::event_pool::EventPool;
+use crate::Backend;
 use crate::free_list::WeakList;
-use crate::{Backend, EventPool, PooledEvent};
 
 /// Names a pool without keeping it alive.
 #[derive(Clone, Copy)]

@@ -1,12 +1,19 @@
 //! One event and what is known about it.
 
-use super::shared::PoolShared;
+use std::any::Any;
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, PoisonError};
+
+use crate::backend::ReuseRule;
 use crate::deferred::StreamPosition;
-use crate::free_list::Lease;
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::lock;
-use crate::sync::{Arc, AtomicBool, Mutex};
+use crate::sync::{AtomicBool, Mutex, lock};
 use crate::{Backend, Error, StreamId};
+
+/// In `Slot::overlap`: the recording is in a graph capture.
+const CAPTURED: u16 = u16::MAX;
+/// In `Slot::overlap`: the overlap was too long to store.
+const LONG_OVERLAP: u16 = CAPTURED - 1;
 
 /// The current lease's last successful record.
 #[derive(Clone, Copy)]
@@ -18,42 +25,52 @@ pub(super) enum Recording {
 /// With a pointer-sized event this fills its node's cache line, so `Recording` is stored packed.
 pub(crate) struct Slot<B: Backend> {
     pub(super) event: B::Event,
-    /// `None` means unrecorded, as every idle slot is, and voids the five fields below.
+    /// `None` means unrecorded, as every idle slot is, and voids the four fields below.
     stream: Option<StreamId>,
     /// `StreamPosition::latest`, or the capture's id.
     latest: u64,
     generation: u32,
-    /// `StreamPosition::latest - StreamPosition::earliest`, saturated.
+    /// `StreamPosition::latest - StreamPosition::earliest`, or one of the two constants.
     overlap: u16,
-    is_captured: bool,
     /// The driver has reported this recording complete.
     seen_complete: AtomicBool,
-    /// Why the event cannot simply be reused. Never set in an idle slot.
-    pub(super) reuse: Option<Box<ReuseState<B>>>,
+    pub(super) reuse: ReuseState,
+    users: Option<Box<Users<B>>>,
 }
 
-pub(super) enum ReuseState<B: Backend> {
+/// What stands between an event and its next lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum ReuseState {
+    /// Nothing. Every idle slot is in this state.
+    Ready,
     /// Recorded under the explicit-reset rule, and not reset since.
-    InFlight(InFlight<B>),
+    InFlight,
     /// Its reset failed.
     Broken,
     /// Teardown could not learn whether the device is done with it, so it and its block are leaked.
     Unknown,
     /// Graphs record or wait on it.
-    Replayed(Arc<GraphLease<B>>),
+    Replayed,
 }
 
-/// Where a dropped handle leaves its lease. The last graph or handle to let go releases it.
-pub(crate) type GraphLease<B> = Mutex<Option<Lease<PoolShared<B>>>>;
-
-pub(super) struct InFlight<B: Backend> {
-    /// `None` once the signal is known to have landed.
-    signal: Option<StreamPosition>,
-    /// Waits not known to have been passed.
-    waits: Mutex<Vec<(StreamPosition, B::Ticket)>>,
+/// Who, apart from its lease, may refer to an event.
+enum Users<B: Backend> {
+    /// Made with every explicit-reset event and kept for its life, so that a record never allocates.
+    Streams {
+        /// `None` once the signal is known to have landed.
+        signal: Option<StreamPosition>,
+        /// Waits not known to have been passed.
+        waits: Mutex<Vec<(StreamPosition, B::Ticket)>>,
+    },
+    /// Only while the slot is `Replayed`. The wrapper keeps the handles' auto traits.
+    Graphs(AssertUnwindSafe<SharedWithGraphs>),
 }
+
+/// A `GraphLease`. Its type is erased, because that type contains the slot's own.
+pub(super) type SharedWithGraphs = Arc<dyn Any + Send + Sync>;
 
 /// Whether the device is done with an event. A failure to find out means no, unless it is a fault.
+#[inline]
 pub(super) fn is_over<B: Backend>(backend: &B, answer: Result<bool, Error>) -> bool {
     answer.unwrap_or_else(|error| backend.is_fault(&error))
 }
@@ -67,40 +84,41 @@ pub(super) enum ResetOutcome {
 }
 
 impl<B: Backend> Slot<B> {
-    pub(super) fn new(event: B::Event) -> Self {
+    pub(super) fn new(event: B::Event, rule: ReuseRule) -> Self {
+        let streams = || Box::new(Users::Streams { signal: None, waits: Mutex::new(Vec::new()) });
         Self {
             event,
             stream: None,
             latest: 0,
             generation: 0,
             overlap: 0,
-            is_captured: false,
             seen_complete: AtomicBool::new(false),
-            reuse: None,
+            reuse: ReuseState::Ready,
+            users: (rule == ReuseRule::ExplicitReset).then(streams),
         }
     }
 
     #[inline]
     pub(super) fn recording(&self) -> Option<Recording> {
         let (stream, generation, latest) = (self.stream?, self.generation, self.latest);
-        if self.is_captured {
+        if self.overlap == CAPTURED {
             return Some(Recording::Captured { stream, capture: latest });
         }
         // Too early a start claims less order, which is always safe.
-        let earliest = if self.overlap == u16::MAX { 0 } else { latest - u64::from(self.overlap) };
+        let earliest =
+            if self.overlap == LONG_OVERLAP { 0 } else { latest - u64::from(self.overlap) };
         Some(Recording::Queued(StreamPosition { stream, generation, earliest, latest }))
     }
 
     #[inline]
     pub(super) fn set_recording(&mut self, recording: Recording) {
-        self.is_captured = matches!(recording, Recording::Captured { .. });
         match recording {
             Recording::Captured { stream, capture } => {
-                (self.stream, self.latest) = (Some(stream), capture);
+                (self.stream, self.latest, self.overlap) = (Some(stream), capture, CAPTURED);
             }
             Recording::Queued(StreamPosition { stream, generation, earliest, latest }) => {
                 (self.stream, self.generation, self.latest) = (Some(stream), generation, latest);
-                self.overlap = (latest - earliest).try_into().unwrap_or(u16::MAX);
+                self.overlap = (latest - earliest).min(LONG_OVERLAP.into()) as u16;
             }
         }
     }
@@ -112,35 +130,65 @@ impl<B: Backend> Slot<B> {
             self.stream = None;
             if self.seen_complete.load(Relaxed) {
                 self.seen_complete.store(false, Relaxed);
-                if let Some(ReuseState::InFlight(flight)) = self.reuse.as_deref_mut() {
-                    flight.signal = None;
+                if let Some(Users::Streams { signal, .. }) = self.users.as_deref_mut() {
+                    *signal = None;
                 }
             }
         }
     }
 
+    #[inline]
     pub(super) fn is_replayed(&self) -> bool {
-        matches!(self.reuse.as_deref(), Some(ReuseState::Replayed(_)))
+        self.reuse == ReuseState::Replayed
     }
 
+    /// What the event shares with graphs, which `make` supplies the first time.
+    pub(super) fn share_with_graphs(
+        &mut self,
+        make: impl FnOnce() -> SharedWithGraphs,
+    ) -> SharedWithGraphs {
+        let users =
+            self.users.get_or_insert_with(|| Box::new(Users::Graphs(AssertUnwindSafe(make()))));
+        let Users::Graphs(shared) = &**users else {
+            unreachable!("graphs need the immediate rule")
+        };
+        self.reuse = ReuseState::Replayed;
+        Arc::clone(shared)
+    }
+
+    /// Undoes `share_with_graphs`.
+    pub(super) fn take_graphs(&mut self) -> Option<SharedWithGraphs> {
+        let users = self.users.take_if(|users| matches!(**users, Users::Graphs(_)))?;
+        self.reuse = ReuseState::Ready;
+        if let Users::Graphs(shared) = *users { Some(shared.0) } else { None }
+    }
+
+    #[inline]
     pub(super) fn seen_complete(&self) -> bool {
         // Acquire, with `note_complete`: we see the finished work's writes as that thread did.
         self.seen_complete.load(Acquire) && !self.is_replayed()
     }
 
+    #[inline]
     pub(super) fn note_complete(&self) {
         // Release, with `seen_complete`.
         self.seen_complete.store(true, Release);
     }
 
-    pub(super) fn track_signal(&mut self, signal: StreamPosition) {
-        let flight = InFlight { signal: Some(signal), waits: Mutex::new(Vec::new()) };
-        self.reuse = Some(Box::new(ReuseState::InFlight(flight)));
+    /// Notes a record under the explicit-reset rule.
+    #[inline]
+    pub(super) fn track_signal(&mut self, position: StreamPosition) {
+        debug_assert_eq!(self.reuse, ReuseState::Ready, "an event is reset before each record");
+        let Some(Users::Streams { signal, .. }) = self.users.as_deref_mut() else {
+            unreachable!("a back end's reuse rule never changes")
+        };
+        (*signal, self.reuse) = (Some(position), ReuseState::InFlight);
     }
 
     pub(super) fn track_wait(&self, backend: &B, position: StreamPosition, ticket: B::Ticket) {
-        if let Some(ReuseState::InFlight(flight)) = self.reuse.as_deref() {
-            let mut waits = lock(&flight.waits);
+        if let Some(Users::Streams { waits, .. }) = self.users.as_deref() {
+            debug_assert_eq!(self.reuse, ReuseState::InFlight, "only a recorded event is awaited");
+            let mut waits = lock(waits);
             waits.retain(|(earlier, _)| !earlier.precedes(&position));
             waits.push((position, ticket));
             // A long-lived event would otherwise keep a ticket for every stream that there ever was.
@@ -153,18 +201,19 @@ impl<B: Backend> Slot<B> {
     }
 
     /// The first operation that may still refer to the event. `is_over` judges the back end's answers.
+    #[inline]
     pub(super) fn blocker(
         &mut self,
         backend: &B,
         mut is_over: impl FnMut(Result<bool, Error>) -> bool,
     ) -> Option<StreamPosition> {
-        let Some(ReuseState::InFlight(flight)) = self.reuse.as_deref_mut() else { return None };
+        let Some(Users::Streams { signal, waits }) = self.users.as_deref_mut() else { return None };
         // SAFETY: the event is this back end's, and `signal` shows that it is recorded.
-        if flight.signal.is_some() && !is_over(unsafe { backend.query(&self.event) }) {
-            return flight.signal;
+        if signal.is_some() && !is_over(unsafe { backend.query(&self.event) }) {
+            return *signal;
         }
-        flight.signal = None;
-        let mut waits = lock(&flight.waits);
+        *signal = None;
+        let waits = waits.get_mut().unwrap_or_else(PoisonError::into_inner);
         while let Some((position, ticket)) = waits.last() {
             // SAFETY: the ticket is this back end's.
             if !is_over(unsafe { backend.has_passed(ticket) }) {
@@ -176,22 +225,23 @@ impl<B: Backend> Slot<B> {
     }
 
     /// Resets the event if it needs that and it is safe. The recording is already forgotten.
+    #[inline]
     pub(super) fn try_reset(&mut self, backend: &B) -> ResetOutcome {
+        match self.reuse {
+            ReuseState::InFlight => {}
+            ReuseState::Ready | ReuseState::Replayed => return ResetOutcome::Clean,
+            ReuseState::Broken | ReuseState::Unknown => return ResetOutcome::Broken,
+        }
         if let Some(position) = self.blocker(backend, |answer| is_over(backend, answer)) {
             return ResetOutcome::Blocked(position);
         }
-        match self.reuse.as_deref_mut() {
-            None | Some(ReuseState::Replayed(_)) => ResetOutcome::Clean,
-            Some(ReuseState::Broken | ReuseState::Unknown) => ResetOutcome::Broken,
-            Some(reuse @ ReuseState::InFlight(_)) => {
-                *reuse = ReuseState::Broken;
-                // SAFETY: nothing blocks it, so no stream refers to the event.
-                if unsafe { backend.reset(&self.event) }.is_err() {
-                    return ResetOutcome::Broken;
-                }
-                self.reuse = None;
-                ResetOutcome::Clean
-            }
+        // It stays broken if the reset fails or panics.
+        self.reuse = ReuseState::Broken;
+        // SAFETY: nothing blocks it, so no stream refers to the event.
+        if unsafe { backend.reset(&self.event) }.is_err() {
+            return ResetOutcome::Broken;
         }
+        self.reuse = ReuseState::Ready;
+        ResetOutcome::Clean
     }
 }

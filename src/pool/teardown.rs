@@ -2,30 +2,30 @@
 
 use std::mem::ManuallyDrop;
 
-use super::shared::PoolShared;
 use super::slot::{ReuseState, Slot};
+use super::source::EventSource;
 use crate::deferred::{Cleanup, ThreadRole, finish_or_defer};
 use crate::free_list::FreeList;
+use crate::sync::Origin;
 use crate::{Backend, Error};
 
-struct Teardown<B: Backend> {
+struct Teardown<S: EventSource> {
     /// Leaked if a back end panics.
-    list: ManuallyDrop<Box<FreeList<PoolShared<B>>>>,
+    list: ManuallyDrop<Box<FreeList<S>>>,
     first_error: Option<Error>,
 }
 
-pub(super) fn run<B: Backend>(list: Box<FreeList<PoolShared<B>>>) -> Result<(), Error> {
-    let origin = list.source().origin;
+pub(super) fn run<S: EventSource>(origin: Origin, list: Box<FreeList<S>>) -> Result<(), Error> {
     finish_or_defer(origin, Teardown { list: ManuallyDrop::new(list), first_error: None })
 }
 
-impl<B: Backend> Teardown<B> {
+impl<S: EventSource> Teardown<S> {
     /// Asks about each event until one is pending, and shows `on_failure` those with no answer.
-    fn survey(&mut self, mut on_failure: impl FnMut(&mut Slot<B>)) -> Result<bool, Error> {
-        let backend = &self.list.source().backend;
+    fn survey(&mut self, mut on_failure: impl FnMut(&mut Slot<S::Backend>)) -> Result<bool, Error> {
+        let backend = self.list.source().backend();
         let (mut is_pending, mut last_failure) = (false, None);
-        let visit = |slot: &mut Slot<B>| {
-            if is_pending || matches!(slot.reuse.as_deref(), Some(ReuseState::Unknown)) {
+        let visit = |slot: &mut Slot<S::Backend>| {
+            if is_pending || slot.reuse == ReuseState::Unknown {
                 return;
             }
             let mut failure = None;
@@ -52,9 +52,9 @@ impl<B: Backend> Teardown<B> {
     }
 }
 
-impl<B: Backend> Cleanup for Teardown<B> {
+impl<S: EventSource> Cleanup for Teardown<S> {
     fn must_finish_here(&self) -> bool {
-        self.list.source().backend.borrows_context() && !ThreadRole::is_service_thread()
+        self.list.source().backend().borrows_context() && !ThreadRole::is_service_thread()
     }
 
     fn poll(&mut self) -> Result<bool, Error> {
@@ -62,7 +62,7 @@ impl<B: Backend> Cleanup for Teardown<B> {
     }
 
     fn leak_failing_part(&mut self) -> bool {
-        let _ = self.survey(|slot| slot.reuse = Some(Box::new(ReuseState::Unknown)));
+        let _ = self.survey(|slot| slot.reuse = ReuseState::Unknown);
         true
     }
 

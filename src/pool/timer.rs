@@ -3,13 +3,18 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::{Backend, Error, PooledEvent};
+use super::event::PooledEvent;
+use crate::{Backend, Error};
 
 impl<B: Backend> PooledEvent<B> {
     /// Waits for both events, and gives the device's time from `start` to this one.
     ///
-    /// They may come from different streams and pools of one context. Events in the wrong order
-    /// give [`Error::Reversed`]. See [`Timer`] for the resolution.
+    /// They may come from different streams and pools of one context. See [`Timer`] for the
+    /// resolution.
+    ///
+    /// # Errors
+    /// [`Error::TimingDisabled`], [`Error::WrongContext`], [`Error::Reversed`] for events in the
+    /// wrong order, and those of [`is_complete`](Self::is_complete) for either event.
     pub fn elapsed_since(&self, start: &Self) -> Result<Duration, Error> {
         loop {
             // A graph replay can make an event pending again, hence the loop.
@@ -22,6 +27,9 @@ impl<B: Backend> PooledEvent<B> {
     }
 
     /// Like [`elapsed_since`](Self::elapsed_since), but gives `None` while either is pending.
+    ///
+    /// # Errors
+    /// As for [`elapsed_since`](Self::elapsed_since).
     pub fn try_elapsed_since(&self, start: &Self) -> Result<Option<Duration>, Error> {
         if !(self.shared().config.timing && start.shared().config.timing) {
             return Err(Error::TimingDisabled);
@@ -84,24 +92,36 @@ impl<B: Backend> Timer<B> {
     }
 
     /// Starts an interval after the work that `stream` holds now, and forgets the last one.
+    ///
+    /// # Errors
+    /// As for [`PooledEvent::record`].
     pub fn start(&mut self, stream: &B::Stream) -> Result<(), Error> {
         self.stop.lease.forget_recording();
         self.start.record(stream)
     }
 
-    /// Ends the interval after the work that `stream` holds now. Before a successful
-    /// [`start`](Self::start) it gives [`Error::NotRecorded`].
+    /// Ends the interval after the work that `stream` holds now.
+    ///
+    /// # Errors
+    /// [`Error::NotRecorded`] before a successful [`start`](Self::start), and those of
+    /// [`PooledEvent::record`].
     pub fn stop(&mut self, stream: &B::Stream) -> Result<(), Error> {
         self.start.stream_id().ok_or(Error::NotRecorded)?;
         self.stop.record(stream)
     }
 
     /// The interval, or `None` while its work is pending. It does not wait.
+    ///
+    /// # Errors
+    /// As for [`PooledEvent::elapsed_since`].
     pub fn try_elapsed(&self) -> Result<Option<Duration>, Error> {
         self.stop.try_elapsed_since(&self.start)
     }
 
     /// Waits for the interval to end, and gives it.
+    ///
+    /// # Errors
+    /// As for [`PooledEvent::elapsed_since`].
     pub fn elapsed(&self) -> Result<Duration, Error> {
         self.stop.elapsed_since(&self.start)
     }

@@ -1,7 +1,7 @@
 //! The bare free list, for models that need no events.
 
 use super::probe::{Block, Held, Probe, Probed};
-use crate::free_list::{FreeList, Lease, Owner, Reclaim, Source};
+use crate::free_list::{Effort, FreeList, Lease, Owner, Reclaim, Source};
 
 #[derive(Debug)]
 pub(crate) struct Exhausted;
@@ -30,7 +30,7 @@ impl Source for Items {
         Ok(())
     }
 
-    fn reclaim(_: &FreeList<Self>) -> Reclaim {
+    fn reclaim(_: &FreeList<Self>, _: Effort) -> Reclaim<Self> {
         Reclaim::Nothing
     }
 
@@ -38,8 +38,8 @@ impl Source for Items {
         Exhausted
     }
 
-    fn is_abandoned(&self) -> bool {
-        false
+    fn check_process(&self) -> Result<(), Exhausted> {
+        Ok(())
     }
 
     fn tear_down(list: Box<FreeList<Self>>) {

@@ -47,6 +47,17 @@ impl AsymmetricBarrier {
         Self
     }
 
+    pub(crate) fn is_asymmetric(self) -> bool {
+        GATES.with_borrow(Option::is_some)
+    }
+
+    /// # Safety
+    /// As for the shipped one. Here a breach fails the model.
+    pub(crate) unsafe fn assume_asymmetric() -> Self {
+        assert!(Self.is_asymmetric());
+        Self
+    }
+
     pub(crate) fn light(self) {
         let own = thread_index();
         pass(own..own + 1);

@@ -65,25 +65,38 @@ impl KeeperRef<'_> {
     /// Takes the newest item. Gives `None` if the magazine is empty or flagged.
     #[inline]
     pub(crate) fn pop_private(self, barrier: AsymmetricBarrier) -> Option<Token> {
-        let magazine = self.magazine;
+        let mut token = [Token::dangling()];
+        self.pop_private_many(barrier, &mut token).then_some(token[0])
+    }
+
+    /// Fills `tokens` with the newest items, in one step. Gives `false` if the magazine has too few
+    /// or is flagged.
+    #[inline(always)]
+    pub(crate) fn pop_private_many(self, barrier: AsymmetricBarrier, tokens: &mut [Token]) -> bool {
+        let (magazine, count) = (self.magazine, tokens.len() as u64);
+        let Some(others) = count.checked_sub(1) else { return true };
         let bottom = magazine.bottom.load(Relaxed);
         // A flag makes `top` larger than any position, so this tests for both.
-        if magazine.top.load(Relaxed) >= bottom {
-            return None;
+        let must_back_off = || magazine.top.load(Relaxed) + others >= bottom;
+        if must_back_off() {
+            return false;
         }
         // Release, as in `push`: a thief may learn of the older items from this store.
-        magazine.bottom.store(bottom - 1, Release);
+        magazine.bottom.store(bottom - count, Release);
         // With the heavy fence in `Depot::expose`: we see the warning, or thieves see our store.
         barrier.light();
-        if magazine.top.load(Relaxed) >= bottom {
+        if must_back_off() {
             // Release, as in `push`.
             magazine.bottom.store(bottom, Release);
-            return None;
+            return false;
         }
-        let token = magazine.cell(bottom - 1).load(Relaxed);
-        debug_assert!(!token.is_null(), "every cell in top..bottom holds a token");
-        // SAFETY: the position was in `top..bottom`, so `push` stored a token there.
-        Some(unsafe { NonNull::new_unchecked(token) })
+        for (token, depth) in tokens.iter_mut().zip(1..) {
+            let cell = magazine.cell(bottom - depth).load(Relaxed);
+            debug_assert!(!cell.is_null(), "every cell in top..bottom holds a token");
+            // SAFETY: the position was in `top..bottom`, so `push` stored a token there.
+            *token = unsafe { NonNull::new_unchecked(cell) };
+        }
+        true
     }
 
     /// Takes an item, whatever the flags. Gives `None` only if the magazine is empty.

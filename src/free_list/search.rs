@@ -1,0 +1,71 @@
+//! One look at every place where an item could be, cheapest first. It waits for no other thread.
+
+use super::cache::Cache;
+use super::magazine::Token;
+use super::resize::Growth;
+use super::{Effort, FreeList, Lease, Reclaim, Source};
+
+pub(super) enum Search<S: Source> {
+    Found(Lease<S>),
+    /// The source could not make a block, and no item was to be had without one.
+    Failed(S::Error),
+    /// At one instant during the search, every item was leased, or detached and not ready.
+    Exhausted,
+    /// Another thread is growing, trimming or closing the list.
+    Resizing,
+    /// Another thread is reclaiming, or has just done so.
+    Reclaiming,
+}
+
+impl<S: Source> FreeList<S> {
+    pub(super) fn search(&self) -> Search<S> {
+        if let Some(lease) = self.take_cached() {
+            return Search::Found(lease);
+        }
+        let reclaimed = self.source.reclaimed();
+        match S::reclaim(self, Effort::WhileItPays) {
+            Reclaim::Took(lease) => return Search::Found(lease),
+            Reclaim::Busy => return Search::Reclaiming,
+            Reclaim::Nothing => {}
+        }
+        if let Some(token) = self.thrift.steal_instead_of_growing(&self.depot, self.max_items) {
+            return Search::Found(self.lease(token));
+        }
+        let growth = self.grow();
+        match growth {
+            Growth::Grew(token) => return Search::Found(self.lease(token)),
+            Growth::Busy => return Search::Resizing,
+            Growth::Failed(_) | Growth::AtCap(_) | Growth::ClosedAtCap => {}
+        }
+        if let Some(lease) = self.steal() {
+            return Search::Found(lease);
+        }
+        if matches!(growth, Growth::AtCap(epoch) if self.epoch_if_at_cap() != Some(epoch)) {
+            return Search::Resizing;
+        }
+        // Readiness lasts, so an item that is not ready now was not ready when the theft failed.
+        match (S::reclaim(self, Effort::Thorough), growth) {
+            (Reclaim::Took(lease), _) => Search::Found(lease),
+            (_, Growth::Failed(error)) => Search::Failed(error),
+            (Reclaim::Nothing, _) if self.source.reclaimed() == reclaimed => Search::Exhausted,
+            _ => Search::Reclaiming,
+        }
+    }
+
+    /// Takes an item from this thread's magazines or the shelves.
+    pub(super) fn take_cached(&self) -> Option<Lease<S>> {
+        let depot = &self.depot;
+        // SAFETY: `&self` outlives the call.
+        unsafe { Cache::with(depot.into(), |cache| cache.pop(depot)) }.map(|it| self.lease(it))
+    }
+
+    /// Takes an item from any magazine.
+    pub(super) fn steal(&self) -> Option<Lease<S>> {
+        self.depot.steal().map(|token| self.lease(token))
+    }
+
+    fn lease(&self, token: Token) -> Lease<S> {
+        // SAFETY: each caller in this file has just taken the token out of this list.
+        unsafe { Lease::from_token(token) }
+    }
+}

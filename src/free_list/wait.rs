@@ -1,0 +1,82 @@
+//! Waiting in line for an item.
+//!
+//! A release knows nothing of waiters, so it costs the same with or without them. The first waiter
+//! polls instead, as it must anyway for items that the device frees. Its failed search leaves every
+//! magazine exposed, which sends all other acquires down the cold path. There they offer whatever
+//! they find to the line before they keep anything.
+
+use std::time::Duration;
+
+use super::gather::Gather;
+use super::line::{Place, Standing};
+use super::search::Search;
+use super::{FreeList, Lease, Source};
+use crate::sync::Pace;
+
+impl<S: Source> FreeList<S> {
+    /// Gives `None` if no item came within `limit`.
+    #[inline]
+    pub(crate) fn acquire_timeout(&self, limit: Duration) -> Result<Option<Lease<S>>, S::Error> {
+        if self.waiters.is_empty()
+            && let Some(lease) = self.acquire_warm()
+        {
+            return Ok(Some(lease));
+        }
+        self.wait_in_line(limit)
+    }
+
+    #[cold]
+    fn wait_in_line(&self, limit: Duration) -> Result<Option<Lease<S>>, S::Error> {
+        self.source.check_process()?;
+        while let Some(lease) = self.look()? {
+            if let Some(lease) = self.waiters.offer(lease) {
+                return Ok(Some(lease));
+            }
+        }
+        let mut place = self.waiters.join();
+        let (mut standing, mut pace) = (place.standing(), Pace::new());
+        loop {
+            if standing == Standing::First {
+                self.source.release_held();
+                if let Some(lease) = self.look_as_first(&mut place)? {
+                    return Ok(Some(lease));
+                }
+            }
+            let left = limit.saturating_sub(pace.waited());
+            if standing == Standing::Served || left.is_zero() {
+                return Ok(place.leave());
+            }
+            standing = if standing == Standing::Behind {
+                place.sleep_while(standing, (limit < Duration::MAX).then_some(left))
+            } else if let Some(nap) = pace.nap().filter(|nap| !nap.is_zero()) {
+                place.sleep_while(standing, Some(nap.min(left)))
+            } else {
+                pace.pause();
+                place.standing()
+            };
+        }
+    }
+
+    /// Leaves the line unless it gives `Ok(None)`.
+    fn look_as_first(&self, place: &mut Place<'_, Lease<S>>) -> Result<Option<Lease<S>>, S::Error> {
+        // A gift may come while we search, and then one of the two items goes back.
+        let mut gather = Gather::open(self);
+        match self.look() {
+            Ok(None) => Ok(None),
+            Ok(Some(lease)) => {
+                gather.leases.extend(place.leave());
+                Ok(Some(lease))
+            }
+            Err(error) => place.leave().map(Some).ok_or(error),
+        }
+    }
+
+    fn look(&self) -> Result<Option<Lease<S>>, S::Error> {
+        match self.search() {
+            Search::Found(lease) => Ok(Some(lease)),
+            Search::Failed(error) => Err(error),
+            Search::Exhausted => Ok(None),
+            Search::Resizing | Search::Reclaiming => Ok(self.steal()),
+        }
+    }
+}

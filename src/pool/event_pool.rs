@@ -1,0 +1,198 @@
+//! The pool's public face: acquiring, counting, trimming and closing.
+
+use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::event::PooledEvent;
+use super::holders::Holders;
+use super::shared::PoolShared;
+use super::stats::Stats;
+use super::teardown;
+use super::timer::Timer;
+use crate::free_list::{Owner, Source};
+use crate::sync::{Arc, Weak};
+use crate::{Backend, Error};
+
+/// A pool of driver events. Clones share it.
+///
+/// It is torn down when its last clone and its last [`PooledEvent`] are gone. That one drop may wait
+/// for events that a stream still refers to.
+///
+/// ```
+/// use gpu_event_pool::{EventPool, host::Host};
+///
+/// let host = Host::new();
+/// let stream = host.stream()?;
+/// let pool = EventPool::new(host)?;
+///
+/// stream.launch(|| println!("working"))?;
+/// let done = pool.record(&stream)?;
+/// done.synchronize()?;
+/// # Ok::<(), gpu_event_pool::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct EventPool<B: Backend> {
+    pub(super) list: Arc<Owner<PoolShared<B>>>,
+}
+
+/// Names a pool without keeping it alive.
+pub(crate) struct WeakPool<B: Backend>(Weak<Owner<PoolShared<B>>>);
+
+impl<B: Backend> WeakPool<B> {
+    pub(crate) fn upgrade(&self) -> Option<EventPool<B>> {
+        self.0.upgrade().map(|list| EventPool { list })
+    }
+}
+
+impl<B: Backend> EventPool<B> {
+    /// The back end that the pool was made with.
+    pub fn backend(&self) -> &B {
+        &self.list.source().backend
+    }
+
+    /// Leases an unrecorded event. It never waits for one to be released.
+    ///
+    /// Taking an event from the calling thread's cache, or from those that other threads have given
+    /// up, is lock-free. With none there, the call resets parked events, grows the pool or takes from
+    /// another thread's cache, and the first two call the driver. While another thread is doing one
+    /// of those, trimming, or gathering a batch, the call waits until that ends or an event is idle.
+    /// A thread's first calls on a pool may allocate.
+    ///
+    /// # Errors
+    /// [`Error::Exhausted`] if the pool is at its cap and every event is in use, and the driver's
+    /// error if it cannot create events.
+    #[inline(always)]
+    pub fn acquire(&self) -> Result<PooledEvent<B>, Error> {
+        self.list.acquire().map(PooledEvent::new)
+    }
+
+    /// Leases an unrecorded event, and at the cap waits up to `limit` for one. Gives `None` if none
+    /// came. [`Duration::MAX`] waits for ever.
+    ///
+    /// Waiters are served first come, first served. Other acquires, batches included, hand them
+    /// events before taking any, so they cannot starve a waiter. The limit does not cut short a
+    /// driver call that this thread makes.
+    ///
+    /// ```
+    /// # use gpu_event_pool::{EventPool, host::Host};
+    /// # use std::time::Duration;
+    /// let pool = EventPool::builder(Host::new()).max_events(1).build()?;
+    /// let only = pool.acquire()?;
+    /// assert!(pool.acquire_timeout(Duration::from_millis(1))?.is_none());
+    /// std::thread::spawn(move || drop(only));
+    /// assert!(pool.acquire_timeout(Duration::MAX)?.is_some());
+    /// # Ok::<(), gpu_event_pool::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// The driver's error if it cannot create events, and [`Error::Unavailable`] in a forked child.
+    #[inline]
+    pub fn acquire_timeout(&self, limit: Duration) -> Result<Option<PooledEvent<B>>, Error> {
+        self.list.acquire_timeout(limit).map(|lease| lease.map(PooledEvent::new))
+    }
+
+    pub(crate) fn holders(&self) -> &Holders {
+        &self.list.source().holders
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakPool<B> {
+        WeakPool(Arc::downgrade(&self.list))
+    }
+
+    /// Leases `count` events, or none of them. Batches that compete for the last events take turns,
+    /// and nobody is refused because of a batch that is itself refused.
+    ///
+    /// # Errors
+    /// As for [`acquire`](Self::acquire).
+    pub fn acquire_many(&self, count: usize) -> Result<Vec<PooledEvent<B>>, Error> {
+        Ok(self.list.acquire_many(count)?.into_iter().map(PooledEvent::new).collect())
+    }
+
+    /// Leases an event and records it on `stream`.
+    ///
+    /// # Errors
+    /// Those of [`acquire`](Self::acquire) and [`PooledEvent::record`].
+    #[inline]
+    pub fn record(&self, stream: &B::Stream) -> Result<PooledEvent<B>, Error> {
+        let mut event = self.acquire()?;
+        event.record(stream)?;
+        Ok(event)
+    }
+
+    /// Makes later work on `then` wait for the work that `first` holds now. The host does not wait.
+    ///
+    /// # Errors
+    /// Those of [`record`](Self::record) and [`PooledEvent::enqueue_wait`].
+    pub fn order(&self, first: &B::Stream, then: &B::Stream) -> Result<(), Error> {
+        self.record(first)?.enqueue_wait(then)
+    }
+
+    /// Leases the two events of a [`Timer`], or neither.
+    ///
+    /// # Errors
+    /// [`Error::TimingDisabled`] without [`Builder::timing`](crate::Builder::timing), and those of
+    /// [`acquire`](Self::acquire).
+    pub fn timer(&self) -> Result<Timer<B>, Error> {
+        if !self.list.source().config.timing {
+            return Err(Error::TimingDisabled);
+        }
+        let [start, stop] = self.list.acquire_pair()?.map(PooledEvent::new);
+        Ok(Timer::new(start, stop))
+    }
+
+    /// Counts the pool's events. It calls no driver and waits for nothing.
+    pub fn stats(&self) -> Stats {
+        let shared = self.list.source();
+        let (total, idle) = (self.list.total(), self.list.idle());
+        let (parked, retired) = (shared.parking.parked(), shared.parking.retired());
+        Stats {
+            total,
+            idle,
+            leased: total.saturating_sub(idle + parked + retired),
+            parked,
+            retired,
+            blocks: shared.blocks.load(Relaxed),
+            created: shared.created.load(Relaxed),
+            destroyed: shared.destroyed.load(Relaxed),
+        }
+    }
+
+    /// Destroys every block whose events are all idle, and returns how many events that freed.
+    ///
+    /// Acquires go on while the driver destroys. The block that it is working on no longer counts
+    /// against the cap, and the others can still be taken back into use.
+    ///
+    /// # Errors
+    /// If the driver fails to destroy an event, the rest still go and the first error is returned.
+    /// A forked child gets [`Error::Unavailable`].
+    pub fn trim(&self) -> Result<usize, Error> {
+        let shared = self.list.source();
+        shared.check_process()?;
+        shared.release_held();
+        // SAFETY: this is the parking's own list, and we own it.
+        unsafe { shared.parking.reclaim_all(&self.list) };
+        self.list.trim()
+    }
+
+    /// Drops the pool and reports the first driver error of its teardown.
+    ///
+    /// On a host stream's or the reactor's thread, the teardown may move to the cleanup thread, and
+    /// its errors are then not reported.
+    ///
+    /// # Errors
+    /// [`Error::InUse`] while other clones or handles are alive. The last of them tears the pool down.
+    pub fn close(self) -> Result<(), Error> {
+        let list = Arc::into_inner(self.list).and_then(Owner::close).ok_or(Error::InUse)?;
+        teardown::run(list.source().origin, list)
+    }
+}
+
+impl<B: Backend> fmt::Debug for EventPool<B> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (formatter.debug_struct("EventPool"))
+            .field("config", &self.list.source().config)
+            .field("stats", &self.stats())
+            .finish()
+    }
+}
