@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use crate::common::paired;
 use crate::device::{Device, Launcher, THREADS_AND_LAUNCHES};
-use crate::trackers::{Fresh, MutexPool, Pooled, PrivateEvents, Rival, Tracker};
+use crate::trackers::{BareEvent, Fresh, MutexPool, Pooled, PrivateEvents, Rival, Tracker};
 
 pub const IN_FLIGHT: usize = 64;
 
@@ -63,6 +63,20 @@ impl Loops<'_> {
         })
     }
 
+    /// The floor for [`wait`](Self::wait): only the launches that it waits for get an event.
+    fn strided_wait(&self, events: &[BareEvent; 2]) -> f64 {
+        const STRIDE: usize = IN_FLIGHT / 2;
+        self.launcher.time(self.count, || {
+            for batch in 0..self.count / STRIDE {
+                (0..STRIDE).for_each(|_| self.launcher.launch());
+                events[batch % 2].record(&self.launcher.stream);
+                if batch > 0 {
+                    events[(batch - 1) % 2].synchronize();
+                }
+            }
+        })
+    }
+
     fn with_window<T: Tracker>(&self, tracker: &T, step: impl Fn(&mut VecDeque<T::Fence>)) -> f64 {
         let mut window = VecDeque::with_capacity(IN_FLIGHT);
         self.launcher.time(self.count, || {
@@ -85,15 +99,18 @@ pub fn cheap(device: &Device) {
         paired(threads, seconds, |turns| {
             let loops = Loops { launcher: device.launcher(), count };
             let (stream, private) = (&loops.launcher.stream, PrivateEvents::default());
+            let strided = [(); 2].map(|()| BareEvent::new());
             let eager = pool.timeline(stream.clone()).unwrap();
             // One for each loop, because a lazy timeline adapts to its caller.
-            let lazy = [(); 3].map(|()| pool.lazy_timeline(stream.clone()).unwrap());
+            let lazy = [(); 4].map(|()| pool.lazy_timeline(stream.clone()).unwrap());
             turns.take(&[
                 ("alone", &|| loops.alone()),
                 ("control", &|| loops.alone()),
                 ("lazy-poll", &|| loops.poll(&lazy[0])),
                 ("lazy-drain", &|| loops.drain(&lazy[1])),
                 ("lazy-wait", &|| loops.wait(&lazy[2])),
+                ("lazy-record", &|| loops.record(&lazy[3])),
+                ("strided-wait", &|| loops.strided_wait(&strided)),
                 ("eager-wait", &|| loops.wait(&eager)),
                 ("private-wait", &|| loops.wait(&Rival(&private, stream))),
                 ("pool-record", &|| loops.record(&Pooled(&pool, stream))),

@@ -76,6 +76,11 @@ impl BareEvent {
         // SAFETY: both are alive.
         unsafe { result::event::record(self.0, stream.cu_stream()) }.unwrap();
     }
+
+    pub fn synchronize(&self) {
+        // SAFETY: the event is alive.
+        unsafe { result::event::synchronize(self.0) }.unwrap();
+    }
 }
 
 impl Drop for BareEvent {
@@ -145,8 +150,7 @@ impl<S: Store> Tracker for Rival<'_, S> {
     }
 
     fn synchronize(event: &BareEvent) {
-        // SAFETY: the event is alive.
-        unsafe { result::event::synchronize(event.0) }.unwrap();
+        event.synchronize();
     }
 
     fn retire(&self, event: BareEvent) {

@@ -22,8 +22,9 @@ fn cells<C>(
 ) {
     let mut criterion = Criterion::default()
         .sample_size(SAMPLES)
-        .warm_up_time(budget(0.05))
-        .measurement_time(budget(0.25))
+        // With less, starting 16 threads dominates the samples.
+        .warm_up_time(Duration::from_millis(120))
+        .measurement_time(budget(0.3).max(Duration::from_millis(300)))
         .nresamples(2000);
     let mut group = criterion.benchmark_group(pattern);
     group.sampling_mode(SamplingMode::Flat);
