@@ -96,7 +96,7 @@ fn compare<D: Device>(options: &Options, device: &D) -> Result<()> {
     let Options { threads, launches, .. } = *options;
     println!("back end: {}", device.name()?);
     println!("{threads} threads, {launches} launches each");
-    let pool = EventPool::new(device.backend())?;
+    let pool = EventPool::builder(device.backend()).blocking_sync(D::WAITS_SLEEP).build()?;
 
     // The first run only warms up, so that the baseline does not pay for that.
     launches_per_second(options, device, |worker| untracked_loop(worker, launches))?;

@@ -87,6 +87,7 @@ impl Gpu {
 
 impl Device for Gpu {
     type Worker = CudaWorker;
+    const WAITS_SLEEP: bool = false;
 
     fn name(&self) -> Result<String> {
         Ok(format!("cuda ({})", self.context.name()?))

@@ -49,10 +49,10 @@ impl Worker for HostWorker {
 
 impl Device for Host {
     type Worker = HostWorker;
+    const WAITS_SLEEP: bool = true;
 
     fn name(&self) -> Result<String> {
-        Ok("host (fresh events are cheap here, so pooling gains little; on a GPU they are not)"
-            .into())
+        Ok("host (a fresh event is only a flag here, so these ratios say nothing of GPUs)".into())
     }
 
     fn backend(&self) -> Host {

@@ -11,6 +11,8 @@ pub const SUMS: usize = 256;
 
 pub trait Device {
     type Worker: Worker;
+    /// Whether a wait on a fresh event sleeps. The pool's waits are set to match.
+    const WAITS_SLEEP: bool;
 
     fn name(&self) -> Result<String>;
     fn backend(&self) -> <Self::Worker as Worker>::Backend;
