@@ -46,7 +46,6 @@ pub struct Device {
     pub gpu: Gpu,
     busy: CudaFunction,
     /// Takes three slices, and touches none.
-    #[expect(dead_code)]
     pub ignore_three: CudaFunction,
 }
 

@@ -1,5 +1,6 @@
 //! What tracking adds to a launch on a GPU, and how soon its end is known.
 
+mod buffers;
 mod callbacks;
 #[path = "../common/mod.rs"]
 mod common;
@@ -12,6 +13,7 @@ mod long_waits;
 mod loops;
 mod reactor_load;
 mod records;
+mod stream_order;
 mod trackers;
 #[cfg(target_os = "linux")]
 mod waking;
@@ -38,5 +40,8 @@ fn main() {
         #[cfg(target_os = "linux")]
         ("long-waits", &|| long_waits::run(device)),
         ("reactor-load", &|| reactor_load::run(device)),
+        ("stream-order", &|| stream_order::run(device)),
+        ("sized-buffers", &|| buffers::sized(device)),
+        ("scarce-buffers", &|| buffers::scarce(device)),
     ]);
 }

@@ -24,7 +24,7 @@ fn cells<C>(
         .sample_size(SAMPLES)
         // With less, starting 16 threads dominates the samples.
         .warm_up_time(Duration::from_millis(120))
-        .measurement_time(budget(0.3).max(Duration::from_millis(300)))
+        .measurement_time(budget(0.3).max(Duration::from_millis(100)))
         .nresamples(2000);
     let mut group = criterion.benchmark_group(pattern);
     group.sampling_mode(SamplingMode::Flat);
