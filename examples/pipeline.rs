@@ -1,186 +1,213 @@
-//! Uploads, computes and downloads on three CUDA streams, with recycled pinned buffers and async
-//! completion. It checks every output value, and times a version that synchronizes at each step.
+//! A tokio server that uploads, computes and downloads each request on three CUDA streams.
+//!
+//! Some requests time out while the device is still using their buffers, and no code here guards
+//! against that: `used_on` and `Tracked` do. Every answer that arrives is checked.
 
-use std::collections::VecDeque;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use cudarc::driver::{CudaContext, CudaFunction, CudaSlice, CudaStream, PinnedHostSlice};
+use clap::Parser;
+use cudarc::driver::{CudaContext, CudaFunction, CudaSlice, PinnedHostSlice};
 use cudarc::driver::{LaunchConfig, PushKernelArg};
 use cudarc::nvrtc::Ptx;
 use gpu_event_pool::cuda::Cuda;
-use gpu_event_pool::{Completion, EventPool, Reactor, Recycled, Recycler};
+use gpu_event_pool::{EventPool, Reactor, SizedRecycler, Timeline, Tracked, wait_for_cleanup};
+use tokio::task::JoinSet;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-const CHUNKS: u32 = 400;
-const CHUNK_LEN: usize = 1 << 18;
-/// Chunks in flight, and so buffers of each kind.
-const DEPTH: usize = 4;
-/// The kernel takes this many steps of `x * 3 + 1` from each value, which gives the device about as
-/// much to do as the host. Overlap gains nothing when one side dominates.
-const STEPS: u32 = 16_000;
+const CLIENTS: usize = 32;
+const PINNED_BYTES: usize = 32 << 20;
+const SHUTDOWN_LIMIT: Duration = Duration::from_secs(10);
 
-/// In PTX, which the driver compiles without a toolkit.
+/// Stalls for a time, then turns each `x` into `3x + 1`. The driver compiles PTX without a toolkit.
 const KERNEL: &str = r"
 .version 7.0
 .target sm_52
 .address_size 64
-.visible .entry iterate(.param .u64 values, .param .u32 steps) {
-    .reg .b64 %address; .reg .b32 %block, %size, %index, %x, %steps; .reg .pred %more;
+.visible .entry answer(.param .u64 values, .param .u32 len, .param .u64 nanoseconds) {
+    .reg .b64 %address, %end, %now; .reg .b32 %block, %size, %index, %len, %x; .reg .pred %p;
     ld.param.u64 %address, [values];
-    ld.param.u32 %steps, [steps];
+    ld.param.u32 %len, [len];
+    ld.param.u64 %end, [nanoseconds];
+    mov.u64 %now, %globaltimer;
+    add.u64 %end, %end, %now;
+stall:
+    mov.u64 %now, %globaltimer;
+    setp.lt.u64 %p, %now, %end;
+    @%p bra stall;
     mov.u32 %block, %ctaid.x;
     mov.u32 %size, %ntid.x;
     mov.u32 %index, %tid.x;
     mad.lo.u32 %index, %block, %size, %index;
+    setp.ge.u32 %p, %index, %len;
+    @%p ret;
     mad.wide.u32 %address, %index, 4, %address;
     ld.global.u32 %x, [%address];
-step:
     mad.lo.u32 %x, %x, 3, 1;
-    sub.u32 %steps, %steps, 1;
-    setp.ne.u32 %more, %steps, 0;
-    @%more bra step;
     st.global.u32 [%address], %x;
     ret;
 }";
 
-fn inputs(chunk: u32) -> impl Iterator<Item = u32> {
-    chunk * CHUNK_LEN as u32..(chunk + 1) * CHUNK_LEN as u32
-}
-
-fn fill(chunk: u32, values: &mut [u32]) {
-    values.iter_mut().zip(inputs(chunk)).for_each(|(value, input)| *value = input);
-}
-
-fn check(chunk: u32, values: &[u32]) -> Result<()> {
-    let scale = 3u32.wrapping_pow(STEPS);
-    let offset = (0..STEPS).fold(0u32, |x, _| x.wrapping_mul(3).wrapping_add(1));
-    let expected = inputs(chunk).map(|input| input.wrapping_mul(scale).wrapping_add(offset));
-    match values.iter().zip(expected).filter(|&(&value, expected)| value != expected).count() {
-        0 => Ok(()),
-        wrong => Err(format!("chunk {chunk} has {wrong} wrong values").into()),
-    }
-}
-
-struct Pipeline {
-    upload: Arc<CudaStream>,
-    compute: Arc<CudaStream>,
-    download: Arc<CudaStream>,
+struct Server {
+    upload: Timeline<Cuda>,
+    compute: Timeline<Cuda>,
+    download: Timeline<Cuda>,
     kernel: CudaFunction,
-    pool: EventPool<Cuda>,
+    staging: SizedRecycler<PinnedHostSlice<u32>>,
+    timers: EventPool<Cuda>,
     reactor: Reactor,
-    inputs: Recycler<PinnedHostSlice<u32>>,
-    scratch: Recycler<CudaSlice<u32>>,
-    outputs: Recycler<PinnedHostSlice<u32>>,
 }
 
-impl Pipeline {
+impl Server {
     fn new() -> Result<Self> {
         let context = CudaContext::new(0)?;
-        // SAFETY: we order the streams ourselves, and fence every buffer before it is reused.
+        // SAFETY: `Tracked` orders the device's buffers, and `used_on` protects the pinned ones.
         unsafe { context.disable_event_tracking() };
-        let pinned = || {
-            let context = context.clone();
-            Recycler::new(DEPTH, move || {
-                // SAFETY: each buffer is written in full before it is read.
-                Ok(unsafe { context.alloc_pinned_with_flags(CHUNK_LEN, 0) }?)
-            })
-        };
-        let upload = context.new_stream()?;
-        let allocator = upload.clone();
+        let pool = EventPool::new(Cuda::new(context.clone()))?;
+        let timeline = || -> Result<_> { Ok(pool.lazy_timeline(context.new_stream()?)?) };
         Ok(Self {
-            upload,
-            compute: context.new_stream()?,
-            download: context.new_stream()?,
-            kernel: context.load_module(Ptx::from_src(KERNEL))?.load_function("iterate")?,
-            pool: EventPool::new(Cuda::new(context.clone()))?,
+            upload: timeline()?,
+            compute: timeline()?,
+            download: timeline()?,
+            kernel: context.load_module(Ptx::from_src(KERNEL))?.load_function("answer")?,
+            timers: EventPool::builder(Cuda::new(context.clone())).timing(true).build()?,
             reactor: Reactor::new()?,
-            inputs: pinned(),
-            scratch: Recycler::new(DEPTH, move || Ok(allocator.alloc_zeros(CHUNK_LEN)?)),
-            outputs: pinned(),
+            staging: SizedRecycler::new(PINNED_BYTES, move |bytes| {
+                // SAFETY: a request reads only the part that it has written.
+                Ok(unsafe { context.alloc_pinned_with_flags(bytes.div_ceil(4), 0) }?)
+            }),
         })
     }
 
-    fn launch(&self, values: &mut CudaSlice<u32>) -> Result<()> {
-        let shape = LaunchConfig::for_num_elems(CHUNK_LEN as u32);
-        // SAFETY: the arguments match the kernel, and there is one value for each thread.
-        unsafe { self.compute.launch_builder(&self.kernel).arg(values).arg(&STEPS).launch(shape) }?;
+    /// Gives the answer and the kernel's time. The future may be dropped at any `await`.
+    async fn serve(&self, input: &[u32], stall: Duration) -> Result<(Vec<u32>, Duration)> {
+        let Self { upload, compute, download, .. } = self;
+
+        // While the budget is spent, this waits without blocking the executor.
+        let mut buffer = self.staging.take_async(size_of_val(input), &self.reactor).await?;
+        // However the buffer is dropped from here on, nobody else gets it while these streams use it.
+        buffer.used_on(upload);
+        buffer.used_on(download);
+        let pinned = &mut buffer.as_mut_slice()?[..input.len()];
+        pinned.copy_from_slice(input);
+
+        // SAFETY: the upload fills the slice before anything reads it.
+        let mut values = Tracked::new(unsafe { upload.stream().alloc(input.len()) }?, upload);
+        upload.stream().memcpy_htod(&*pinned, values.write(upload)?)?;
+
+        // Each `write` and `read` makes its stream wait for the last one's use.
+        let (on_compute, mut timer) = (values.write(compute)?, self.timers.timer()?);
+        timer.start(compute.stream())?;
+        self.launch(on_compute, stall)?;
+        timer.stop(compute.stream())?;
+
+        download.stream().memcpy_dtoh(values.read(download)?, pinned)?;
+        self.reactor.wait(download.mark()?).await?;
+        Ok((pinned.to_vec(), timer.elapsed()?))
+    }
+
+    fn launch(&self, values: &mut CudaSlice<u32>, stall: Duration) -> Result<()> {
+        let (len, stall) = (values.len() as u32, stall.as_nanos() as u64);
+        let mut launch = self.compute.stream().launch_builder(&self.kernel);
+        // SAFETY: the arguments match the kernel, which stays within `len`.
+        unsafe {
+            launch.arg(values).arg(&len).arg(&stall).launch(LaunchConfig::for_num_elems(len))
+        }?;
         Ok(())
     }
 
-    /// Queues one chunk's three steps. The output is ready when the future resolves.
-    fn submit(&self, chunk: u32) -> Result<(Completion, Recycled<PinnedHostSlice<u32>>)> {
-        let (mut input, mut values, mut output) =
-            (self.inputs.take()?, self.scratch.take()?, self.outputs.take()?);
-        fill(chunk, input.as_mut_slice()?);
-
-        self.upload.memcpy_htod(&*input, &mut *values)?;
-        let uploaded = self.pool.record(&self.upload)?;
-        uploaded.enqueue_wait(&self.compute)?;
-        input.release_after(uploaded);
-
-        self.launch(&mut values)?;
-        self.pool.order(&self.compute, &self.download)?;
-
-        self.download.memcpy_dtoh(&*values, &mut *output)?;
-        let downloaded = Arc::new(self.pool.record(&self.download)?);
-        values.release_after(downloaded.clone());
-        Ok((self.reactor.wait(downloaded), output))
-    }
-
-    async fn overlapped(&self) -> Result<()> {
-        let mut in_flight = VecDeque::new();
-        let mut chunks = 0..CHUNKS;
-        loop {
-            for chunk in chunks.by_ref().take(DEPTH - in_flight.len()) {
-                in_flight.push_back((chunk, self.submit(chunk)?));
-            }
-            let Some((chunk, (done, output))) = in_flight.pop_front() else { return Ok(()) };
-            done.await?;
-            check(chunk, output.as_slice()?)?;
+    /// Returns once the device is done with every buffer, and the crate's threads are joined.
+    fn shutdown(self) -> Result<()> {
+        let Self { upload, compute, download, staging, timers, reactor, .. } = self;
+        reactor.shutdown(SHUTDOWN_LIMIT)?;
+        drop((staging, upload, compute, download));
+        if !wait_for_cleanup(SHUTDOWN_LIMIT) {
+            return Err("the device is still busy".into());
         }
-    }
-
-    fn step_by_step(&self) -> Result<()> {
-        let (mut input, mut values, mut output) =
-            (self.inputs.take()?, self.scratch.take()?, self.outputs.take()?);
-        (0..CHUNKS).try_for_each(|chunk| {
-            fill(chunk, input.as_mut_slice()?);
-            self.upload.memcpy_htod(&*input, &mut *values)?;
-            self.upload.synchronize()?;
-            self.launch(&mut values)?;
-            self.compute.synchronize()?;
-            self.download.memcpy_dtoh(&*values, &mut *output)?;
-            self.download.synchronize()?;
-            check(chunk, output.as_slice()?)
-        })
+        Ok(timers.close()?)
     }
 }
 
-async fn run() -> Result<()> {
+#[derive(Default)]
+struct Tally {
+    correct: u32,
+    wrong: u32,
+    timed_out: u32,
+    kernel_time: Duration,
+}
+
+/// Sends its requests one after another. A few are slow, and some are too impatient for those.
+async fn client(server: Arc<Server>, ids: impl Iterator<Item = u32>) -> Result<Tally> {
+    let mut tally = Tally::default();
+    for id in ids {
+        let mut random = fastrand::Rng::with_seed(id.into());
+        let (first, len) = (random.u32(..), random.u32(1..=16_384));
+        let input: Vec<_> = (0..len).map(|index| first.wrapping_add(index)).collect();
+        let stall = Duration::from_millis(if id % 200 == 0 { 5 } else { 0 });
+        let patience = Duration::from_millis(if id % 5 == 0 { 2 } else { 10_000 });
+
+        let Ok(reply) = tokio::time::timeout(patience, server.serve(&input, stall)).await else {
+            tally.timed_out += 1;
+            continue;
+        };
+        let (answer, kernel_time) = reply?;
+        tally.kernel_time += kernel_time;
+        if answer.into_iter().eq(input.iter().map(|x| x.wrapping_mul(3).wrapping_add(1))) {
+            tally.correct += 1;
+        } else {
+            tally.wrong += 1;
+        }
+    }
+    Ok(tally)
+}
+
+/// Serves requests on a GPU while timeouts fire, and checks every answer.
+#[derive(Parser)]
+struct Options {
+    /// How many requests the clients send in all
+    #[arg(long, default_value_t = 20_000)]
+    requests: u32,
+}
+
+// One thread submits, so no other request's kernel gets between a timer's start and its stop.
+#[tokio::main(flavor = "current_thread")]
+async fn run_clients(server: &Arc<Server>, requests: u32) -> Result<Tally> {
+    let clients: JoinSet<_> = (0..CLIENTS as u32)
+        .map(|first| client(server.clone(), (first..requests).step_by(CLIENTS)))
+        .collect();
+    let mut total = Tally::default();
+    for tally in clients.join_all().await {
+        let Tally { correct, wrong, timed_out, kernel_time } = tally?;
+        total.correct += correct;
+        total.wrong += wrong;
+        total.timed_out += timed_out;
+        total.kernel_time += kernel_time;
+    }
+    Ok(total)
+}
+
+fn run(Options { requests }: Options) -> Result<()> {
     if !Cuda::is_available() {
         return Err(
             "this needs an NVIDIA GPU; docs/guide.md shows the same ideas on the host".into()
         );
     }
-    let pipeline = Pipeline::new()?;
-    // Untimed, so that neither version pays for making the buffers or loading the kernel.
-    pipeline.overlapped().await?;
+    let (server, begun) = (Arc::new(Server::new()?), Instant::now());
+    let Tally { correct, wrong, timed_out, kernel_time } = run_clients(&server, requests)?;
+    let seconds = begun.elapsed().as_secs_f64();
+    println!(
+        "{requests} requests in {seconds:.2} s: {correct} correct, {wrong} wrong, {timed_out} timed out"
+    );
+    println!("mean kernel time: {:.1?}", kernel_time / (correct + wrong).max(1));
 
-    let begun = Instant::now();
-    pipeline.step_by_step()?;
-    println!("synchronizing at each step: {:.1?}", begun.elapsed());
-    let begun = Instant::now();
-    pipeline.overlapped().await?;
-    println!("pipelined:                  {:.1?}", begun.elapsed());
-    println!("{CHUNKS} chunks of {CHUNK_LEN} values checked in each: correct");
-    Ok(())
+    Arc::into_inner(server).ok_or("a client is still running")?.shutdown()?;
+    println!("shut down cleanly");
+    if wrong == 0 { Ok(()) } else { Err("some answers were wrong".into()) }
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
-    let outcome = run().await.inspect_err(|error| eprintln!("error: {error}"));
+fn main() -> ExitCode {
+    let outcome = run(Options::parse()).inspect_err(|error| eprintln!("error: {error}"));
     outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
