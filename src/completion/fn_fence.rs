@@ -1,7 +1,7 @@
 //! A fence made of a closure.
 
+use std::cell::Cell;
 use std::fmt;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::Duration;
 
@@ -9,6 +9,28 @@ use super::fence::{Fence, Private, Sealed};
 use crate::backend::WaitSpec;
 use crate::deferred::sparing_captures;
 use crate::error::Error;
+use crate::sync::{AtomicBool, thread_local};
+
+thread_local! {
+    static CLOSURES_RUNNING: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Whether this thread is inside a fence's closure, and so may hold the lock of whoever polls it.
+pub(super) fn is_in_closure() -> bool {
+    CLOSURES_RUNNING.try_with(Cell::get).is_ok_and(|count| count > 0)
+}
+
+fn run_closure<R>(closure: impl FnOnce() -> R) -> R {
+    struct Running;
+    impl Drop for Running {
+        fn drop(&mut self) {
+            let _ = CLOSURES_RUNNING.try_with(|count| count.set(count.get() - 1));
+        }
+    }
+    let _ = CLOSURES_RUNNING.try_with(|count| count.set(count.get() + 1));
+    let _running = Running;
+    sparing_captures(closure)
+}
 
 /// A [`Fence`] for anybody's work, such as a network transfer. It is in no stream's order, so each
 /// pending one is polled by itself.
@@ -51,7 +73,7 @@ impl<F: Fn() -> Result<bool, Error> + Send + Sync + 'static> Fence for FnFence<F
         if self.has_completed.load(Acquire) {
             return Ok(true);
         }
-        let is_done = sparing_captures(&self.is_done)?;
+        let is_done = run_closure(&self.is_done)?;
         if is_done {
             // Release, with the load above.
             self.has_completed.store(true, Release);

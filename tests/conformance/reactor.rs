@@ -2,18 +2,28 @@
 
 use std::sync::{Arc, mpsc};
 
-use gpu_event_pool::{Fence, Reactor};
+use gpu_event_pool::{Fence, FnFence, Reactor};
 
 use crate::prelude::*;
 
 fn every_kind_of_fence_resolves_only_after_its_work(rig: &impl Rig) {
     let (stream, pool, reactor) = (rig.stream(), rig.pool(), Reactor::new().unwrap());
     let timeline = pool.timeline(Arc::clone(&stream)).unwrap();
-    let waits: [&dyn Fn() -> _; 4] = [
+    let timing_pool = rig.timing_pool();
+    let waits: [&dyn Fn() -> _; 6] = [
         &|| reactor.wait(pool.record(&stream).unwrap()),
         &|| reactor.wait(timeline.mark().unwrap()),
         &|| reactor.wait(Arc::new(pool.record(&stream).unwrap())),
         &|| reactor.wait(Arc::new(timeline.mark().unwrap()) as Arc<dyn Fence>),
+        &|| {
+            let event = pool.record(&stream).unwrap();
+            reactor.wait(FnFence::new(move || event.is_complete()))
+        },
+        &|| {
+            let mut timer = timing_pool.timer().unwrap();
+            timer.start(&stream).and_then(|()| timer.stop(&stream)).unwrap();
+            reactor.wait(timer)
+        },
     ];
     for wait in waits {
         let gate = rig.shut(&stream);

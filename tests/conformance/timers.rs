@@ -101,7 +101,23 @@ fn reversed_neighbours_on_one_stream_give_an_error(rig: &impl Rig) {
     assert_eq!(end.elapsed_since(&end).unwrap(), Duration::ZERO);
 }
 
+fn a_timer_is_a_fence_for_both_of_its_ends(rig: &impl Rig) {
+    use gpu_event_pool::Fence;
+    let ([slow, quick], pool) = (rig.streams(), rig.timing_pool());
+    let mut timer = pool.timer().unwrap();
+    assert_error!(timer.is_complete(), NotRecorded);
+    for ends in [[&slow, &quick], [&quick, &slow]] {
+        let gate = rig.shut(&slow);
+        timer.start(ends[0]).and_then(|()| timer.stop(ends[1])).unwrap();
+        assert!(!timer.is_complete().unwrap() && !timer.wait_timeout(GLANCE).unwrap());
+        blocks_until_open(gate, || timer.synchronize().unwrap());
+        assert!(timer.is_complete().unwrap());
+    }
+    assert!(timer.try_elapsed().unwrap().is_some());
+}
+
 on_every_backend!(
+    a_timer_is_a_fence_for_both_of_its_ends,
     untimed_events_give_timing_disabled,
     a_timer_is_not_recorded_until_started_and_stopped,
     an_unrecorded_event_at_either_end_gives_not_recorded,

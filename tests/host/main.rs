@@ -1,16 +1,22 @@
 //! Tests that need the host back end's failure injection, call counts or faults.
 
 mod call_counts;
+mod cleanup;
 mod failures;
 mod faults;
 mod growth;
 mod lab;
 mod last_drop;
+mod lazy;
 mod model;
 mod panics;
 mod reactor;
 mod recycler;
 mod refusal;
+mod shutdown;
+mod sized;
 mod streams;
 mod sweep;
 mod timeline;
+mod tracked;
+mod waiting_takes;

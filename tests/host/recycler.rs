@@ -140,3 +140,21 @@ fn a_fence_that_ends_its_pool_does_not_make_try_take_wait() {
     drop(pool);
     assert!(recycler.try_take().unwrap().is_some());
 }
+
+#[test]
+fn a_value_used_in_a_capture_is_leaked_rather_than_reissued() {
+    use std::sync::atomic::Ordering::Relaxed;
+    for captures_first in [true, false] {
+        let lab = Lab::new().allowing_leaks();
+        let (timeline, recycler) = (lab.timeline(&lab.pool()), lab.recycler(1));
+        let mut buffer = recycler.take().unwrap();
+        lab.steps.is_capturing.store(captures_first, Relaxed);
+        buffer.used_on(&timeline);
+        lab.steps.is_capturing.store(!captures_first, Relaxed);
+        drop(buffer);
+        lab.steps.is_capturing.store(false, Relaxed);
+        assert_error!(recycler.take(), Captured);
+        drop(recycler);
+        assert_eq!(lab.ledger.buffers.get(), 1);
+    }
+}

@@ -1,11 +1,11 @@
-//! Breaks the nth call of each kind, for every n of a scenario that uses the whole crate.
+//! Breaks the nth call of each kind, for every n of scenarios that use the whole crate.
 
 use std::mem::ManuallyDrop;
 use std::sync::mpsc;
 
 use gpu_event_pool::backend::ReuseRule;
 use gpu_event_pool::host::Call;
-use gpu_event_pool::{Error, Reactor};
+use gpu_event_pool::{Error, Reactor, Tracked};
 
 use crate::lab::*;
 
@@ -42,9 +42,9 @@ fn use_events(lab: &Lab, pool: &Pool, errors: &mut Errors) {
     errors.note(pool.trim());
 }
 
-fn use_completion(lab: &Lab, pool: &Pool, errors: &mut Errors) {
+fn use_completion(lab: &Lab, kind: Kind, pool: &Pool, errors: &mut Errors) {
     let (stream, other) = (lab.stream(), lab.stream());
-    let timeline = errors.retry(|| pool.timeline(stream.clone()));
+    let timeline = errors.retry(|| kind.try_timeline(pool, &stream));
     let (recycler, reactor) = (lab.recycler(2), Reactor::new().unwrap());
     // The second round leaves its values to the drops.
     for _ in 0..2 {
@@ -80,18 +80,48 @@ fn use_completion(lab: &Lab, pool: &Pool, errors: &mut Errors) {
     }
 }
 
+/// These calls cannot report a failure to record, and must make it good.
+fn use_guards(lab: &Lab, kind: Kind, pool: &Pool, errors: &mut Errors) {
+    let streams = [lab.stream(), lab.stream()];
+    let [first, second] = streams.each_ref().map(|it| errors.retry(|| kind.try_timeline(pool, it)));
+    let (recycler, mut tracked) = (lab.recycler(1), Tracked::new(lab.buffer(), &first));
+    let mut buffer = errors.retry(|| recycler.take());
+    let gate = shut(&streams[0]);
+    buffer.used_on(&first);
+    buffer.use_on(&streams[0]);
+    drop(buffer);
+    errors.retry(|| tracked.write(&first).map(|buffer| buffer.use_on(&streams[0])));
+    errors.retry(|| tracked.read(&second).map(|buffer| buffer.use_on(&streams[1])));
+    assert!(errors.retry(|| recycler.try_take()).is_none());
+    drop(tracked);
+    drain(&streams[1], gate);
+    streams[0].synchronize().unwrap();
+    assert!(!errors.retry(|| recycler.take()).is_in_use());
+}
+
+type Scenario = fn(&Lab, &Pool, &mut Errors);
+
+/// The first makes every kind of call, and reports each failed record.
+const SCENARIOS: [Scenario; 3] = [
+    |lab, pool, errors| {
+        use_events(lab, pool, errors);
+        use_completion(lab, Kind::Eager, pool, errors);
+    },
+    |lab, pool, errors| use_completion(lab, Kind::Lazy, pool, errors),
+    |lab, pool, errors| Kind::BOTH.into_iter().for_each(|kind| use_guards(lab, kind, pool, errors)),
+];
+
 /// Returns the errors met, and the pool at rest.
-fn scenario(lab: &Lab) -> (Errors, Pool) {
+fn run(lab: &Lab, scenario: usize) -> (Errors, Pool) {
     let mut errors = Errors::default();
     let pool = errors.retry(|| lab.builder().block_size(3).prewarm(4).timing(true).build());
-    use_events(lab, &pool, &mut errors);
-    use_completion(lab, &pool, &mut errors);
+    SCENARIOS[scenario](lab, &pool, &mut errors);
     (errors, pool)
 }
 
 /// Runs the scenario with one failure armed, and returns how many errors that gave.
-fn check_scenario(lab: &Lab) -> usize {
-    let (mut errors, pool) = scenario(lab);
+fn check_scenario(lab: &Lab, scenario: usize) -> usize {
+    let (mut errors, pool) = run(lab, scenario);
     let stats = pool.stats();
     assert_eq!((stats.leased, stats.total), (0, lab.ledger.events.get()));
     assert_eq!(stats.blocks, lab.ledger.blocks.get());
@@ -104,13 +134,17 @@ fn check_scenario(lab: &Lab) -> usize {
     errors.0.len()
 }
 
-/// Gives `run` each n from 1, until it returns fewer calls than that. Returns the failures tried.
-fn sweep(name: &str, mut run: impl FnMut(usize) -> usize) -> usize {
-    let is_reached = |&nth: &usize| {
-        println!("breaking call {nth} of {name}");
-        run(nth) >= nth
-    };
-    (1..).take_while(is_reached).count()
+/// Gives `run` each scenario and each n from 1, until it returns fewer calls than that. Returns the
+/// failures tried in the first scenario.
+fn sweep(name: &str, mut run: impl FnMut(usize, usize) -> usize) -> usize {
+    let tried: [usize; SCENARIOS.len()] = std::array::from_fn(|scenario| {
+        let is_reached = |&nth: &usize| {
+            println!("breaking call {nth} of {name} in scenario {scenario}");
+            run(scenario, nth) >= nth
+        };
+        (1..).take_while(is_reached).count()
+    });
+    tried[0]
 }
 
 fn steps_under(rule: ReuseRule) -> impl Iterator<Item = Step> {
@@ -124,12 +158,12 @@ fn steps_under(rule: ReuseRule) -> impl Iterator<Item = Step> {
 fn any_host_call_may_fail() {
     use Call::*;
     for call in [Create, Record, EnqueueWait, Query, Synchronize, Reset, Destroy] {
-        let tried = sweep(&format!("{call:?}"), |nth| {
+        let tried = sweep(&format!("{call:?}"), |scenario, nth| {
             let lab = Lab::new();
             lab.host.fail_nth(call, nth as u64);
-            let (errors, calls) = (check_scenario(&lab), lab.host.calls(call) as usize);
+            let (errors, calls) = (check_scenario(&lab, scenario), lab.host.calls(call) as usize);
             // A failed create can be made good by an idle event, and drops make the other kinds.
-            if matches!(call, Record | EnqueueWait | Destroy) {
+            if matches!((scenario, call), (0, Record) | (_, EnqueueWait | Destroy)) {
                 assert_eq!(errors, usize::from(calls >= nth));
             }
             calls
@@ -143,10 +177,10 @@ fn any_back_end_method_may_fail_under_either_rule() {
     for (rule, step) in
         RULES.into_iter().flat_map(|rule| steps_under(rule).map(move |step| (rule, step)))
     {
-        let tried = sweep(&format!("{step:?} under {rule:?}"), |nth| {
+        let tried = sweep(&format!("{step:?} under {rule:?}"), |scenario, nth| {
             let lab = Lab::with_rule(rule);
             lab.steps.fail_nth(step, nth);
-            check_scenario(&lab);
+            check_scenario(&lab, scenario);
             lab.steps.calls(step)
         });
         assert!(tried > 0, "the scenario never makes {step:?}");
@@ -156,11 +190,11 @@ fn any_back_end_method_may_fail_under_either_rule() {
 #[test]
 fn a_panic_in_any_back_end_method_does_no_worse_than_leak() {
     for step in Step::ALL {
-        let tried = sweep(&format!("{step:?}"), |nth| {
+        let tried = sweep(&format!("{step:?}"), |scenario, nth| {
             let lab = Lab::new().allowing_leaks();
             lab.steps.panic_nth(step, nth);
-            let run = std::panic::AssertUnwindSafe(|| drop(scenario(&lab)));
-            if let Err(payload) = std::panic::catch_unwind(run) {
+            let attempt = std::panic::AssertUnwindSafe(|| drop(run(&lab, scenario)));
+            if let Err(payload) = std::panic::catch_unwind(attempt) {
                 assert!(payload.is::<PlannedPanic>(), "the scenario itself panicked");
             }
             lab.steps.calls(step)

@@ -219,3 +219,62 @@ fn a_drop_marks_a_value_that_has_no_event_rather_than_wait_for_an_idle_stream() 
         dropping.join().unwrap();
     });
 }
+
+#[test]
+fn a_backlog_of_values_is_freed_within_128_calls_and_never_builds_up_again() {
+    for (kind, backlog) in
+        Kind::BOTH.into_iter().flat_map(|kind| [(kind, 5000), (kind, 4993), (kind, 130)])
+    {
+        let (lab, old, new) = (Lab::new(), Witness::default(), Witness::default());
+        let timeline = kind.timeline(&lab.pool(), &lab.stream());
+        let gate = shut(timeline.stream());
+        (0..backlog).for_each(|_| timeline.keep_until_done(old.value()).unwrap());
+        drain(timeline.stream(), gate);
+        for calls in 1..=1000 {
+            timeline.keep_until_done(new.value()).unwrap();
+            timeline.stream().synchronize().unwrap();
+            assert!(new.alive() <= 256 && (calls < 128 || old.alive() == 0), "after {calls} calls");
+        }
+    }
+}
+
+#[test]
+fn a_pending_mark_answers_is_idle_without_asking_the_stream() {
+    let lab = Lab::new();
+    let timeline = lab.timeline(&lab.pool());
+    let _gate = shut(timeline.stream());
+    timeline.mark().unwrap();
+    assert_eq!(lab.steps.calls_in(Step::IsIdle, || assert!(!timeline.is_idle().unwrap())), 0);
+}
+
+#[test]
+fn orphaned_marks_dropped_in_any_order_each_release_their_own_event() {
+    const MARKS: usize = 100_000;
+    let lab = Lab::with_rule(ReuseRule::Immediate);
+    let (pool, (stream, _gate)) = (lab.pool(), lab.shut_stream());
+    let mut marks = marks(&pool.timeline(stream).unwrap(), MARKS);
+    fastrand::Rng::with_seed(1).shuffle(&mut marks);
+    for left in [MARKS / 2, 1, 0] {
+        marks.truncate(left);
+        assert_eq!(pool.stats().leased, left);
+        assert!(marks.iter().take(10).all(|mark| !mark.is_complete().unwrap()));
+    }
+}
+
+#[test]
+fn a_value_kept_while_a_capture_elsewhere_bars_the_stream_is_freed_later() {
+    for kind in Kind::BOTH {
+        let lab = Lab::new();
+        let timeline = kind.timeline(&lab.pool(), &lab.stream());
+        // The crate's own error is the only way to get one of this variant.
+        lab.steps.is_capturing.store(true, std::sync::atomic::Ordering::Relaxed);
+        let captured = timeline.poll().unwrap_err();
+        lab.steps.is_capturing.store(false, std::sync::atomic::Ordering::Relaxed);
+        lab.steps.intercept(Step::StreamInfo, move |_| Err(captured.clone()));
+        assert_error!(timeline.keep_until_done(lab.buffer()), Captured);
+        lab.steps.restore(Step::StreamInfo);
+        assert_eq!(lab.ledger.buffers.get(), 1);
+        timeline.poll().unwrap();
+        assert_eq!(lab.ledger.buffers.get(), 0);
+    }
+}

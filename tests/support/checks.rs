@@ -5,7 +5,7 @@ use std::thread::{self};
 use std::time::{Duration, Instant};
 
 use gpu_event_pool::backend::ReuseRule;
-use gpu_event_pool::{Backend, Builder, EventPool, Timer};
+use gpu_event_pool::{Backend, Builder, Error, EventPool, Timeline, Timer};
 
 use super::deadline::Watchdog;
 use super::{Gate, Rig, Stream};
@@ -155,5 +155,31 @@ impl Witness {
 
     pub fn alive(&self) -> usize {
         Arc::strong_count(&self.0) - 1
+    }
+}
+
+/// Which kind of timeline a scenario runs on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Eager,
+    Lazy,
+}
+
+impl Kind {
+    pub const BOTH: [Self; 2] = [Self::Eager, Self::Lazy];
+
+    pub fn try_timeline<B: Backend>(
+        self,
+        pool: &EventPool<B>,
+        stream: &Arc<B::Stream>,
+    ) -> Result<Timeline<B>, Error> {
+        match self {
+            Self::Eager => pool.timeline(Arc::clone(stream)),
+            Self::Lazy => pool.lazy_timeline(Arc::clone(stream)),
+        }
+    }
+
+    pub fn timeline<B: Backend>(self, pool: &EventPool<B>, stream: &Arc<B::Stream>) -> Timeline<B> {
+        self.try_timeline(pool, stream).unwrap()
     }
 }

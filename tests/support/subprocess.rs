@@ -6,6 +6,7 @@ use std::process::Command;
 use super::deadline::{Watchdog, test_name};
 
 const MARKER: &str = "GPU_EVENT_POOL_TEST_SUBPROCESS";
+const RUNNER: &str = "GPU_EVENT_POOL_TEST_RUNNER";
 
 pub fn is_subprocess() -> bool {
     env::var_os(MARKER).is_some()
@@ -14,7 +15,9 @@ pub fn is_subprocess() -> bool {
 /// Runs this binary, requires exit code 0, and returns what it printed. It relies on the tests'
 /// own watchdogs to end.
 pub fn run_tests(configure: impl FnOnce(&mut Command) -> &mut Command) -> String {
-    let output = configure(&mut Command::new(env::current_exe().unwrap())).output().unwrap();
+    // An emulator has to start each process itself.
+    let mut words = env::var_os(RUNNER).into_iter().chain([env::current_exe().unwrap().into()]);
+    let output = configure(Command::new(words.next().unwrap()).args(words)).output().unwrap();
     let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(output.status.success(), "the subprocess ended with {}:\n{printed}", output.status);
     printed

@@ -7,20 +7,19 @@
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::{Arc, OnceLock, Weak};
 use std::task::Waker;
-use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
 use super::line::{Grant, Line, Maker, Signal};
 use super::shard::{Errands, Shard};
 use crate::completion::fence::{Effort, check};
-use crate::completion::fn_fence::FnFence;
+use crate::completion::fn_fence::{FnFence, is_in_closure};
 use crate::completion::reactor::Completion;
 use crate::deferred::catch_panic;
 use crate::error::Error;
 use crate::pool::EventHolder;
 use crate::sync::Ordering::Relaxed;
-use crate::sync::{AtomicBool, Mutex, Origin, Pace, lock, try_lock};
+use crate::sync::{AtomicBool, Mutex, Origin, lock, try_lock};
 
 /// Threads beyond this many share shards.
 pub(super) const SHARDS: usize = 32;
@@ -289,17 +288,12 @@ impl<T: Send + 'static> Store<T> {
 
 impl<T: Send + 'static> EventHolder for Store<T> {
     fn release_finished(&self) {
-        /// A fence that takes an event from inside its own query must not wait for itself for ever.
-        const PATIENCE: Duration = Duration::from_millis(10);
         let mut errands = Errands::default();
         for shard in self.shards().filter(|_| !self.origin.is_inherited()) {
-            let mut pace = Pace::new();
-            loop {
-                match try_lock(shard) {
-                    Some(mut shard) => break shard.release_events(&mut errands),
-                    None if pace.pause_within(PATIENCE) => {}
-                    None => break,
-                }
+            // A closure that takes an event may be running under this very lock.
+            let shard = if is_in_closure() { try_lock(shard) } else { Some(lock(shard)) };
+            if let Some(mut shard) = shard {
+                shard.release_events(&mut errands);
             }
         }
     }

@@ -14,7 +14,7 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    pub(super) fn new(ledger: &Arc<Ledger>) -> Self {
+    pub fn new(ledger: &Arc<Ledger>) -> Self {
         ledger.buffers.raise();
         Self { contents: 0, uses: Uses::default(), ledger: Arc::clone(ledger) }
     }

@@ -1,0 +1,192 @@
+//! How often a lazy timeline records, and what it does when it cannot.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
+
+use gpu_event_pool::backend::ReuseRule;
+use gpu_event_pool::{Mark, Reactor, Timeline};
+
+use crate::lab::*;
+
+fn lazy(lab: &Lab) -> Timeline<Audited> {
+    Kind::Lazy.timeline(&lab.pool(), &lab.stream())
+}
+
+/// A pause can make any one mark record, so this tries until one has not.
+fn unrecorded_mark(lab: &Lab, timeline: &Timeline<Audited>) -> Mark<Audited> {
+    loop {
+        let (records, mark) = (lab.steps.calls(Step::Record), timeline.mark().unwrap());
+        if lab.steps.calls(Step::Record) == records {
+            return mark;
+        }
+    }
+}
+
+/// Makes the device keep up, however the threads are scheduled.
+fn finish_before_each_query(lab: &Lab, timeline: &Timeline<Audited>) {
+    let stream = Arc::downgrade(timeline.stream());
+    let finish = move |_| stream.upgrade().map_or(Ok(()), |stream| stream.synchronize());
+    lab.steps.intercept(Step::Query, finish);
+}
+
+#[test]
+fn a_quick_polling_loop_records_and_asks_seldom() {
+    const MARKS: usize = 20_000;
+    let lab = Lab::with_rule(ReuseRule::Immediate);
+    let (timeline, mut marks) = (lazy(&lab), VecDeque::new());
+    finish_before_each_query(&lab, &timeline);
+    for _ in 0..MARKS {
+        marks.push_back(timeline.mark().unwrap());
+        while marks.front().is_some_and(|mark| mark.is_complete().unwrap()) {
+            marks.pop_front();
+        }
+        assert!(marks.len() <= 32);
+    }
+    // It is one in 24 on a quiet machine. Each pause of a busy one adds a record.
+    let calls = [Step::Record, Step::Query].map(|step| lab.steps.calls(step));
+    assert!(calls.iter().all(|&calls| calls < MARKS / 4), "{calls:?}");
+}
+
+#[test]
+fn every_mark_is_recorded_while_the_device_is_behind_and_no_longer() {
+    let lab = Lab::with_rule(ReuseRule::Immediate);
+    let timeline = lazy(&lab);
+    let records = |marks| {
+        lab.steps.calls_in(Step::Record, || (0..marks).for_each(|_| _ = timeline.mark().unwrap()))
+    };
+    let gate = shut(timeline.stream());
+    records(100);
+    assert_eq!(records(200), 200);
+    gate.open();
+    finish_before_each_query(&lab, &timeline);
+    assert!(records(4000) < 1000);
+}
+
+#[test]
+fn every_mark_is_recorded_and_asked_about_while_launches_are_slow() {
+    let lab = Lab::new();
+    let timeline = lazy(&lab);
+    (0..100).for_each(|_| _ = timeline.mark().unwrap());
+    for launch in 0..12 {
+        thread::sleep(Duration::from_millis(2));
+        let mark = timeline.mark().unwrap();
+        timeline.stream().synchronize().unwrap();
+        // It takes a few marks to notice the change of pace.
+        assert!(mark.is_complete().unwrap() || launch < 4);
+    }
+}
+
+#[test]
+fn waiting_one_launch_behind_does_not_wait_for_the_newest() {
+    let lab = Lab::new();
+    let timeline = lazy(&lab);
+    // The first such wait has to, and teaches the timeline the caller's window.
+    let [first, _] = [(); 2].map(|()| timeline.mark().unwrap());
+    first.synchronize().unwrap();
+    let mut previous = timeline.mark().unwrap();
+    for _ in 0..1000 {
+        let gate = shut(timeline.stream());
+        let next = timeline.mark().unwrap();
+        assert!(previous.wait_timeout(PATIENCE).unwrap());
+        gate.open();
+        previous = next;
+    }
+}
+
+#[test]
+fn a_failed_record_completes_nothing_and_is_tried_again() {
+    let lab = Lab::new();
+    let (timeline, other, reactor) = (lazy(&lab), lab.stream(), Reactor::new().unwrap());
+    let gate = shut(timeline.stream());
+    let mark = unrecorded_mark(&lab, &timeline);
+    lab.steps.fail_always(Step::Record);
+    assert_driver_error(timeline.flush(), INJECTED);
+    assert_driver_error(mark.synchronize(), INJECTED);
+    assert_driver_error(mark.wait_timeout(PATIENCE), INJECTED);
+    assert_driver_error(mark.enqueue_wait(&other), INJECTED);
+    assert_driver_error(mark.is_complete().and_then(|_| mark.is_complete()), INJECTED);
+    assert_driver_error(block_on(reactor.wait(mark.clone())), INJECTED);
+    lab.steps.restore(Step::Record);
+    assert!(!mark.wait_timeout(GLANCE).unwrap());
+    gate.open();
+    mark.synchronize().unwrap();
+}
+
+#[test]
+fn an_unrecorded_mark_gives_captured_until_the_capture_ends() {
+    let lab = Lab::new();
+    let (timeline, reactor) = (lazy(&lab), Reactor::new().unwrap());
+    let flushed = timeline.mark().unwrap();
+    timeline.flush().unwrap();
+    let mark = unrecorded_mark(&lab, &timeline);
+    lab.steps.is_capturing.store(true, Relaxed);
+    let records = lab.steps.calls_in(Step::Record, || {
+        assert_error!(mark.is_complete(), Captured);
+        assert_error!(mark.synchronize(), Captured);
+        assert_error!(block_on(reactor.wait(mark.clone())), Captured);
+        assert_error!(timeline.mark(), Captured);
+        assert_error!(timeline.flush(), Captured);
+        flushed.synchronize().unwrap();
+        drop(timeline);
+    });
+    assert_eq!(records, 0);
+    lab.steps.is_capturing.store(false, Relaxed);
+    mark.synchronize().unwrap();
+}
+
+#[test]
+fn a_drop_during_a_capture_frees_earlier_values_after_it() {
+    let lab = Lab::new();
+    let timeline = lazy(&lab);
+    let gate = shut(timeline.stream());
+    timeline.keep_until_done(lab.buffer_used_on(timeline.stream())).unwrap();
+    let is_recorded = lab.steps.calls(Step::Record) > 0;
+    lab.steps.is_capturing.store(true, Relaxed);
+    // With an event the drop would rightly wait, so the gate must open first.
+    let gate = (!is_recorded).then_some(gate);
+    drop(timeline);
+    assert_eq!(lab.ledger.buffers.get(), usize::from(gate.is_some()));
+    lab.steps.is_capturing.store(false, Relaxed);
+    drop(gate);
+    eventually(|| lab.ledger.buffers.get() == 0);
+}
+
+#[test]
+fn a_fault_ends_every_wait_on_an_unrecorded_mark() {
+    let lab = Lab::new();
+    let ((stream, gate), pool) = (lab.doomed_stream(), lab.full_pool(2));
+    let timeline = Kind::Lazy.timeline(&pool, &stream);
+    drain(&stream, gate);
+    // The later rounds find the pool exhausted by the earlier ones' events.
+    for _ in 0..4 {
+        let Ok(mark) = timeline.mark() else { continue };
+        assert_driver_error(mark.synchronize(), FAULT);
+        assert_driver_error(mark.is_complete().and_then(|_| mark.is_complete()), FAULT);
+    }
+    assert_driver_error(timeline.poll(), FAULT);
+}
+
+#[test]
+fn the_crates_own_threads_never_record() {
+    let lab = Lab::new();
+    let (timeline, reactor, recorders) =
+        (lazy(&lab), Reactor::new().unwrap(), Arc::new(Mutex::new(Vec::new())));
+    let noted = Arc::clone(&recorders);
+    lab.steps.intercept(Step::Record, move |_| {
+        noted.lock().unwrap().push(thread::current().id());
+        Ok(())
+    });
+    for _ in 0..50 {
+        block_on(reactor.wait(unrecorded_mark(&lab, &timeline))).unwrap();
+        let recycler = lab.recycler(1);
+        recycler.take().unwrap().release_after(unrecorded_mark(&lab, &timeline));
+        let value = block_on(recycler.take_async(&reactor)).unwrap();
+        drop(recycler);
+        value.release_after(unrecorded_mark(&lab, &timeline));
+    }
+    eventually(|| lab.ledger.buffers.get() == 0);
+    assert!(recorders.lock().unwrap().iter().all(|recorder| *recorder == thread::current().id()));
+}

@@ -1,0 +1,146 @@
+//! `SizedRecycler`'s sizes, budget and fairness.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::thread;
+use std::time::Duration;
+
+use gpu_event_pool::{Reactor, SizedRecycler};
+
+use crate::lab::*;
+
+/// Counts itself in the bytes that exist.
+struct Allocation {
+    buffer: Buffer,
+    bytes: usize,
+    total: Arc<AtomicUsize>,
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        self.total.fetch_sub(self.bytes, SeqCst);
+    }
+}
+
+/// Its factory fails if it would ever break the budget.
+fn audited(lab: &Lab, budget: usize) -> SizedRecycler<Allocation> {
+    let (total, ledger) = (Arc::new(AtomicUsize::new(0)), Arc::clone(&lab.ledger));
+    SizedRecycler::new(budget, move |bytes| {
+        if total.fetch_add(bytes, SeqCst) + bytes > budget {
+            return Err("over budget".into());
+        }
+        Ok(Allocation { buffer: Buffer::new(&ledger), bytes, total: Arc::clone(&total) })
+    })
+}
+
+#[test]
+fn a_value_is_large_enough_and_at_most_a_quarter_more() {
+    let recycler = SizedRecycler::new(usize::MAX, Ok);
+    let around_powers =
+        (12..usize::BITS).flat_map(|bit| [(1 << bit) - 1, 1 << bit, (1 << bit) + 1]);
+    for bytes in (0..20_000).chain(around_powers).chain([usize::MAX - 1, usize::MAX]) {
+        let size = *recycler.take(bytes).unwrap();
+        assert!(size >= bytes && (bytes < 64 || size - bytes <= bytes / 4), "{size} for {bytes}");
+    }
+}
+
+#[test]
+fn the_whole_budget_can_be_had_and_more_is_refused_at_once() {
+    let (recycler, reactor) = (SizedRecycler::new(5000, Ok), Reactor::new().unwrap());
+    let all = recycler.take(4999).unwrap();
+    assert_eq!(*all, 5000);
+    assert_error!(recycler.take(5001), InvalidConfig);
+    assert_error!(recycler.try_take(usize::MAX), InvalidConfig);
+    assert_error!(recycler.take_timeout(5001, PATIENCE), InvalidConfig);
+    assert_error!(block_on(recycler.take_async(5001, &reactor)), InvalidConfig);
+    assert_error!(SizedRecycler::new(0, Ok).take(0), InvalidConfig);
+}
+
+#[test]
+fn only_as_many_idle_values_are_evicted_as_make_room() {
+    let lab = Lab::new();
+    let recycler = audited(&lab, 16 << 10);
+    let mut small = Vec::from_iter((0..4).map(|_| recycler.take(4 << 10).unwrap()));
+    small.pop();
+    assert!(recycler.try_take(8 << 10).unwrap().is_none());
+    assert_eq!(recycler.stats().idle, 1);
+    small.clear();
+    let _large = recycler.take(8 << 10).unwrap();
+    let stats = recycler.stats();
+    assert_eq!([stats.idle, stats.lent, stats.bytes, stats.created], [2, 1, 16 << 10, 5]);
+}
+
+#[test]
+fn a_value_in_use_is_neither_evicted_nor_trimmed() {
+    for kind in Kind::BOTH {
+        let lab = Lab::new();
+        let (recycler, timeline) = (audited(&lab, 8192), kind.timeline(&lab.pool(), &lab.stream()));
+        let gate = shut(timeline.stream());
+        let [mut used, idle] = [(); 2].map(|()| recycler.take(4096).unwrap());
+        used.used_on(&timeline);
+        used.buffer.use_on(timeline.stream());
+        drop((used, idle));
+        assert_eq!((recycler.trim(), recycler.stats().bytes), (4096, 4096));
+        blocks_until_open(gate, || drop(recycler.take(8192).unwrap()));
+        assert_eq!((recycler.trim(), lab.ledger.buffers.get()), (8192, 0));
+    }
+}
+
+#[test]
+fn small_takes_cannot_starve_a_large_one() {
+    let lab = Lab::new();
+    let recycler = audited(&lab, 16 << 10);
+    let [first, second] = [(); 2].map(|()| recycler.take(4096).unwrap());
+    thread::scope(|scope| {
+        let large = scope.spawn(|| recycler.take(16 << 10).unwrap());
+        eventually(|| recycler.stats().waiting == 1);
+        drop(first);
+        assert!(recycler.take_timeout(4096, GLANCE).unwrap().is_none());
+        drop(second);
+        assert_eq!(large.join().unwrap().bytes, 16 << 10);
+    });
+}
+
+#[test]
+fn a_failed_factory_gives_back_the_room_of_what_it_evicted() {
+    let recycler =
+        SizedRecycler::new(8192, |bytes| if bytes == 8192 { Err("no".into()) } else { Ok(()) });
+    drop(recycler.take(4096).unwrap());
+    assert_error!(recycler.take(8192), Create);
+    assert_eq!((recycler.stats().bytes, recycler.stats().total), (0, 0));
+    let _both = [(); 2].map(|()| recycler.take(4096).unwrap());
+}
+
+#[test]
+fn forty_threads_with_random_sizes_keep_to_the_budget() {
+    const BUDGET: usize = 64 << 10;
+    let lab = Lab::new();
+    let (recycler, reactor, pool) =
+        (audited(&lab, BUDGET), Reactor::new().unwrap(), lab.full_pool(8));
+    let timelines =
+        [Kind::Eager, Kind::Lazy, Kind::Lazy].map(|kind| kind.timeline(&pool, &lab.stream()));
+    on_threads(40, |seed| {
+        let mut random = fastrand::Rng::with_seed(seed as u64);
+        for _ in 0..100 {
+            let most = BUDGET >> random.u32(..6);
+            let bytes = random.usize(..=most);
+            let value = match random.u8(..10) {
+                0 => recycler.try_take(bytes).unwrap(),
+                1 => recycler.take_timeout(bytes, Duration::from_micros(300)).unwrap(),
+                2 => {
+                    assert!(recycler.trim() <= BUDGET);
+                    None
+                }
+                3..6 => Some(block_on(recycler.take_async(bytes, &reactor)).unwrap()),
+                _ => Some(recycler.take(bytes).unwrap()),
+            };
+            let Some(mut value) = value else { continue };
+            assert!(value.bytes >= bytes && !value.buffer.is_in_use());
+            for timeline in timelines.iter().filter(|_| random.bool()) {
+                value.used_on(timeline);
+                value.buffer.use_on(timeline.stream());
+            }
+        }
+    });
+    assert_eq!(recycler.take(BUDGET).unwrap().bytes, recycler.stats().bytes);
+}
