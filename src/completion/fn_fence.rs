@@ -2,13 +2,13 @@
 
 use std::cell::Cell;
 use std::fmt;
-use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::Duration;
 
 use super::fence::{Fence, Private, Sealed};
 use crate::backend::WaitSpec;
 use crate::deferred::sparing_captures;
 use crate::error::Error;
+use crate::sync::Ordering::{Acquire, Release};
 use crate::sync::{AtomicBool, thread_local};
 
 thread_local! {

@@ -57,10 +57,15 @@ impl Job {
         Self { cleanup: Box::new(cleanup), failures: 0 }
     }
 
-    /// Asks once. `None` means that it is too early to say.
+    /// Asks until there is an answer, or no hope of one. `None` means that work is pending.
     pub(super) fn poll(&mut self) -> Option<Verdict> {
-        let answer = self.cleanup.poll();
-        self.judge(answer)
+        loop {
+            let answer = self.cleanup.poll();
+            let verdict = self.judge(answer);
+            if verdict.is_some() || self.failures == 0 {
+                return verdict;
+            }
+        }
     }
 
     /// Waits for a verdict. `None` means that a capture is in the way, and it may be this thread's.

@@ -49,6 +49,12 @@ impl ThreadRole {
         IS_SERVICE_THREAD.try_with(Cell::get).unwrap_or(false)
     }
 
+    /// Whether a drop may record an event. On our own threads that could race with the start of a
+    /// capture, at a moment that the user did not choose.
+    pub(crate) fn may_record() -> bool {
+        Self::current() != Self::NoDriverCalls && !Self::is_service_thread()
+    }
+
     /// Gives one of our threads this role for good, which includes its thread-locals' destructors.
     pub(super) fn assume(self) {
         let _ = IS_SERVICE_THREAD.try_with(|is_ours| is_ours.set(true));

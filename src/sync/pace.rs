@@ -75,7 +75,7 @@ impl Pace {
 }
 
 fn nap_after(waited: Duration) -> Duration {
-    (waited / 8).clamp(SPIN_TIME / 8, SHORT_NAP).max(waited / 256).min(LONGEST_NAP)
+    (waited / 8).clamp(SPIN_TIME / 8, SHORT_NAP).max(waited / 320).min(LONGEST_NAP)
 }
 
 #[cfg(test)]
@@ -84,7 +84,7 @@ mod tests {
 
     #[test]
     fn naps_stay_short_until_the_wait_is_long() {
-        let waits = [0, 400, 1_000, 25_600, 256_000, 1_024_000, 60_000_000];
+        let waits = [0, 400, 1_000, 32_000, 320_000, 1_280_000, 60_000_000];
         let naps = waits.map(|micros| nap_after(Duration::from_micros(micros)).as_micros());
         assert_eq!(naps, [25, 50, 100, 100, 1_000, 4_000, 8_000]);
     }

@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use gpu_event_pool::backend::ReuseRule;
-use gpu_event_pool::{Mark, Reactor, Timeline};
+use gpu_event_pool::{Mark, Reactor, Timeline, Tracked};
 
 use crate::lab::*;
 
@@ -43,9 +43,9 @@ fn a_quick_polling_loop_records_and_asks_seldom() {
         while marks.front().is_some_and(|mark| mark.is_complete().unwrap()) {
             marks.pop_front();
         }
-        assert!(marks.len() <= 32);
+        assert!(marks.len() <= 48);
     }
-    // It is one in 24 on a quiet machine. Each pause of a busy one adds a record.
+    // It is one in 40 on a quiet machine. Each pause of a busy one adds a record.
     let calls = [Step::Record, Step::Query].map(|step| lab.steps.calls(step));
     assert!(calls.iter().all(|&calls| calls < MARKS / 4), "{calls:?}");
 }
@@ -70,12 +70,12 @@ fn every_mark_is_recorded_and_asked_about_while_launches_are_slow() {
     let lab = Lab::new();
     let timeline = lazy(&lab);
     (0..100).for_each(|_| _ = timeline.mark().unwrap());
-    for launch in 0..12 {
+    for launch in 0..16 {
         thread::sleep(Duration::from_millis(2));
         let mark = timeline.mark().unwrap();
         timeline.stream().synchronize().unwrap();
         // It takes a few marks to notice the change of pace.
-        assert!(mark.is_complete().unwrap() || launch < 4);
+        assert!(mark.is_complete().unwrap() || launch < 8);
     }
 }
 
@@ -94,6 +94,16 @@ fn waiting_one_launch_behind_does_not_wait_for_the_newest() {
         gate.open();
         previous = next;
     }
+}
+
+#[test]
+fn a_caller_who_polls_and_marks_in_turn_is_answered_with_no_event_to_be_had() {
+    let lab = Lab::new();
+    let pool = lab.full_pool(1);
+    let (timeline, _only_event) =
+        (Kind::Lazy.timeline(&pool, &lab.stream()), pool.acquire().unwrap());
+    let first = timeline.mark().unwrap();
+    assert!((0..100).any(|_| timeline.mark().and_then(|_| first.is_complete()).unwrap()));
 }
 
 #[test]
@@ -182,6 +192,10 @@ fn the_crates_own_threads_never_record() {
     for _ in 0..50 {
         block_on(reactor.wait(unrecorded_mark(&lab, &timeline))).unwrap();
         let recycler = lab.recycler(1);
+        let (mut buffer, tracked) = (recycler.take().unwrap(), Tracked::new((), &timeline));
+        buffer.used_on(&timeline);
+        reactor.on_complete(timeline.mark().unwrap(), |_| drop((buffer, tracked))).unwrap();
+        drop(block_on(recycler.take_async(&reactor)).unwrap());
         recycler.take().unwrap().release_after(unrecorded_mark(&lab, &timeline));
         let value = block_on(recycler.take_async(&reactor)).unwrap();
         drop(recycler);

@@ -32,7 +32,7 @@ pub(super) fn is_racing() -> bool {
     SPAWNED.get() > 0
 }
 
-pub(super) fn thread_index() -> usize {
+pub(crate) fn thread_index() -> usize {
     INDEX.with(Cell::get)
 }
 

@@ -3,6 +3,7 @@
 mod arc;
 mod atomic;
 pub(crate) mod barrier;
+pub(crate) mod clock;
 #[path = "../../../src/sync/fork.rs"]
 #[allow(dead_code)]
 mod fork;
@@ -21,8 +22,9 @@ pub(crate) use std::thread;
 pub(crate) use arc::{Arc, Weak};
 pub(crate) use atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 pub(crate) use barrier::AsymmetricBarrier;
+pub(crate) use clock::Instant;
 pub(crate) use fork::{Origin, PerProcess};
-pub(crate) use local::model_thread_local as thread_local;
+pub(crate) use local::{model_thread_local as thread_local, thread_index};
 pub(crate) use locks::{lock, sleep_on, try_lock};
 pub(crate) use loom::sync::{Mutex, MutexGuard};
 pub(crate) use queue::SegQueue;

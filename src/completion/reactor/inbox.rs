@@ -10,7 +10,7 @@ use std::time::Duration;
 use crossbeam_utils::CachePadded;
 
 use super::watch::Watch;
-use crate::deferred::{Key, ThreadRole};
+use crate::deferred::{Key, ThreadRole, sparing_captures};
 use crate::error::Error;
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{AtomicBool, AtomicU64, Condvar, Mutex, MutexGuard, Origin, lock, sleep_on};
@@ -99,7 +99,7 @@ impl Inbox {
         drop(state);
         self.count_cancelled();
         // This may be an executor's thread, on which a teardown would delay other futures too.
-        ThreadRole::NoTeardown.run(|| drop(watch));
+        ThreadRole::NoTeardown.run(|| sparing_captures(|| drop(watch)));
     }
 
     pub(super) fn close(&self) {

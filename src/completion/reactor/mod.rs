@@ -26,7 +26,7 @@ use crate::sync::{Pace, SPIN_TIME};
 /// A thread that turns fences into futures and callbacks, for any pool and any executor.
 ///
 /// It asks about few of each stream's fences, and infers the rest. It spins for 200 µs after any
-/// activity, then naps for 100 µs or 1/256 of the time waited, up to 8 ms, and sleeps when nothing is
+/// activity, then naps for 100 µs or 1/320 of the time waited, up to 8 ms, and sleeps when nothing is
 /// pending. While fences arrive faster than they resolve, it serves them in batches, every 20 µs.
 ///
 /// Clones share the thread. Dropping the last does not wait: the thread ends when all that is

@@ -6,12 +6,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::completion::reactor::{Completion, Inbox};
 use crate::error::Error;
-use crate::sync::Condvar;
 use crate::sync::thread::ThreadId;
+use crate::sync::{Condvar, Instant};
 
 const REMINDER_INTERVAL: Duration = Duration::from_millis(1);
 

@@ -3,7 +3,7 @@
 use std::mem;
 use std::sync::Arc;
 
-use super::line::Line;
+use super::line::{Line, Signal};
 use super::shard::Errands;
 use super::store::{Round, Store};
 use crate::deferred::{
@@ -60,7 +60,7 @@ impl<T: Send + 'static> Owner<T> {
             idle,
             lent: total.saturating_sub(idle + fenced),
             fenced,
-            waiting: line.waiters.len(),
+            waiting: line.waiters.values().filter(|it| !matches!(it.signal, Signal::None)).count(),
             created: line.created,
             bytes: line.used,
         }

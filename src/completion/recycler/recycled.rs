@@ -112,7 +112,7 @@ impl<T: Send + 'static> Recycled<T> {
     fn release_fenced(&self, held: Held<T>) {
         let home = &self.home;
         // Somebody needs it soon, and may be waiting on a reactor, which cannot record.
-        if home.has_waiters.load(Relaxed) && ThreadRole::current() != ThreadRole::NoDriverCalls {
+        if home.has_waiters.load(Relaxed) && ThreadRole::may_record() {
             held.record_marks();
         }
         let mut shard = lock(&home.shard);

@@ -2,9 +2,8 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::task::Poll;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::line::{Grant, Line, Maker, Signal};
 use super::owner::Owner;
@@ -14,13 +13,7 @@ use crate::completion::reactor::Reactor;
 use crate::deferred::{drop_without_waiting, sparing_captures};
 use crate::error::Error;
 use crate::sync::Ordering::Relaxed;
-use crate::sync::{Condvar, Pace, lock, sleep_on, thread};
-
-fn home_index() -> usize {
-    static THREADS: AtomicUsize = AtomicUsize::new(0);
-    std::thread_local!(static INDEX: usize = THREADS.fetch_add(1, Relaxed) % SHARDS);
-    INDEX.with(|index| *index)
-}
+use crate::sync::{Condvar, Instant, Pace, lock, sleep_on, thread, thread_index};
 
 /// How far a take gets without waiting.
 enum Start<'a, T: Send + 'static> {
@@ -85,7 +78,7 @@ impl<T: Send + 'static> Owner<T> {
         if let Err(error) = self.store.origin.check("recycler") {
             return Start::Ended(Err(error));
         }
-        let (index, mut round) = (home_index(), Round::default());
+        let (index, mut round) = (thread_index() % SHARDS, Round::default());
         if let Some(home) = self.store.existing_home(index)
             && !home.has_waiters.load(Relaxed)
         {

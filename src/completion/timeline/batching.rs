@@ -6,24 +6,33 @@
 //! Everything here is a hint. A stale value can delay a record or waste a query, but never completes
 //! a mark, so the atomics are relaxed.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::track::Track;
 use crate::backend::Backend;
 use crate::error::Error;
 use crate::sync::Ordering::Relaxed;
-use crate::sync::{AtomicU64, Mutex, try_lock};
+use crate::sync::{AtomicU64, Instant, Mutex, try_lock};
 
-/// With `LAG`, this makes a mark that is 32 old complete by the time that a caller waits on it.
-const LONGEST_BATCH: u64 = 24;
+/// In a launch loop a query costs about half a launch, and a batch needs one. Longer batches would
+/// save little more, and learn of completion later.
+const LONGEST_BATCH: u64 = 40;
 /// Batches shrink to last no longer than this.
 const BATCH_TIME: Duration = Duration::from_millis(1);
 /// A device that keeps up has passed an event within this many further numbers.
 const LAG: u64 = 8;
-/// Numbers between looks at the clock. It is also the age at which an event is worth a query.
-const STEP: u64 = 4;
+/// The age, in numbers, at which an event is worth a query.
+const QUERY_AGE: u64 = 5;
+/// The most numbers between looks at the clock.
+const STEP: u64 = 8;
 /// Numbers for which one caller's short window keeps batches short.
 const WINDOW_MEMORY: u64 = 256;
+/// Numbers between checks of the device while the caller's own questions retire the events.
+const LONGEST_TRUST: u64 = 512;
+
+/// Unretired numbers at which a timeline polls by itself. It is above a usual launch window, so a
+/// caller that waits on its own marks pays for no extra query.
+pub(super) const POLL_BACKLOG: u64 = 128;
 
 pub(super) struct Batching {
     /// The number at which `step` next has something to decide.
@@ -42,7 +51,10 @@ struct Moment(u64, Instant);
 
 struct State {
     last_step: Moment,
-    last_check: Moment,
+    /// When events were last seen to be retired, by us or the caller, and `passed` at the time.
+    last_progress: (Moment, u64),
+    /// The number at which we last asked the device ourselves.
+    last_check: u64,
     /// The newest number for which a record was tried.
     last_attempt: u64,
     is_device_behind: bool,
@@ -55,7 +67,8 @@ impl Batching {
         let start = Moment(0, Instant::now());
         let state = State {
             last_step: start,
-            last_check: start,
+            last_progress: (start, 0),
+            last_check: 0,
             last_attempt: 0,
             is_device_behind: false,
             window_limit: (LONGEST_BATCH, 0),
@@ -90,20 +103,22 @@ impl Batching {
             return Ok(());
         }
         let mut outcome = Ok(());
-        let Moment(checked, checked_at) = state.last_check;
-        if number >= checked + LONGEST_BATCH || now.1 - checked_at >= BATCH_TIME {
+        if state.is_check_due(now, track.passed()) {
             outcome = track.retire_finished();
-            state.last_check = now;
+            (state.last_check, state.last_progress) = (number, (now, track.passed()));
             state.is_device_behind = track.oldest_pending().is_some_and(|old| old + LAG <= number);
         }
         let batch = if state.is_device_behind { 1 } else { usual_batch };
-        self.next_step.store(number + STEP.min(batch), Relaxed);
+        self.next_step.store(number + QUERY_AGE.min(batch), Relaxed);
         state.last_attempt = number;
         match track.flush() {
-            Ok(()) if batch < STEP => self.allow_queries(track),
+            Ok(()) if batch < QUERY_AGE => self.allow_queries(track),
             Ok(()) => {}
             // The numbers stay good without an event, and a refusal is too dear to ask for each time.
-            Err(Error::Exhausted { .. }) => self.next_step.store(number + LONGEST_BATCH, Relaxed),
+            Err(Error::Exhausted { .. }) => {
+                self.next_step.store(number + LONGEST_BATCH, Relaxed);
+                return outcome.and(track.is_idle().map(drop));
+            }
             Err(error) => return Err(error),
         }
         outcome
@@ -151,6 +166,19 @@ impl Batching {
 }
 
 impl State {
+    /// Whether to spend a query of our own, to retire events and learn whether the device is behind.
+    fn is_check_due(&mut self, now: Moment, passed: u64) -> bool {
+        if passed != self.last_progress.1 && !self.is_device_behind {
+            self.last_progress = (now, passed);
+        }
+        let (Moment(number, time), Moment(then, then_time)) = (now, self.last_progress.0);
+        let patience = if self.is_device_behind { 2 * LAG } else { LONGEST_BATCH };
+        number >= then + patience
+            || time - then_time >= BATCH_TIME
+            || number >= self.last_check + LONGEST_TRUST
+            || (number >= passed + POLL_BACKLOG && !self.is_device_behind)
+    }
+
     /// The batch that suits the caller's pace since the last step.
     fn usual_batch(&mut self, now: Moment) -> u64 {
         let Moment(number, time) = std::mem::replace(&mut self.last_step, now);

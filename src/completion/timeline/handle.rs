@@ -19,19 +19,15 @@ pub(crate) trait AnyTimeline: Send + Sync {
     fn into_fence(self: Arc<Self>) -> Arc<dyn Fence>;
 }
 
-fn may_call_driver() -> bool {
-    ThreadRole::current() != ThreadRole::NoDriverCalls
-}
-
 impl<B: Backend> AnyTimeline for TimelineShared<B> {
     fn may_be_capturing(&self) -> bool {
-        may_call_driver() && self.track.may_be_capturing()
+        ThreadRole::current() != ThreadRole::NoDriverCalls && self.track.may_be_capturing()
     }
 
     fn into_fence(self: Arc<Self>) -> Arc<dyn Fence> {
         let number = self.track.issue();
         let mark = Mark::first_of(self, number);
-        if may_call_driver() {
+        if ThreadRole::may_record() {
             // Whoever waits on the mark tries again, and hears of a failure.
             let _ = match &*mark.shared {
                 shared if shared.is_lazy => shared.batching.after_issue(&shared.track, number),
@@ -56,7 +52,7 @@ impl<B: Backend> TimelineShared<B> {
         }
         let number = self.track.issue();
         match self.kept.push(self.position(number), value) {
-            Ok(()) if ThreadRole::current() >= ThreadRole::NoTeardown => {}
+            Ok(()) if !ThreadRole::may_record() => {}
             Ok(()) => {
                 // A later call on the timeline tries again, and reports a failure.
                 let _ = self.batching.after_issue(&self.track, number);

@@ -15,6 +15,7 @@ use std::fmt;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
+use batching::POLL_BACKLOG;
 pub(super) use handle::AnyTimeline;
 pub(super) use kept::KeptValue;
 pub use mark::Mark;
@@ -27,10 +28,6 @@ use crate::error::Error;
 use crate::pool::EventPool;
 use crate::sync::AtomicU64;
 use crate::sync::Ordering::Relaxed;
-
-/// Unretired marks at which an eager timeline polls by itself, and the marks between such polls. It
-/// is above a usual launch window, so a caller that waits on its own marks pays for no extra query.
-const POLL_BACKLOG: u64 = 128;
 
 /// A stream with its own completion events, from [`EventPool::timeline`] or
 /// [`EventPool::lazy_timeline`].
@@ -75,7 +72,7 @@ impl<B: Backend> EventPool<B> {
 
     /// Makes a [`Timeline`] for `stream` whose marks share events, and so cost almost nothing.
     ///
-    /// It records once in 24 marks while the host is the bottleneck. It records more often, up to
+    /// It records once in 40 marks while the host is the bottleneck. It records more often, up to
     /// every mark, while launches are slow, the device is behind, or you wait on recent marks.
     ///
     /// A lazy mark may also wait for work queued after it. So call [`flush`](Timeline::flush) before
