@@ -5,6 +5,13 @@
 //! cargo test --test conformance -- --ignored ::cuda::
 //! cargo test --test conformance --features level-zero -- --ignored --test-threads=1 ::level_zero
 //! ```
+//!
+//! On Level Zero, the scenarios that block one stream and need another to run on are named
+//! `topic::separate_queues_level_zero::scenario`, since many Intel GPUs have only one queue.
+
+#[cfg(feature = "level-zero")]
+#[macro_use]
+mod level_zero_tests;
 
 /// Makes a test of each scenario for each back end. A scenario left out shows as dead code.
 macro_rules! on_every_backend {
@@ -15,18 +22,12 @@ macro_rules! on_every_backend {
         on_every_backend!(
             @one cuda, crate::support::gpu::Gpu, [#[ignore = "needs an NVIDIA GPU"]], $($scenario)+
         );
-        #[cfg(feature = "level-zero")]
+        #[cfg(feature = "cuda")]
         on_every_backend!(
-            @one level_zero, crate::support::level_zero::OrdinaryRig,
-            [#[ignore = "needs the Level Zero loader, and an Intel GPU or the test driver"]],
-            $($scenario)+
+            @one cuda_raw, crate::support::RawCudaRig, [#[ignore = "needs an NVIDIA GPU"]], $($scenario)+
         );
         #[cfg(feature = "level-zero")]
-        on_every_backend!(
-            @one level_zero_counter_based, crate::support::level_zero::CounterBasedRig,
-            [#[ignore = "needs the Level Zero loader, and a driver with counter-based events"]],
-            $($scenario)+
-        );
+        level_zero_tests!($($scenario)+);
     };
     (@one $backend:ident, $rig:ty, $attributes:tt, $($scenario:ident)+) => {
         mod $backend {

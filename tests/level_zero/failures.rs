@@ -7,7 +7,6 @@ use std::time::Duration;
 use gpu_event_pool::{Reactor, Recycler};
 
 use crate::prelude::*;
-use crate::subprocess::with_variable;
 
 /// The function of which one call fails.
 struct Failure(&'static CStr);
@@ -99,7 +98,6 @@ fn any_call_but_a_destroy_may_fail_with_nothing_lost<const C: bool>(_: &LevelZer
         c"zeEventCreate",
         c"zeEventHostReset",
         c"zeEventQueryStatus",
-        c"zeEventHostSynchronize",
         c"zeEventQueryKernelTimestamp",
         c"zeCommandListCreateImmediate",
         c"zeCommandListHostSynchronize",

@@ -17,7 +17,8 @@ fn a_kernel_signals_a_lease<const C: bool>(rig: &LevelZeroRig<C>) {
         assert_eq!(event.stream_id(), Some(stream.id()));
         blocks_until_open(gate, || event.synchronize().unwrap());
     }
-    assert_eq!(rig.controls().calls(c"zeCommandListAppendBarrier"), 0);
+    // Only a counter-based signal needs a flush after it.
+    assert_eq!(rig.controls().calls(c"zeCommandListAppendBarrier"), if C { 2 } else { 0 });
 }
 
 fn a_signal_dropped_in_flight_is_tracked<const C: bool>(rig: &LevelZeroRig<C>) {
@@ -135,6 +136,16 @@ fn after_a_failed_barrier_a_later_wait_frees_the_event<const C: bool>(rig: &Leve
     eventually(|| pool.trim().unwrap() == 1);
 }
 
+fn a_signal_whose_barrier_fails_completes_when_the_list_is_idle<const C: bool>(
+    rig: &LevelZeroRig<C>,
+) {
+    let (stream, pool) = (rig.stream(), rig.pool());
+    let (wait, mut signal) = (pool.record(&stream).unwrap(), pool.acquire().unwrap());
+    rig.controls().fail_nth(c"zeCommandListAppendBarrier", 1);
+    let gate = launch_gate(&stream, Some(&mut signal), &[&wait]);
+    blocks_until_open(gate, || signal.synchronize().unwrap());
+}
+
 fn launches_records_and_waits_from_many_threads_never_overlap<const C: bool>(
     rig: &LevelZeroRig<C>,
 ) {
@@ -159,5 +170,6 @@ with_events!(both: [
     a_call_that_fails_or_panics_ties_up_nothing,
     after_a_failed_barrier_an_idle_list_frees_the_event,
     after_a_failed_barrier_a_later_wait_frees_the_event,
+    a_signal_whose_barrier_fails_completes_when_the_list_is_idle,
     launches_records_and_waits_from_many_threads_never_overlap,
 ]);

@@ -6,14 +6,6 @@ use gpu_event_pool::{Reactor, Recycler};
 
 use crate::prelude::*;
 use crate::support::Gate;
-use crate::support::deadline::PATIENCE;
-
-#[track_caller]
-fn assert_lost<T>(result: Result<T, Error>) {
-    let outcome = result.map(drop);
-    let is_lost = matches!(outcome, Err(Error::Driver { name: "ZE_RESULT_ERROR_DEVICE_LOST", .. }));
-    assert!(is_lost, "{outcome:?}");
-}
 
 /// Runs `call` on another thread, and loses the device once it is blocked.
 fn lose_device_during<const C: bool, T: Send>(

@@ -1,43 +1,53 @@
-//! What only the Level Zero back end does, on the strict test driver. `.ci/level-zero` runs it.
+//! What only the Level Zero back end does.
+//!
+//! `.ci/intel-driver` runs `intel_driver` and `any_driver` on Intel's driver, and `.ci/level-zero`
+//! runs all but `intel_driver` on the strict test driver.
 
 #![cfg(feature = "level-zero")]
 
 /// Makes a test of each scenario for each kind of event. A scenario left out shows as dead code.
 macro_rules! with_events {
-    (ordinary: $scenarios:tt) => {
-        with_events!(@one ordinary, false, $scenarios);
+    ($kinds:ident: $scenarios:tt) => {
+        with_events!(
+            $kinds: $scenarios,
+            crate::prelude::on_test_driver,
+            "needs the Level Zero loader and the test driver; run .ci/level-zero"
+        );
     };
-    (counter_based: $scenarios:tt) => {
-        with_events!(@one counter_based, true, $scenarios);
+    (ordinary: $scenarios:tt, $run:path, $needs:literal) => {
+        with_events!(@one ordinary, false, $scenarios, $run, $needs);
     };
-    (both: $scenarios:tt) => {
-        with_events!(ordinary: $scenarios);
-        with_events!(counter_based: $scenarios);
+    (counter_based: $scenarios:tt, $run:path, $needs:literal) => {
+        with_events!(@one counter_based, true, $scenarios, $run, $needs);
     };
-    (@one $kind:ident, $counter_based:literal, [$($scenario:ident),+ $(,)?]) => {
+    (both: $scenarios:tt, $run:path, $needs:literal) => {
+        with_events!(ordinary: $scenarios, $run, $needs);
+        with_events!(counter_based: $scenarios, $run, $needs);
+    };
+    (@one $kind:ident, $counter_based:literal, [$($scenario:ident),+ $(,)?], $run:path, $needs:literal) => {
         mod $kind {
             $(
                 #[test]
-                #[ignore = "needs the Level Zero loader and the test driver; run .ci/level-zero"]
+                #[ignore = $needs]
                 fn $scenario() {
-                    crate::prelude::run(|rig: &crate::prelude::LevelZeroRig<$counter_based>| {
-                        // Any other driver would take a test kernel for a real one.
-                        rig.controls();
-                        super::$scenario(rig);
-                    });
+                    $run(|rig: &crate::prelude::LevelZeroRig<$counter_based>| super::$scenario(rig));
                 }
             )+
         }
     };
 }
 
+#[path = "../process/allocator.rs"]
+mod allocator;
 mod kernels;
-mod subprocess;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod any_driver;
 mod failures;
 mod hook;
+#[cfg(target_os = "linux")]
+mod intel_driver;
 mod lost_device;
 mod opening;
 mod reuse_in_flight;
@@ -51,8 +61,32 @@ mod prelude {
     pub use crate::kernels::*;
     pub use crate::support::Rig;
     pub use crate::support::checks::*;
-    pub use crate::support::deadline::{block_on, eventually};
+    pub use crate::support::deadline::{PATIENCE, block_on, eventually};
     pub use crate::support::level_zero::*;
+    use crate::support::subprocess::in_configured_process;
+
+    pub fn on_test_driver<const C: bool>(scenario: impl FnOnce(&LevelZeroRig<C>)) {
+        run(|rig: &LevelZeroRig<C>| {
+            // Any other driver would take a test kernel for a real one.
+            rig.controls();
+            scenario(rig);
+        });
+    }
+
+    /// Runs `body` in a process of its own, since the loader reads its settings only once.
+    pub fn with_variable(name: &str, value: impl AsRef<std::ffi::OsStr>, body: impl FnOnce()) {
+        let printed = in_configured_process(|command| command.env(name, value), body);
+        let printed = printed.unwrap_or_default();
+        assert!(!printed.contains("BREACH:") && !printed.contains("LEAK"), "{printed}");
+    }
+
+    #[track_caller]
+    pub fn assert_lost<T>(result: Result<T, Error>) {
+        let outcome = result.map(drop);
+        let is_lost =
+            matches!(outcome, Err(Error::Driver { name: "ZE_RESULT_ERROR_DEVICE_LOST", .. }));
+        assert!(is_lost, "{outcome:?}");
+    }
 
     /// Asserts that this driver function failed, with the code of this name.
     #[track_caller]

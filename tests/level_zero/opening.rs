@@ -1,7 +1,6 @@
 //! Finding, opening and adopting a device.
 
 use crate::prelude::*;
-use crate::subprocess::with_variable;
 use crate::support::level_zero::loader::{LOADER, create_pool};
 
 #[track_caller]
@@ -44,6 +43,21 @@ fn counter_based_events_are_unsupported_where_the_driver_lacks_them() {
         assert_error!(rig.backend().with_counter_based_events(), Unsupported);
         rig.pool().record(&rig.stream()).unwrap().synchronize().unwrap();
     });
+}
+
+#[test]
+#[ignore = "needs the Level Zero loader and the test driver; run .ci/level-zero"]
+fn a_driver_too_old_for_the_current_start_up_call_is_still_found() {
+    with_variable("ZE_TEST_NO_INIT_DRIVERS", "1", || {
+        let rig = OrdinaryRig::new();
+        assert!(rig.controls().deprecated_calls() > 0);
+        rig.pool().record(&rig.stream()).unwrap().synchronize().unwrap();
+    });
+}
+
+fn the_deprecated_start_up_call_is_not_used(rig: &OrdinaryRig) {
+    assert!(LevelZero::is_available());
+    assert_eq!(rig.controls().deprecated_calls(), 0);
 }
 
 /// The layer turns off silently. The driver alone would answer with another code, and a breach.
@@ -118,6 +132,7 @@ fn events_of_two_contexts_cannot_be_timed_against_each_other(rig: &OrdinaryRig) 
 }
 
 with_events!(ordinary: [
+    the_deprecated_start_up_call_is_not_used,
     the_validation_layer_is_on,
     an_ordinal_past_the_last_device_is_unavailable,
     an_adopted_context_and_list_work_and_are_never_destroyed,

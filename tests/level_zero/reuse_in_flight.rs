@@ -12,11 +12,11 @@ fn one_event_serves_any_number_of_records_with_no_reset(rig: &CounterBasedRig) {
         drop(pool.record(&stream).unwrap());
         assert_eq!(idle_leased_parked(&pool), [1, 0, 0]);
     }
-    assert_eq!(rig.controls().calls(c"zeEventQueryStatus"), 0);
     gate.open();
     pool.record(&stream).unwrap().synchronize().unwrap();
     pool.close().unwrap();
-    assert_eq!(rig.controls().calls(c"zeEventHostReset"), 0);
+    // Resetting a counter-based event is one.
+    assert_eq!(rig.controls().breaches(), 0);
 }
 
 /// `refer` has a blocked stream refer to the pool's only event, and may use a free stream too.

@@ -33,7 +33,8 @@ fn dropping_a_busy_stream_waits_and_frees_its_events<const C: bool>(rig: &LevelZ
     pool.order(&producer, &waiter).unwrap();
     blocks_until_open(gate, || drop(waiter));
     assert_eq!(pool.trim().unwrap(), 1);
-    assert_eq!(rig.controls().live_objects(), 1, "only the producer is left");
+    // A counter-based record also takes one of the list's own events, from a pool of its own.
+    assert_eq!(rig.controls().live_objects(), if C { 3 } else { 1 }, "only the producer is left");
 }
 
 fn a_busy_stream_dropped_by_a_callback_is_handed_on<const C: bool>(rig: &LevelZeroRig<C>) {

@@ -60,18 +60,30 @@ constants! {
     ZE_STRUCTURE_TYPE_EVENT_DESC = 0x11;
     ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2 = 0x2_0006;
     ZE_STRUCTURE_TYPE_COUNTER_BASED_EVENT_POOL_EXP_DESC = 0x2_0014;
+    ZE_STRUCTURE_TYPE_INIT_DRIVER_TYPE_DESC = 0x2_0021;
+    ZE_STRUCTURE_TYPE_EVENT_COUNTER_BASED_DESC = 0x2_003a;
 
+    ZE_API_VERSION_1_15 = 0x1_000f;
     ZE_INIT_FLAG_GPU_ONLY = 1;
+    ZE_INIT_DRIVER_TYPE_FLAG_GPU = 1;
     ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE = 1;
     ZE_COMMAND_QUEUE_FLAG_IN_ORDER = 2;
     ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS = 2;
     ZE_EVENT_POOL_FLAG_HOST_VISIBLE = 1;
     ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP = 4;
     ZE_EVENT_POOL_COUNTER_BASED_EXP_FLAG_IMMEDIATE = 1;
+    ZE_EVENT_COUNTER_BASED_FLAG_IMMEDIATE = 1;
+    ZE_EVENT_COUNTER_BASED_FLAG_HOST_VISIBLE = 4;
+    ZE_EVENT_COUNTER_BASED_FLAG_DEVICE_TIMESTAMP = 16;
     ZE_EVENT_SCOPE_FLAG_HOST = 4;
 }
 
 structures! {
+    ze_init_driver_type_desc_t {
+        stype: u32,
+        pNext: *const c_void,
+        flags: u32,
+    }
     ze_driver_extension_properties_t {
         name: [u8; 256],
         version: u32,
@@ -138,6 +150,13 @@ structures! {
         signal: u32,
         wait: u32,
     }
+    ze_event_counter_based_desc_t {
+        stype: u32,
+        pNext: *const c_void,
+        flags: u32,
+        signal: u32,
+        wait: u32,
+    }
     ze_kernel_timestamp_data_t {
         kernelStart: u64,
         kernelEnd: u64,
@@ -155,14 +174,6 @@ mod tests {
 
     use super::{CONSTANTS, STRUCTURES};
 
-    /// Headers older than the counter-based extension lack these. Any other name must be there.
-    const MAY_BE_TOO_NEW: [&str; 4] = [
-        "ZE_COMMAND_QUEUE_FLAG_IN_ORDER",
-        "ZE_STRUCTURE_TYPE_COUNTER_BASED_EVENT_POOL_EXP_DESC",
-        "ZE_EVENT_POOL_COUNTER_BASED_EXP_FLAG_IMMEDIATE",
-        "ze_event_pool_counter_based_exp_desc_t",
-    ];
-
     fn compile(code: &str) -> Result<(), String> {
         let mut compiler = Command::new("cc")
             .args(["-fsyntax-only", "-xc", "-"])
@@ -177,18 +188,13 @@ mod tests {
     }
 
     fn check(name: &str, conditions: &[String]) {
-        if MAY_BE_TOO_NEW.contains(&name)
-            && compile(&format!("int size = sizeof({name});")).is_err()
-        {
-            return println!("not checked, because the header is too old: {name}");
-        }
         let code: String =
             conditions.iter().map(|test| format!("_Static_assert({test}, \"\");\n")).collect();
         assert_eq!(compile(&code), Ok(()), "{name}");
     }
 
     #[test]
-    #[ignore = "needs a C compiler and the Level Zero headers"]
+    #[ignore = "needs a C compiler and the Level Zero headers; run .ci/intel-driver"]
     fn the_binding_matches_the_header() {
         assert!(compile("_Static_assert(ZE_RESULT_NOT_READY == 2, \"\");").is_err());
         for (name, value) in CONSTANTS {

@@ -1,6 +1,8 @@
-//! A command list's private events, each signalled just after a wait.
+//! Acks: a command list's private, ordinary events, which tell how far it has run.
 //!
-//! The API cannot say whether a list has passed a wait, but it can say whether these have fired.
+//! One follows each wait, because the API cannot say whether a list has passed a wait. One follows
+//! each counter-based signal, because only an ordinary signal flushes the device's caches.
+//!
 //! They come from driver pools of their own, so they do not count against `max_events`.
 
 use std::collections::VecDeque;
@@ -27,7 +29,7 @@ impl Acks {
     /// An unsignalled event, to be passed to `appended` or `unused`.
     pub(super) fn take(&mut self, device: &Device) -> Result<Handle, Error> {
         if self.free.is_empty() {
-            self.fired()?;
+            self.fired(u64::MAX)?;
         }
         if let Some(event) = self.free.pop() {
             return Ok(event);
@@ -53,9 +55,10 @@ impl Acks {
         self.pending.back().is_some_and(|&(last, _)| last >= position)
     }
 
-    /// Recycles the events that have fired, and gives the last position that they prove.
-    pub(super) fn fired(&mut self) -> Result<u64, Error> {
-        while let Some(&(position, event)) = self.pending.front()
+    /// Recycles events that have fired, until one proves `wanted`. Gives the last position proved.
+    pub(super) fn fired(&mut self, wanted: u64) -> Result<u64, Error> {
+        while self.fired < wanted
+            && let Some(&(position, event)) = self.pending.front()
             // SAFETY: the event is alive.
             && is_ready(unsafe { LOADER.zeEventQueryStatus(event) })?
         {
@@ -69,12 +72,12 @@ impl Acks {
     }
 
     /// # Safety
-    /// The list is idle or lost.
+    /// The list has passed them all or is lost, and is not destroyed yet.
     pub(super) unsafe fn destroy(self, device: &Device) {
         // SAFETY: the caller's promise, and events go before their pools. A drop has nobody to tell.
         unsafe {
             for (index, event) in self.events.into_iter().enumerate() {
-                let _ = device.destroy_event(event, self.pools[index / POOL_SIZE]);
+                let _ = device.destroy_event(event, Some(self.pools[index / POOL_SIZE]));
             }
             self.pools.into_iter().for_each(|pool| _ = device.destroy_pool(pool));
         }

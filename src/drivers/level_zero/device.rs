@@ -1,76 +1,77 @@
-//! One device in one context, and the objects made from them.
+//! One device in one context, and the driver objects made from them.
 
-use std::ptr;
+use std::collections::HashSet;
 use std::sync::Mutex;
-use std::time::Duration;
+use std::{fmt, mem, ptr};
 
 use super::abi::*;
-use super::loader::{Handle, LOADER, create, enumerate};
+use super::clock::Clock;
+use super::discovery;
+use super::hang::HangWatch;
+use super::loader::{Handle, LOADER, create};
+use super::queues::Queue;
 use crate::Error;
-use crate::sync::Origin;
-use crate::sync::lock;
+use crate::sync::{Origin, lock};
 
-#[derive(Debug)]
+/// Who keeps a context or a command list alive.
+pub(super) enum Ownership {
+    /// We made it, and we destroy it.
+    Ours,
+    /// This value of the caller's. The mutex only makes it `Sync`.
+    Owner { _value: Mutex<Box<dyn Send>> },
+    /// The caller, for only as long as the safety contract says.
+    Borrowed,
+}
+
+impl Ownership {
+    pub(super) fn by(owner: impl Send + 'static) -> Self {
+        Self::Owner { _value: Mutex::new(Box::new(owner)) }
+    }
+
+    pub(super) fn is_borrowed(&self) -> bool {
+        matches!(self, Self::Borrowed)
+    }
+}
+
 pub(super) struct Device {
     pub(super) driver: Handle,
     pub(super) handle: Handle,
     pub(super) context: Handle,
     pub(super) clock: Clock,
+    pub(super) hang: HangWatch,
     pub(super) origin: Origin,
-    owns_context: bool,
-    /// Pools and lists that a failed destroy has left behind. The API forbids destroying a pool
-    /// before its events, or a context before these.
-    leaked: Mutex<Vec<Handle>>,
-}
-
-/// Every GPU, as its driver and device.
-pub(super) fn gpus() -> Result<Vec<(Handle, Handle)>, Error> {
-    LOADER.require()?;
-    // SAFETY: the flag is valid, and the call may be repeated.
-    unsafe { LOADER.zeInit(ZE_INIT_FLAG_GPU_ONLY) }.map_err(|_| no_gpu())?;
-    let mut gpus = Vec::new();
-    // SAFETY: `enumerate` passes a count and room for that many.
-    let drivers = |count, out| unsafe { LOADER.zeDriverGet(count, out) };
-    for driver in enumerate(Handle::default(), drivers)? {
-        // SAFETY: as above.
-        let devices = enumerate(Handle::default(), |count, out| unsafe {
-            LOADER.zeDeviceGet(driver, count, out)
-        })?;
-        gpus.extend(devices.into_iter().map(|device| (driver, device)));
-    }
-    if gpus.is_empty() { Err(no_gpu()) } else { Ok(gpus) }
-}
-
-fn no_gpu() -> Error {
-    Error::unavailable("Level Zero found no GPU; install its driver, such as libze-intel-gpu1")
+    pub(super) ownership: Ownership,
+    /// Objects that must stay, because they or their events could not be destroyed. The API forbids
+    /// destroying a pool before its events, or a context before any of these.
+    leaked: Mutex<HashSet<Handle>>,
 }
 
 impl Device {
     pub(super) fn open(ordinal: usize) -> Result<Self, Error> {
-        let gpus = gpus()?;
+        let gpus = discovery::gpus()?;
         let &(driver, handle) = gpus.get(ordinal).ok_or_else(|| {
-            Error::unavailable(format!(
-                "no Level Zero GPU {ordinal}; pick one below {}",
-                gpus.len()
-            ))
+            let count = gpus.len();
+            Error::unavailable(format!("no Level Zero GPU {ordinal}; pick one below {count}"))
         })?;
         // SAFETY: the loader has just given us these, and the context is set before any use.
-        let mut device = unsafe { Self::adopt(driver, handle, Handle::default()) }?;
+        let mut device =
+            unsafe { Self::adopt(driver, handle, Handle::default(), Ownership::Borrowed) }?;
         let description =
             ze_context_desc_t { stype: ZE_STRUCTURE_TYPE_CONTEXT_DESC, ..Default::default() };
         // SAFETY: the driver is valid, and so is the description.
         device.context =
             create(|out| unsafe { LOADER.zeContextCreate(driver, &description, out) })?;
-        device.owns_context = true;
+        device.ownership = Ownership::Ours;
         Ok(device)
     }
 
     /// # Safety
-    /// The handles belong together, and outlive the result.
+    /// The handles belong together, and are valid whenever the result is used.
     pub(super) unsafe fn adopt(
         driver: Handle,
         handle: Handle,
         context: Handle,
+        ownership: Ownership,
     ) -> Result<Self, Error> {
         LOADER.require()?;
         // With this type, the resolution is in ticks per second rather than rounded nanoseconds.
@@ -84,42 +85,23 @@ impl Device {
             ticks_per_second: properties.timerResolution,
             valid_bits: properties.kernelTimestampValidBits,
         };
+        // SAFETY: passed on from the caller.
+        let hang = unsafe { HangWatch::new(handle) };
         let (origin, leaked) = (Origin::here(), Mutex::default());
-        Ok(Self { driver, handle, context, clock, origin, owns_context: false, leaked })
+        Ok(Self { driver, handle, context, clock, hang, origin, ownership, leaked })
     }
 
+    #[inline]
     pub(super) fn is(&self, other: &Self) -> bool {
         (self.context, self.handle) == (other.context, other.handle)
     }
 
-    pub(super) fn has_extension(&self, name: &str) -> Result<bool, Error> {
-        // SAFETY: the driver is valid, and `enumerate` passes a count and room for that many.
-        let extensions = enumerate(Default::default(), |count, out| unsafe {
-            LOADER.zeDriverGetExtensionProperties(self.driver, count, out)
-        })?;
-        Ok(extensions.iter().any(|extension| {
-            extension.name.split(|&byte| byte == 0).next() == Some(name.as_bytes())
-        }))
-    }
-
-    /// Makes an in-order immediate command list that can run kernels.
-    pub(super) fn create_list(&self) -> Result<Handle, Error> {
-        let blank = ze_command_queue_group_properties_t {
-            stype: ZE_STRUCTURE_TYPE_COMMAND_QUEUE_GROUP_PROPERTIES,
-            ..Default::default()
-        };
-        // SAFETY: the device is valid, and `enumerate` passes a count and room for that many.
-        let groups = enumerate(blank, |count, out| unsafe {
-            LOADER.zeDeviceGetCommandQueueGroupProperties(self.handle, count, out)
-        })?;
-        let ordinal = (groups.iter())
-            .position(|group| group.flags & ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE != 0)
-            .ok_or_else(|| {
-                Error::unsupported("the device has no compute queue; adopt a command list")
-            })?;
+    /// Makes an in-order immediate command list.
+    pub(super) fn create_list(&self, queue: Queue) -> Result<Handle, Error> {
         let description = ze_command_queue_desc_t {
             stype: ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC,
-            ordinal: ordinal as u32,
+            ordinal: queue.ordinal,
+            index: queue.index,
             flags: ZE_COMMAND_QUEUE_FLAG_IN_ORDER,
             mode: ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS,
             ..Default::default()
@@ -155,17 +137,38 @@ impl Device {
         })
     }
 
+    /// Makes a host-visible counter-based event that belongs to no pool.
+    pub(super) fn create_counter_based_event(&self, timing: bool) -> Result<Handle, Error> {
+        let description = ze_event_counter_based_desc_t {
+            stype: ZE_STRUCTURE_TYPE_EVENT_COUNTER_BASED_DESC,
+            pNext: ptr::null(),
+            flags: ZE_EVENT_COUNTER_BASED_FLAG_IMMEDIATE
+                | ZE_EVENT_COUNTER_BASED_FLAG_HOST_VISIBLE
+                | if timing { ZE_EVENT_COUNTER_BASED_FLAG_DEVICE_TIMESTAMP } else { 0 },
+            signal: ZE_EVENT_SCOPE_FLAG_HOST,
+            wait: ZE_EVENT_SCOPE_FLAG_HOST,
+        };
+        // SAFETY: the handles and the description are valid.
+        create(|out| unsafe {
+            LOADER.zeEventCounterBasedCreate(self.context, self.handle, &description, out)
+        })
+    }
+
     /// # Safety
     /// The event is from `pool`, no list refers to it, and it is not used again.
-    pub(super) unsafe fn destroy_event(&self, event: Handle, pool: Handle) -> Result<(), Error> {
+    pub(super) unsafe fn destroy_event(
+        &self,
+        event: Handle,
+        pool: Option<Handle>,
+    ) -> Result<(), Error> {
         // SAFETY: passed on from the caller.
-        unsafe { LOADER.zeEventDestroy(event) }.inspect_err(|_| self.leak(pool))
+        unsafe { LOADER.zeEventDestroy(event) }.inspect_err(|_| self.leak(pool.unwrap_or(event)))
     }
 
     /// Destroys a pool, unless one of its events is left.
     ///
     /// # Safety
-    /// All its events have been through `destroy_event`, and it is not used again.
+    /// Each of its events is destroyed, or has had it leaked. It is not used again.
     pub(super) unsafe fn destroy_pool(&self, pool: Handle) -> Result<(), Error> {
         if lock(&self.leaked).contains(&pool) {
             return Ok(());
@@ -181,11 +184,9 @@ impl Device {
         unsafe { LOADER.zeCommandListDestroy(list) }.inspect_err(|_| self.leak(list))
     }
 
-    fn leak(&self, object: Handle) {
-        let mut leaked = lock(&self.leaked);
-        if !leaked.contains(&object) {
-            leaked.push(object);
-        }
+    /// Keeps this object, and so the context, from being destroyed.
+    pub(super) fn leak(&self, object: Handle) {
+        lock(&self.leaked).insert(object);
     }
 }
 
@@ -205,47 +206,21 @@ pub(super) unsafe fn create_event(pool: Handle, index: usize) -> Result<Handle, 
 
 impl Drop for Device {
     fn drop(&mut self) {
-        if self.owns_context && !self.origin.is_inherited() && lock(&self.leaked).is_empty() {
-            // SAFETY: every other pool and list that still exists would hold this `Device`.
+        if self.origin.is_inherited() || !lock(&self.leaked).is_empty() {
+            // An owner would destroy the context too.
+            mem::forget(mem::replace(&mut self.ownership, Ownership::Borrowed));
+        } else if let Ownership::Ours = self.ownership {
+            // SAFETY: every block and list that still exists would hold this `Device`.
             let _ = unsafe { LOADER.zeContextDestroy(self.context) };
         }
     }
 }
 
-/// The device's timestamp counter.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Clock {
-    ticks_per_second: u64,
-    valid_bits: u32,
-}
-
-impl Clock {
-    /// The time between two readings. The counter wraps, so unless their order is known, more than
-    /// half its range means that `end` came first.
-    pub(super) fn between(self, start: u64, end: u64, is_ordered: bool) -> Option<Duration> {
-        let mask = u64::MAX >> (64 - self.valid_bits.clamp(1, 64));
-        let ticks = Some(end.wrapping_sub(start) & mask)
-            .filter(|&ticks| is_ordered || ticks <= mask / 2)?;
-        let rate = self.ticks_per_second.max(1);
-        let nanoseconds = u128::from(ticks % rate) * 1_000_000_000 / u128::from(rate);
-        Some(Duration::new(ticks / rate, nanoseconds as u32))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const CLOCK: Clock = Clock { ticks_per_second: 19_200_000, valid_bits: 32 };
-
-    #[test]
-    fn an_interval_may_span_the_wrap() {
-        assert_eq!(CLOCK.between((1 << 32) - 96, 96, false), Some(Duration::from_micros(10)));
-    }
-
-    #[test]
-    fn only_a_known_order_allows_more_than_half_the_range() {
-        assert_eq!(CLOCK.between(0, 200 * 19_200_000, true), Some(Duration::from_secs(200)));
-        assert_eq!(CLOCK.between(0, 200 * 19_200_000, false), None);
+impl fmt::Debug for Device {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (formatter.debug_struct("Device"))
+            .field("handle", &self.handle.0)
+            .field("context", &self.context.0)
+            .finish_non_exhaustive()
     }
 }

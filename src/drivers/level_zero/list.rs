@@ -1,74 +1,146 @@
-//! A command list, and how far it is known to have run.
+//! Appending to a command list, and finding out how far it has run.
+//!
+//! Intel's `zeCommandListHostSynchronize` races with appends: it can note one that began during the
+//! call as finished, and the driver believes that from then on. So it is only called with no timeout
+//! to wait out, while appends are locked out, and every wait is a poll.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
-use std::{mem, ptr};
+use std::ptr;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockWriteGuard, TryLockError};
 
 use super::acks::Acks;
 use super::device::Device;
-use super::loader::{Handle, LOADER, is_fault, is_ready};
-use crate::deferred::Cleanup;
+use super::loader::{Handle, LOADER, is_ready};
+use crate::backend::WaitSpec;
 use crate::sync::lock;
 use crate::{Error, StreamId};
 
-/// Tickets keep this alive after its stream is dropped and `close` has destroyed the handle.
+/// Tickets keep this alive after its stream is gone. Aligned so that streams share no cache line.
+#[repr(align(128))]
 pub(super) struct List {
     pub(super) device: Arc<Device>,
     pub(super) handle: Handle,
     pub(super) id: StreamId,
-    is_owned: bool,
-    /// The last position appended. The lock serialises appends, as the API demands.
-    appended: Mutex<u64>,
-    /// Positions up to this one have run. `close` sets it to the maximum, under the lock on `acks`.
+    /// Appends hold this to write, as the API wants them one at a time.
+    appending: RwLock<()>,
+    /// The last position given out. `appending` orders all access to it, and to `tracked`.
+    newest: AtomicU64,
+    /// The last position that has a ticket or an ack.
+    tracked: AtomicU64,
+    /// Zero, or a position for which the next append should add an ack, since a list that is kept
+    /// busy is never seen idle. It publishes nothing.
+    wants_ack: AtomicU64,
+    /// Positions up to this one have run.
     passed: AtomicU64,
-    acks: Mutex<Acks>,
+    /// `None` once the list is closed, and `handle` may no longer be used.
+    acks: Mutex<Option<Acks>>,
 }
+
+/// The right to append.
+type Turn<'a> = RwLockWriteGuard<'a, ()>;
 
 /// One append on a list.
 #[derive(Clone)]
 pub struct Ticket {
     list: Arc<List>,
-    position: u64,
+    pub(super) position: u64,
 }
 
 impl List {
-    pub(super) fn new(device: Arc<Device>, handle: Handle, is_owned: bool) -> Self {
-        let (appended, passed, acks) = Default::default();
-        Self { device, handle, id: StreamId::unique(), is_owned, appended, passed, acks }
+    /// # Safety
+    /// `handle` is an in-order immediate list of `device`, and is valid until `close` or `abandon`.
+    pub(super) unsafe fn new(device: Arc<Device>, handle: Handle) -> Self {
+        let (appending, newest, tracked, wants_ack, passed) = Default::default();
+        let (id, acks) = (StreamId::unique(), Mutex::new(Some(Acks::default())));
+        Self { device, handle, id, appending, newest, tracked, wants_ack, passed, acks }
     }
 
-    /// Runs `append` with no other append in progress.
-    pub(super) fn append(
+    /// Runs `append` with no other append in progress, and gives its position.
+    #[inline]
+    pub(super) fn append(&self, append: impl FnOnce() -> Result<(), Error>) -> Result<u64, Error> {
+        let turn = self.begin_append()?;
+        append()?;
+        Ok(self.next_position(&turn))
+    }
+
+    /// Like `append`, with an ack after it.
+    pub(super) fn append_tracked(
         self: &Arc<Self>,
         append: impl FnOnce() -> Result<(), Error>,
     ) -> Result<Ticket, Error> {
-        let mut appended = lock(&self.appended);
-        append()?;
-        *appended += 1;
-        Ok(Ticket { list: Arc::clone(self), position: *appended })
-    }
-
-    /// Like `append`, for a wait. `append` is lent an event to signal after it, and gives whether
-    /// it did so.
-    pub(super) fn append_wait(
-        self: &Arc<Self>,
-        append: impl FnOnce(Handle) -> Result<bool, Error>,
-    ) -> Result<Ticket, Error> {
-        let mut appended = lock(&self.appended);
-        let ack = lock(&self.acks).take(&self.device)?;
-        let outcome = append(ack);
-        let position = *appended + 1;
-        match outcome {
-            Ok(true) => lock(&self.acks).appended(ack, position),
-            _ => lock(&self.acks).unused(ack),
-        }
-        outcome?;
-        *appended = position;
+        // The work is queued even if our barrier fails. Its ticket then relies on a later ack, or on
+        // the list going idle.
+        // SAFETY: appends are locked out, and the ack is unsignalled.
+        let then_ack = |ack| append().map(|()| unsafe { self.barrier(ack, None) }.is_ok());
+        let position = self.with_ack(&self.begin_append()?, then_ack)?;
         Ok(Ticket { list: Arc::clone(self), position })
     }
 
+    /// Makes later work wait for `event`.
+    ///
     /// # Safety
-    /// This is called from within `append` or `append_wait`, with live events that may be used so.
+    /// The event is of this context, and lives until the ticket has passed.
+    pub(super) unsafe fn append_wait(self: &Arc<Self>, event: Handle) -> Result<Ticket, Error> {
+        // SAFETY: appends are locked out, the ack is unsignalled, and the caller vouches for `event`.
+        let wait = |ack| unsafe { self.barrier(ack, Some(event)) }.map(|()| true);
+        let position = self.with_ack(&self.begin_append()?, wait)?;
+        Ok(Ticket { list: Arc::clone(self), position })
+    }
+
+    #[inline]
+    fn begin_append(&self) -> Result<Turn<'_>, Error> {
+        self.device.hang.check_known()?;
+        let turn = self.appending.write().unwrap_or_else(PoisonError::into_inner);
+        if self.wants_ack.load(Relaxed) != 0 {
+            self.append_wanted_ack(&turn);
+        }
+        Ok(turn)
+    }
+
+    #[inline]
+    fn next_position(&self, _: &Turn<'_>) -> u64 {
+        let position = self.newest.load(Relaxed) + 1;
+        self.newest.store(position, Relaxed);
+        position
+    }
+
+    #[cold]
+    fn append_wanted_ack(&self, turn: &Turn<'_>) {
+        if !self.is_known_passed(self.wants_ack.swap(0, Relaxed)) {
+            // After a failure, whoever wanted it asks again.
+            // SAFETY: appends are locked out, and the ack is unsignalled.
+            let _ = self.with_ack(turn, |ack| unsafe { self.barrier(ack, None) }.map(|()| true));
+        }
+    }
+
+    /// Lends `append` an ack to signal last. It gives whether it did so.
+    fn with_ack(
+        &self,
+        turn: &Turn<'_>,
+        append: impl FnOnce(Handle) -> Result<bool, Error>,
+    ) -> Result<u64, Error> {
+        let ack = self.while_open(|acks| acks.take(&self.device))?;
+        let outcome = append(ack);
+        let position = self.next_position(turn);
+        self.while_open(|acks| {
+            match outcome {
+                Ok(true) => acks.appended(ack, position),
+                _ => acks.unused(ack),
+            }
+            outcome
+        })?;
+        self.tracked.store(position, Relaxed);
+        Ok(position)
+    }
+
+    fn while_open<T>(&self, ask: impl FnOnce(&mut Acks) -> Result<T, Error>) -> Result<T, Error> {
+        lock(&self.acks).as_mut().map_or_else(|| Err(given_back_early()), ask)
+    }
+
+    /// # Safety
+    /// Other appends are locked out, and the events are alive and may be used so.
+    #[inline]
     pub(super) unsafe fn barrier(
         &self,
         signal: Handle,
@@ -80,81 +152,113 @@ impl List {
         unsafe { LOADER.zeCommandListAppendBarrier(self.handle, signal, count, waits) }
     }
 
-    /// Gives whether the list became idle in time.
+    /// Whether all work has finished. It does not wait, not even for an append in progress.
     ///
     /// # Safety
-    /// `close` has not destroyed the handle.
-    pub(super) unsafe fn wait(&self, nanoseconds: u64) -> Result<bool, Error> {
+    /// The list is not closed during the call or before.
+    pub(super) unsafe fn is_idle(&self) -> Result<bool, Error> {
+        let hang = &self.device.hang;
+        hang.check_known()?;
+        let no_appends = match self.appending.try_read() {
+            Ok(guard) => guard,
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+            Err(TryLockError::WouldBlock) => return hang.pending(),
+        };
+        let position = self.newest.load(Relaxed);
         // SAFETY: the caller's promise. The call may be made from several threads.
-        is_ready(unsafe { LOADER.zeCommandListHostSynchronize(self.handle, nanoseconds) })
+        let is_idle = is_ready(unsafe { LOADER.zeCommandListHostSynchronize(self.handle, 0) })?;
+        drop(no_appends);
+        if !is_idle {
+            return hang.pending();
+        }
+        // A hung list reads as idle once anybody's wait has met the hang.
+        hang.check_now()?;
+        self.note_passed(position);
+        Ok(true)
     }
 
-    /// Destroys what we own.
+    /// Waits for the work that the list holds now.
+    pub(super) fn synchronize(&self) -> Result<(), Error> {
+        let no_appends = self.appending.read().unwrap_or_else(PoisonError::into_inner);
+        // A position of its own, because the caller may have appended without us since the last.
+        let now = self.newest.fetch_add(1, Relaxed) + 1;
+        self.wants_ack.fetch_max(now, Relaxed);
+        drop(no_appends);
+        let forever = WaitSpec { timeout: None, blocking_sync: false };
+        forever.poll(|| self.has_passed(now)).map(drop)
+    }
+
+    /// Whether every ticket and ack has passed. Nothing is being appended.
+    pub(super) fn has_passed_all_tracked(&self) -> Result<bool, Error> {
+        self.has_passed(self.tracked.load(Relaxed))
+    }
+
+    fn has_passed(&self, position: u64) -> Result<bool, Error> {
+        if self.is_known_passed(position) {
+            return Ok(true);
+        }
+        self.device.hang.check_known()?;
+        let answer = self.while_open(|acks| {
+            let fired = acks.fired(position)?;
+            if fired >= position {
+                self.note_passed(fired);
+                return Ok(true);
+            }
+            if acks.covers(position) {
+                return self.device.hang.pending();
+            }
+            self.wants_ack.fetch_max(position, Relaxed);
+            // SAFETY: closing takes the lock that we hold.
+            unsafe { self.is_idle() }
+        });
+        // The list may have been closed since the first look.
+        answer.or_else(|error| if self.is_known_passed(position) { Ok(true) } else { Err(error) })
+    }
+
+    fn is_known_passed(&self, position: u64) -> bool {
+        // Acquire, with `note_passed`: we see the finished work's writes as that thread did.
+        self.passed.load(Acquire) >= position
+    }
+
+    fn note_passed(&self, position: u64) {
+        // Release, with `is_known_passed`.
+        self.passed.fetch_max(position, Release);
+    }
+
+    /// Passes every ticket, destroys the acks, and ends all use of the handle.
     ///
     /// # Safety
-    /// This is called once, when the list is idle or lost, and nothing is appended afterwards.
-    unsafe fn close(&self) {
-        let mut acks = lock(&self.acks);
-        // Release, with `Ticket::is_known_passed`.
-        self.passed.store(u64::MAX, Ordering::Release);
-        // SAFETY: the list is idle or lost, and tickets no longer touch it.
-        unsafe {
-            if self.is_owned {
-                let _ = self.device.destroy_list(self.handle);
-            }
-            mem::take(&mut *acks).destroy(&self.device);
+    /// The list has passed all that is tracked, or is lost. Nothing is appended afterwards.
+    pub(super) unsafe fn close(&self) {
+        self.note_passed(u64::MAX);
+        if let Some(acks) = lock(&self.acks).take() {
+            // SAFETY: the caller's promise, and the handle is valid until we return.
+            unsafe { acks.destroy(&self.device) };
         }
     }
-}
 
-/// A list whose stream is gone. If it cannot be seen to drain, it is leaked, with the context.
-pub(super) struct Closing(pub(super) mem::ManuallyDrop<Arc<List>>);
-
-impl Closing {
-    fn drains(&self, nanoseconds: u64) -> Result<bool, Error> {
-        // SAFETY: only `finish` destroys the handle.
-        unsafe { self.0.wait(nanoseconds) }
-            .or_else(|error| if is_fault(&error) { Ok(true) } else { Err(error) })
+    /// Ends all use of the handle with work unfinished. The acks are leaked.
+    pub(super) fn abandon(&self) {
+        self.device.leak(self.handle);
+        *lock(&self.acks) = None;
     }
 }
 
-impl Cleanup for Closing {
-    fn poll(&mut self) -> Result<bool, Error> {
-        self.drains(0)
-    }
-
-    fn wait(&mut self) -> Result<bool, Error> {
-        self.drains(u64::MAX)
-    }
-
-    fn finish(self: Box<Self>) -> Result<(), Error> {
-        // SAFETY: the list has drained, and only its stream, which is gone, appends or closes.
-        unsafe { mem::ManuallyDrop::into_inner(self.0).close() };
-        Ok(())
-    }
+#[cold]
+pub(super) fn given_back_early() -> Error {
+    Error::unavailable(
+        "an adopted command list was given back before its work could be seen to finish; \
+         replace the context",
+    )
 }
 
 impl Ticket {
     pub(super) fn is_known_passed(&self) -> bool {
-        // Acquire, with `note_passed` and `close`: a reset follows whatever showed the list past here.
-        self.list.passed.load(Ordering::Acquire) >= self.position
-    }
-
-    pub(super) fn note_passed(&self) {
-        // Release, with `is_known_passed`.
-        self.list.passed.fetch_max(self.position, Ordering::Release);
+        self.list.is_known_passed(self.position)
     }
 
     pub(super) fn has_passed(&self) -> Result<bool, Error> {
-        let mut acks = lock(&self.list.acks);
-        let has_passed = self.is_known_passed()
-            || acks.fired()? >= self.position
-            // SAFETY: we hold the lock, and `close` would have made the first test true.
-            || (!acks.covers(self.position) && unsafe { self.list.wait(0) }?);
-        if has_passed {
-            self.note_passed();
-        }
-        Ok(has_passed)
+        self.list.has_passed(self.position)
     }
 
     /// Whether `other` is on the same list, and no earlier.

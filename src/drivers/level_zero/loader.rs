@@ -9,7 +9,7 @@ use crate::Error;
 use crate::drivers::symbols::{self, driver_functions};
 
 /// Any of the API's opaque handles.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub(super) struct Handle(pub(super) *mut c_void);
 
@@ -26,9 +26,12 @@ impl Default for Handle {
 
 driver_functions!(Loader {
     fn zeInit(flags: u32);
+    fn zeInitDrivers(count: *mut u32, drivers: *mut Handle, description: *mut ze_init_driver_type_desc_t);
     fn zeDriverGet(count: *mut u32, drivers: *mut Handle);
+    fn zeDriverGetApiVersion(driver: Handle, version: *mut u32);
     fn zeDriverGetExtensionProperties(driver: Handle, count: *mut u32, extensions: *mut ze_driver_extension_properties_t);
     fn zeDeviceGet(driver: Handle, count: *mut u32, devices: *mut Handle);
+    fn zeDeviceGetStatus(device: Handle);
     fn zeDeviceGetProperties(device: Handle, properties: *mut ze_device_properties_t);
     fn zeDeviceGetCommandQueueGroupProperties(device: Handle, count: *mut u32, groups: *mut ze_command_queue_group_properties_t);
     fn zeContextCreate(driver: Handle, description: *const ze_context_desc_t, context: *mut Handle);
@@ -36,10 +39,10 @@ driver_functions!(Loader {
     fn zeEventPoolCreate(context: Handle, description: *const ze_event_pool_desc_t, count: u32, devices: *mut Handle, pool: *mut Handle);
     fn zeEventPoolDestroy(pool: Handle);
     fn zeEventCreate(pool: Handle, description: *const ze_event_desc_t, event: *mut Handle);
+    fn zeEventCounterBasedCreate(context: Handle, device: Handle, description: *const ze_event_counter_based_desc_t, event: *mut Handle);
     fn zeEventDestroy(event: Handle);
     fn zeEventHostReset(event: Handle);
     fn zeEventQueryStatus(event: Handle);
-    fn zeEventHostSynchronize(event: Handle, nanoseconds: u64);
     fn zeEventQueryKernelTimestamp(event: Handle, result: *mut ze_kernel_timestamp_result_t);
     fn zeCommandListCreateImmediate(context: Handle, device: Handle, description: *const ze_command_queue_desc_t, list: *mut Handle);
     fn zeCommandListDestroy(list: Handle);
@@ -56,6 +59,7 @@ pub(super) static LOADER: LazyLock<Loader> = LazyLock::new(|| {
 });
 
 impl Loader {
+    #[cold]
     pub(super) fn error(&self, call: &'static str, code: u32) -> Error {
         macro_rules! name_among {
             ($($name:ident),*) => {
@@ -87,13 +91,18 @@ impl Loader {
         let reason = "no Level Zero loader; install libze1 (Debian, Ubuntu) or level-zero";
         self.zeInit.map(drop).ok_or_else(|| Error::unavailable(reason))
     }
+
+    pub(super) fn has_counter_based_create(&self) -> bool {
+        self.zeEventCounterBasedCreate.is_some()
+    }
 }
 
+#[inline]
 pub(super) fn is_ready(outcome: Result<(), Error>) -> Result<bool, Error> {
     symbols::is_ready(outcome, ZE_RESULT_NOT_READY)
 }
 
-pub(super) fn is_fault(error: &Error) -> bool {
+pub(super) fn is_device_lost(error: &Error) -> bool {
     matches!(error, Error::Driver { code, .. } if *code == ZE_RESULT_ERROR_DEVICE_LOST.into())
 }
 

@@ -11,6 +11,7 @@ functions!(Exports {
     zeTestBreaches(Handle) -> u64;
     zeTestLiveObjects(Handle) -> u64;
     zeTestCalls(Handle, *const c_char) -> u64;
+    zeTestDeprecatedCalls() -> u64;
     zeTestFailNth(Handle, *const c_char, u64);
     zeTestLoseDevice(Handle);
     zeTestSetClock(Handle, u64);
@@ -19,7 +20,7 @@ functions!(Exports {
 static EXPORTS: LazyLock<Option<Exports>> = LazyLock::new(|| {
     let path = std::env::var("ZE_ENABLE_ALT_DRIVERS").ok()?;
     // SAFETY: the loader loads this library too, and only the test driver has these names.
-    unsafe { Exports::bind(&path) }.ok()
+    unsafe { libloading::Library::new(&path).and_then(|library| Exports::bind(library)) }.ok()
 });
 
 /// The test driver's view of one context, which it keeps after the context is destroyed.
@@ -51,6 +52,12 @@ impl Controls {
     pub fn calls(self, function: &CStr) -> u64 {
         // SAFETY: the driver checks the handle, and the name is a C string.
         unsafe { (self.exports.zeTestCalls)(self.context, function.as_ptr()) }
+    }
+
+    /// Calls of `zeInit` in the whole process.
+    pub fn deprecated_calls(self) -> u64 {
+        // SAFETY: it takes nothing.
+        unsafe { (self.exports.zeTestDeprecatedCalls)() }
     }
 
     pub fn fail_nth(self, function: &CStr, nth: u64) {

@@ -1,6 +1,7 @@
-//! A gate made of raw events, which any driver can run.
+//! A gate made of a raw event, which any driver can run.
 
 use gpu_event_pool::level_zero::{Append, LevelZero, LevelZeroStream};
+use gpu_event_pool::{EventPool, PooledEvent};
 
 use super::loader::{Handle, LOADER, create_event, create_pool};
 
@@ -8,8 +9,8 @@ use super::loader::{Handle, LOADER, create_event, create_pool};
 pub struct Latch {
     pool: Handle,
     opened: Handle,
-    passed: Handle,
-    _context: LevelZero,
+    /// On Intel's driver, a raw event could not be asked once the list is destroyed.
+    passed: PooledEvent<LevelZero>,
 }
 
 // SAFETY: the only call made through a shared latch is `zeEventHostSignal`, which is thread-safe.
@@ -20,16 +21,18 @@ unsafe impl Send for Latch {}
 impl Latch {
     /// `stream` is one of `gpu`'s.
     pub fn append(gpu: &LevelZero, stream: &LevelZeroStream) -> Self {
-        let pool = create_pool(gpu, 2).unwrap();
-        // SAFETY: the pool is new and has two places.
-        let [mut opened, passed] = [0, 1].map(|index| unsafe { create_event(pool, index) });
-        // SAFETY: the list is lent to us, and both events live until it has passed the barrier.
+        let pool = create_pool(gpu, 1).unwrap();
+        // SAFETY: the pool is new and has one place.
+        let mut opened = unsafe { create_event(pool, 0) };
+        let own_pool = EventPool::builder(gpu.clone()).max_events(1).build().unwrap();
+        let mut passed = own_pool.acquire().unwrap();
+        // SAFETY: the handles are lent to us, and `opened` lives until the list has passed the barrier.
         let barrier = |lent: Append| unsafe {
-            (LOADER.zeCommandListAppendBarrier)(lent.list, passed, 1, &mut opened)
+            (LOADER.zeCommandListAppendBarrier)(lent.list, lent.signal, 1, &mut opened)
         };
-        // SAFETY: no pooled event is lent, and the barrier refers to none.
-        unsafe { stream.append(None, &[], barrier) }.unwrap();
-        Self { pool, opened, passed, _context: gpu.clone() }
+        // SAFETY: the barrier signals the lent event, and waits on no pooled one.
+        unsafe { stream.append(Some(&mut passed), &[], barrier) }.unwrap();
+        Self { pool, opened, passed }
     }
 
     pub fn open(&self) {
@@ -41,12 +44,12 @@ impl Latch {
 
 impl Drop for Latch {
     fn drop(&mut self) {
-        // SAFETY: after the wait, the list is past the barrier or lost. Events go before their pool.
-        unsafe {
-            (LOADER.zeEventHostSynchronize)(self.passed, u64::MAX);
-            (LOADER.zeEventDestroy)(self.opened);
-            (LOADER.zeEventDestroy)(self.passed);
-            (LOADER.zeEventPoolDestroy)(self.pool);
+        if self.passed.synchronize().is_ok() {
+            // SAFETY: the list is past the barrier. The event goes before its pool.
+            unsafe {
+                (LOADER.zeEventDestroy)(self.opened);
+                (LOADER.zeEventPoolDestroy)(self.pool);
+            }
         }
     }
 }

@@ -19,11 +19,10 @@ macro_rules! functions {
 
         impl $table {
             /// # Safety
-            /// The library is safe to load, and what it exports under these names has these types.
-            unsafe fn bind(path: &str) -> Result<Self, libloading::Error> {
+            /// What the library exports under these names has these types.
+            unsafe fn bind(library: libloading::Library) -> Result<Self, libloading::Error> {
                 // SAFETY: the caller's promise. The table keeps the library loaded.
                 unsafe {
-                    let library = libloading::Library::new(path)?;
                     Ok(Self { $($name: *library.get(stringify!($name))?,)* _library: library })
                 }
             }
@@ -42,8 +41,11 @@ functions!(Loader {
     zeEventCreate(Handle, &Description<3>, &mut Handle) -> u32;
     zeEventDestroy(Handle) -> u32;
     zeEventHostSignal(Handle) -> u32;
-    zeEventHostSynchronize(Handle, u64) -> u32;
+    zeEventHostReset(Handle) -> u32;
+    zeEventQueryStatus(Handle) -> u32;
+    zeEventGetEventPool(Handle, &mut Handle) -> u32;
     zeEventQueryKernelTimestamp(Handle, &mut [u64; 4]) -> u32;
+    zeCommandListHostSynchronize(Handle, u64) -> u32;
     zeCommandListAppendBarrier(Handle, Handle, u32, *mut Handle) -> u32;
     zeCommandListAppendLaunchKernel(Handle, Handle, &[u32; 3], Handle, u32, *mut Handle) -> u32;
 });
@@ -51,7 +53,8 @@ functions!(Loader {
 pub static LOADER: LazyLock<Loader> = LazyLock::new(|| {
     let name = if cfg!(windows) { "ze_loader.dll" } else { "libze_loader.so.1" };
     // SAFETY: this is the Level Zero loader, and the declarations follow `ze_api.h`.
-    unsafe { Loader::bind(name) }.expect("this needs the Level Zero loader")
+    unsafe { libloading::Library::new(name).and_then(|library| Loader::bind(library)) }
+        .expect("this needs the Level Zero loader")
 });
 
 /// Makes a host-visible event pool, or gives the result code.

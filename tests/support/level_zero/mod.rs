@@ -1,8 +1,10 @@
-//! The Level Zero rig, for an Intel GPU or the strict test driver.
+//! The Level Zero rig, for Intel's driver or the strict test driver.
 
 mod controls;
 mod latch;
 pub mod loader;
+#[cfg(target_os = "linux")]
+pub mod simulated_gpu;
 
 use std::cell::{OnceCell, RefCell};
 use std::sync::Arc;
@@ -11,7 +13,8 @@ pub use controls::Controls;
 use gpu_event_pool::level_zero::{LevelZero, LevelZeroStream};
 use latch::Latch;
 
-use super::deadline::eventually;
+use super::checks::RigExt;
+use super::deadline::{PATIENCE, eventually};
 use super::{Gate, Rig};
 
 pub type OrdinaryRig = LevelZeroRig<false>;
@@ -30,6 +33,15 @@ impl<const COUNTER_BASED: bool> LevelZeroRig<COUNTER_BASED> {
     pub fn open_unaudited() -> LevelZero {
         let gpu = LevelZero::new(0).unwrap();
         if COUNTER_BASED { gpu.with_counter_based_events().unwrap() } else { gpu }
+    }
+
+    /// Fails, where a scenario would hang, unless one blocked stream leaves the others free.
+    pub fn require_separate_queues<const STREAMS: usize>(&self) {
+        let (streams, pool) = (self.streams::<STREAMS>(), self.pool());
+        let (free, blocked) = streams.split_last().unwrap();
+        let _gates: Vec<_> = blocked.iter().map(|stream| self.shut(stream)).collect();
+        let has_run = pool.record(free).unwrap().wait_timeout(PATIENCE / 6).unwrap();
+        assert!(has_run, "this needs a hardware queue for each stream, and the device shares them");
     }
 
     pub fn controls(&self) -> Controls {

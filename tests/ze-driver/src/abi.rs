@@ -27,8 +27,10 @@ pub const STYPE_POOL_DESC: u32 = 0x10;
 pub const STYPE_EVENT_DESC: u32 = 0x11;
 pub const STYPE_DEVICE_PROPERTIES_1_2: u32 = 0x2_0006;
 pub const STYPE_COUNTER_BASED_DESC: u32 = 0x2_0014;
+pub const STYPE_INIT_DRIVER_TYPE_DESC: u32 = 0x2_0021;
 
 pub const INIT_GPU_ONLY: u32 = 1 << 0;
+pub const DRIVER_TYPE_GPU: u32 = 1 << 0;
 pub const DEVICE_TYPE_GPU: u32 = 1;
 pub const GROUP_FLAG_COMPUTE: u32 = 1 << 0;
 pub const GROUP_FLAG_COPY: u32 = 1 << 1;
@@ -50,6 +52,13 @@ pub const fn version(major: u32, minor: u32) -> u32 {
 pub struct Header {
     pub stype: u32,
     pub next: *const c_void,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct DriverTypeDesc {
+    pub header: Header,
+    pub flags: u32,
 }
 
 #[repr(C)]

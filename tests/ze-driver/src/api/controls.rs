@@ -1,7 +1,9 @@
 //! The `zeTest*` exports, through which tests inspect and disturb one context.
 
 use std::ffi::{CStr, c_char};
+use std::sync::atomic::Ordering::Relaxed;
 
+use super::discovery::DEPRECATED_CALLS;
 use crate::abi::{INVALID_ARGUMENT, INVALID_NULL_POINTER};
 use crate::calls::Function;
 use crate::clock::Clock;
@@ -50,6 +52,11 @@ pub unsafe extern "C" fn calls(context: Handle, name: *const c_char) -> u64 {
         // SAFETY: the caller passes null or a C string.
         Ok(state.calls.count(unsafe { function_named(name) }?))
     })
+}
+
+#[unsafe(export_name = "zeTestDeprecatedCalls")]
+pub extern "C" fn deprecated_calls() -> u64 {
+    DEPRECATED_CALLS.load(Relaxed)
 }
 
 #[unsafe(export_name = "zeTestFailNth")]

@@ -1,12 +1,21 @@
 //! Initialisation, and the description of the one driver and its one device.
 
-use super::pointers::{enumerate, header, output};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::pointers::{descriptor, enumerate, header, output};
 use crate::abi::*;
 use crate::clock::{KERNEL_TIMESTAMP_VALID_BITS, NANOSECONDS_PER_TICK, TIMESTAMP_VALID_BITS};
 use crate::error::{Outcome, report, require};
 use crate::handle::Handle;
 use crate::list::{QUEUE_GROUPS, QUEUES_PER_GROUP};
 use crate::pool::counter_based_is_supported;
+
+/// Calls of `zeInit`.
+pub static DEPRECATED_CALLS: AtomicU64 = AtomicU64::new(0);
+
+pub fn has_init_drivers() -> bool {
+    std::env::var_os("ZE_TEST_NO_INIT_DRIVERS").is_none_or(|value| value != "1")
+}
 
 pub fn check_driver(handle: Handle) -> Outcome {
     require!(handle == Handle::DRIVER, INVALID_NULL_HANDLE, "{handle:?} is not the driver");
@@ -25,7 +34,22 @@ fn zero_padded<const LENGTH: usize>(text: &str) -> [u8; LENGTH] {
 }
 
 pub extern "C" fn init(flags: u32) -> Status {
+    DEPRECATED_CALLS.fetch_add(1, Relaxed);
     if flags == 0 || flags & INIT_GPU_ONLY != 0 { SUCCESS } else { UNINITIALIZED }
+}
+
+pub unsafe extern "C" fn init_drivers(
+    count: *mut u32,
+    drivers: *mut Handle,
+    desc: *const DriverTypeDesc,
+) -> Status {
+    report("zeInitDrivers", || {
+        // SAFETY: null or a descriptor, by the API's contract.
+        let types = unsafe { descriptor(desc, STYPE_INIT_DRIVER_TYPE_DESC) }?.flags;
+        let found = (types & DRIVER_TYPE_GPU != 0).then_some(Handle::DRIVER);
+        // SAFETY: `drivers` is null or has room for `*count`, by the API's contract.
+        unsafe { enumerate(found.as_slice(), count, drivers, |&driver, _| Ok(driver)) }
+    })
 }
 
 pub unsafe extern "C" fn drivers(count: *mut u32, drivers: *mut Handle) -> Status {
@@ -39,7 +63,7 @@ pub unsafe extern "C" fn api_version(driver: Handle, answer: *mut u32) -> Status
     report("zeDriverGetApiVersion", || {
         check_driver(driver)?;
         // SAFETY: null or writable, by the API's contract.
-        unsafe { output(answer) }?.write(version(1, 9));
+        unsafe { output(answer) }?.write(version(1, if has_init_drivers() { 10 } else { 9 }));
         Ok(())
     })
 }

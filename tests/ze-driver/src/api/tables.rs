@@ -6,8 +6,12 @@ use crate::abi::{INVALID_NULL_POINTER, SUCCESS, Status, UNSUPPORTED_VERSION, ver
 /// Older loaders' command-list tables end before `zeCommandListHostSynchronize`.
 const OLDEST_LOADER: u32 = version(1, 6);
 
+fn offers_init_drivers(loader_version: u32) -> bool {
+    loader_version >= version(1, 10) && discovery::has_init_drivers()
+}
+
 macro_rules! table {
-    ($export:literal, $name:ident, { $($slot:literal => $function:path),+ $(,)? }) => {
+    ($export:literal, $name:ident, { $($slot:literal $(if $is_offered:expr)? => $function:path),+ $(,)? }) => {
         #[unsafe(export_name = $export)]
         pub unsafe extern "C" fn $name(loader_version: u32, table: *mut *const ()) -> Status {
             if table.is_null() {
@@ -16,10 +20,10 @@ macro_rules! table {
             if !(OLDEST_LOADER..version(2, 0)).contains(&loader_version) {
                 return UNSUPPORTED_VERSION;
             }
-            for (slot, function) in [$(($slot, $function as *const ())),+] {
-                // SAFETY: tables only grow at the end, and every accepted version has this slot.
-                unsafe { table.add(slot).write(function) };
-            }
+            $(if true $(&& $is_offered(loader_version))? {
+                // SAFETY: tables only grow at the end, and the loader's version has this slot.
+                unsafe { table.add($slot).write($function as *const ()) };
+            })+
             SUCCESS
         }
     };
@@ -27,6 +31,7 @@ macro_rules! table {
 
 table!("zeGetGlobalProcAddrTable", global_table, {
     0 => discovery::init,
+    1 if offers_init_drivers => discovery::init_drivers,
 });
 
 table!("zeGetDriverProcAddrTable", driver_table, {

@@ -1,0 +1,135 @@
+//! A hung device, which the driver's queries never report.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use gpu_event_pool::level_zero::LevelZeroStream;
+use gpu_event_pool::{Backend, Reactor, Recycler};
+
+use crate::prelude::*;
+use crate::support::Gate;
+use crate::support::level_zero::loader::LOADER;
+
+/// Repeats a call that does not wait, for as long as it says "not yet".
+fn until_answered(mut is_done: impl FnMut() -> Result<bool, Error>) -> Result<bool, Error> {
+    let mut answer = Ok(false);
+    eventually(|| {
+        answer = is_done();
+        !matches!(answer, Ok(false))
+    });
+    answer
+}
+
+/// Each call has a context of its own, so that none relies on another having seen the hang.
+fn every_wait_and_poll_ends_with_the_loss<const C: bool>(_: &LevelZeroRig<C>) {
+    type Call = fn(EventPool<LevelZero>, &Arc<LevelZeroStream>) -> Result<bool, Error>;
+    let calls: [Call; 12] = [
+        |pool, stream| pool.record(stream).and_then(|event| until_answered(|| event.is_complete())),
+        |pool, stream| {
+            let event = pool.record(stream)?;
+            until_answered(|| event.wait_timeout(Duration::from_millis(1)))
+        },
+        |pool, stream| pool.record(stream)?.wait_timeout(10 * PATIENCE),
+        |pool, stream| pool.record(stream)?.synchronize().map(|()| true),
+        |pool, stream| {
+            let sleeping =
+                EventPool::builder(pool.backend().clone()).blocking_sync(true).build()?;
+            sleeping.record(stream)?.synchronize().map(|()| true)
+        },
+        |pool, stream| block_on(Reactor::new()?.wait(pool.record(stream)?)).map(|()| true),
+        |pool, stream| pool.order(stream, stream).and_then(|()| pool.close()).map(|()| true),
+        |pool, stream| until_answered(|| pool.backend().is_idle(stream)),
+        |_, stream| stream.synchronize().map(|()| true),
+        |pool, stream| pool.timeline(Arc::clone(stream))?.mark()?.synchronize().map(|()| true),
+        |pool, stream| {
+            let timeline = pool.timeline(Arc::clone(stream))?;
+            until_answered(|| timeline.is_idle())
+        },
+        |pool, stream| {
+            let recycler = Recycler::new(1, || Ok(()));
+            recycler.take()?.release_after(pool.record(stream)?);
+            recycler.take().map(|_| true)
+        },
+    ];
+    let rigs = calls.map(|_| LevelZeroRig::<C>::new());
+    let parts = rigs.each_ref().map(|rig| (rig.pool(), rig.stream()));
+    let _gates: Vec<_> =
+        rigs.iter().zip(&parts).map(|(rig, (_, stream))| rig.shut(stream)).collect();
+    let (pools, streams): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
+    let answers = blocks_until_open(Gate::new(simulated_gpu::report_hang), || {
+        std::thread::scope(|scope| {
+            let threads: Vec<_> = (calls.into_iter().zip(pools).zip(&streams))
+                .map(|((call, pool), stream)| scope.spawn(move || call(pool, stream)))
+                .collect();
+            threads.into_iter().map(|thread| thread.join().unwrap()).collect::<Vec<_>>()
+        })
+    });
+    answers.into_iter().for_each(assert_lost);
+}
+
+fn a_list_that_the_driver_now_calls_idle_is_not<const C: bool>(rig: &LevelZeroRig<C>) {
+    const DEVICE_LOST: u32 = 0x7000_0001;
+    let (stream, pool) = (rig.stream(), rig.pool());
+    let _gate = rig.shut(&stream);
+    let event = pool.record(&stream).unwrap();
+    simulated_gpu::report_hang();
+    // SAFETY: the list is alive, and nothing is being appended.
+    let code = unsafe { (LOADER.zeCommandListHostSynchronize)(stream.raw(), u64::MAX) };
+    assert_eq!(code, DEVICE_LOST);
+    assert_lost(until_answered(|| pool.backend().is_idle(&stream)));
+    assert_lost(event.is_complete());
+    assert_lost(pool.record(&stream));
+}
+
+/// The stand-in aborts if the work, once let go, touches memory that has been freed.
+fn nothing_is_freed_under_work_that_may_still_run<const C: bool>(rig: &LevelZeroRig<C>) {
+    let ([stream, other], pool, witness) = (rig.streams(), rig.pool(), Witness::default());
+    let timeline = pool.timeline(Arc::clone(&stream)).unwrap();
+    let gate = rig.shut(&stream);
+    timeline.keep_until_done(witness.value()).unwrap();
+    pool.order(&stream, &other).unwrap();
+    let last = pool.record(&other).unwrap();
+    let raw = last.raw();
+    simulated_gpu::report_hang();
+    drop((last, timeline, stream, other));
+    assert_lost(pool.close());
+    assert_eq!(witness.alive(), 1);
+    gate.open();
+    // SAFETY: the event and its list were leaked.
+    eventually(|| unsafe { (LOADER.zeEventQueryStatus)(raw) } == 0);
+}
+
+fn work_seen_to_finish_before_the_hang_stays_finished<const C: bool>(rig: &LevelZeroRig<C>) {
+    let (stream, pool) = (rig.stream(), rig.pool());
+    let done = pool.record(&stream).unwrap();
+    done.synchronize().unwrap();
+    let _gate = rig.shut(&stream);
+    simulated_gpu::report_hang();
+    assert_lost(stream.synchronize());
+    assert!(done.is_complete().unwrap());
+}
+
+fn a_hung_borrowed_list_is_given_back<const C: bool>(rig: &LevelZeroRig<C>) {
+    let (lender, pool) = (rig.stream(), rig.pool());
+    let (driver, device) = (pool.backend().raw_driver(), pool.backend().raw_device());
+    // SAFETY: the rig and the lender outlive these, and the lender is not otherwise used.
+    let stream = unsafe {
+        let adopted = LevelZero::adopt(driver, device, pool.backend().raw_context()).unwrap();
+        adopted.adopt_stream(lender.raw())
+    };
+    let gate = rig.shut(&stream);
+    let event = pool.record(&stream).unwrap();
+    simulated_gpu::report_hang();
+    drop(stream);
+    gate.open();
+    // The pool's own adoption has not seen the hang, and must still leave the event alone.
+    assert!(until_answered(|| event.is_complete()).is_err());
+}
+
+on_intel_driver!(both: [
+    every_wait_and_poll_ends_with_the_loss,
+    a_list_that_the_driver_now_calls_idle_is_not,
+    nothing_is_freed_under_work_that_may_still_run,
+    work_seen_to_finish_before_the_hang_stays_finished,
+    a_hung_borrowed_list_is_given_back,
+], crate::intel_driver::run_alone);

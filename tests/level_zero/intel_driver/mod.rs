@@ -1,0 +1,32 @@
+//! The ways in which Intel's driver differs from what its specification suggests.
+
+macro_rules! on_intel_driver {
+    ($kinds:ident: $scenarios:tt) => {
+        on_intel_driver!($kinds: $scenarios, crate::intel_driver::run_and_check_memory);
+    };
+    ($kinds:ident: $scenarios:tt, $run:path) => {
+        with_events!(
+            $kinds: $scenarios,
+            $run,
+            "needs Intel's driver on the simulated GPU; run .ci/intel-driver"
+        );
+    };
+}
+
+mod counter_based;
+mod freed_lists;
+mod hangs;
+mod queues;
+
+use crate::prelude::*;
+use crate::support::subprocess::in_own_process;
+
+fn run_and_check_memory<const C: bool>(scenario: impl FnOnce(&LevelZeroRig<C>)) {
+    run(scenario);
+    simulated_gpu::check_freed_memory();
+}
+
+/// For scenarios that leave the device unusable.
+fn run_alone<const C: bool>(scenario: impl FnOnce(&LevelZeroRig<C>)) {
+    in_own_process(|| run_and_check_memory(scenario));
+}
