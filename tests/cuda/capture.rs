@@ -13,9 +13,9 @@ use gpu_event_pool::cuda::Cuda;
 use gpu_event_pool::{EventPool, PooledEvent, Recycler, Status};
 
 use crate::support::Rig;
-use crate::support::checks::assert_error;
+use crate::support::checks::{RigExt, assert_error};
 use crate::support::gpu::{Gpu, driver_function};
-use crate::{capture, pool, replay, through_reactor, timing_pool, word};
+use crate::{capture, replay, settle, through_reactor, timing_pool, word};
 
 fn assert_host_calls_refused(event: &Arc<PooledEvent<Cuda>>, other: &PooledEvent<Cuda>) {
     assert_eq!(event.status().unwrap(), Status::Captured);
@@ -82,6 +82,8 @@ fn a_captured_lease_refuses_host_calls_and_recycles_cleanly() {
     assert_error!(event.enqueue_wait(&other), Captured);
 
     drop(event);
+    // The cleanup thread has the recyclers' fences until it gives their values up.
+    settle();
     let mut recycled = pool.acquire().unwrap();
     assert_eq!(recycled.status().unwrap(), Status::Unrecorded);
     recycled.record(&stream).unwrap();
@@ -131,7 +133,7 @@ fn a_capturing_stream_refuses_what_would_break_it() {
 #[ignore = "needs an NVIDIA GPU"]
 fn two_live_captures_do_not_merge() {
     let gpu = &Gpu::new();
-    let (pool, first, second) = (pool(gpu), gpu.stream(), gpu.stream());
+    let (pool, first, second) = (gpu.pool(), gpu.stream(), gpu.stream());
     let (one, count) = (word(gpu, 1), gpu.word());
     let mut inner = None;
     let graph = capture(&first, || {
@@ -155,7 +157,7 @@ fn the_default_stream_is_refused_while_a_blocking_stream_captures() {
     let gpu = &Gpu::new();
     use cudarc::driver::result::stream::{StreamKind, create, destroy};
     let (pool, default, one, count) =
-        (pool(gpu), gpu.context.default_stream(), word(gpu, 1), gpu.word());
+        (gpu.pool(), gpu.context.default_stream(), word(gpu, 1), gpu.word());
     let (before, timeline) =
         (pool.record(&default).unwrap(), pool.timeline(default.clone()).unwrap());
     let handle = create(StreamKind::Default).unwrap();
@@ -226,7 +228,7 @@ fn a_resumed_capture_refuses_the_leases_of_the_one_that_ended() {
     ) -> c_uint;
     let gpu = &Gpu::new();
     let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
-    for pool in [pool(gpu), timing_pool(gpu, 64)] {
+    for pool in [gpu.pool(), timing_pool(gpu, 64)] {
         let (main, side) = (gpu.stream(), gpu.stream());
         let (one, first, second) = (word(gpu, 1), gpu.word(), gpu.word());
         main.begin_capture(mode).unwrap();

@@ -10,9 +10,9 @@ use gpu_event_pool::cuda::Cuda;
 use gpu_event_pool::{Error, PooledEvent, Reactor, Status};
 
 use crate::support::Rig;
-use crate::support::checks::assert_error;
+use crate::support::checks::{RigExt, assert_error};
 use crate::support::gpu::Gpu;
-use crate::{block_on, capture, eventually, pool, replay, timing_pool, word};
+use crate::{block_on, capture, eventually, replay, timing_pool, word};
 
 fn record_external(event: &mut PooledEvent<Cuda>, stream: &CudaStream) -> Result<(), Error> {
     // SAFETY: each test captures on one thread.
@@ -28,7 +28,7 @@ fn wait_external(event: &mut PooledEvent<Cuda>, stream: &CudaStream) -> Result<(
 #[ignore = "needs an NVIDIA GPU"]
 fn the_status_follows_each_replay() {
     let gpu = &Gpu::new();
-    let (pool, stream, other) = (pool(gpu), gpu.stream(), gpu.stream());
+    let (pool, stream, other) = (gpu.pool(), gpu.stream(), gpu.stream());
     let (mut event, one, count, seen) =
         (pool.acquire().unwrap(), word(gpu, 1), gpu.word(), gpu.word());
     let graph = capture(&stream, || {
@@ -55,7 +55,7 @@ fn the_status_follows_each_replay() {
 #[ignore = "needs an NVIDIA GPU"]
 fn the_reactor_infers_nothing_from_where_it_was_captured() {
     let gpu = &Gpu::new();
-    let (pool, stream, reactor) = (pool(gpu), gpu.stream(), Reactor::new().unwrap());
+    let (pool, stream, reactor) = (gpu.pool(), gpu.stream(), Reactor::new().unwrap());
     let mut event = pool.acquire().unwrap();
     let graph = capture(&stream, || {
         gpu.empty(&stream);
@@ -77,7 +77,7 @@ fn the_reactor_infers_nothing_from_where_it_was_captured() {
 #[ignore = "needs an NVIDIA GPU"]
 fn each_replay_waits_for_the_latest_record() {
     let gpu = &Gpu::new();
-    let (pool, stream, producer) = (pool(gpu), gpu.stream(), gpu.stream());
+    let (pool, stream, producer) = (gpu.pool(), gpu.stream(), gpu.stream());
     let (one, produced, consumed) = (word(gpu, 1), gpu.word(), gpu.word());
     let mut ready = pool.record(&producer).unwrap();
     let graph = capture(&stream, || {
@@ -143,7 +143,7 @@ fn a_graph_can_be_a_pools_last_user() {
     let users = Arc::strong_count(&gpu.context);
     let graph = capture(&stream, || {
         gpu.empty(&stream);
-        record_external(&mut pool(gpu).acquire().unwrap(), &stream).unwrap();
+        record_external(&mut gpu.pool().acquire().unwrap(), &stream).unwrap();
     });
     replay(&graph, &stream);
     assert!(Arc::strong_count(&gpu.context) > users);
@@ -180,7 +180,7 @@ fn they_time_the_kernels_of_each_replay() {
 #[ignore = "needs an NVIDIA GPU"]
 fn outside_a_capture_they_are_ordinary_calls() {
     let gpu = &Gpu::new();
-    let (pool, first, then) = (pool(gpu), gpu.stream(), gpu.stream());
+    let (pool, first, then) = (gpu.pool(), gpu.stream(), gpu.stream());
     let (mut event, gate) = (pool.acquire().unwrap(), gpu.shut(&first));
     record_external(&mut event, &first).unwrap();
     wait_external(&mut event, &then).unwrap();

@@ -7,11 +7,11 @@ use gpu_event_pool::cuda::{Cuda, EventFence};
 use gpu_event_pool::{Backend, Error, Fence, Reactor, Recycler};
 
 use crate::support::Rig;
-use crate::support::checks::{Witness, assert_error};
+use crate::support::checks::{RigExt, Witness, assert_error};
 use crate::support::deadline::PATIENCE;
 use crate::support::gpu::Gpu;
 use crate::support::subprocess::in_own_process;
-use crate::{block_on, pool, settle, through_reactor, timing_pool};
+use crate::{block_on, settle, through_reactor, timing_pool};
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
@@ -77,7 +77,7 @@ fn lazy_marks_end_with_the_fault_whether_or_not_they_were_recorded() {
         let gpu = &Gpu::new();
         let (stream, witness, reactor) =
             (gpu.stream(), Witness::default(), Reactor::new().unwrap());
-        let timeline = pool(gpu).lazy_timeline(stream.clone()).unwrap();
+        let timeline = gpu.pool().lazy_timeline(stream.clone()).unwrap();
         let finished = timeline.mark().unwrap();
         finished.synchronize().unwrap();
         let gate = gpu.shut(&stream);

@@ -2,16 +2,43 @@
 
 use std::ffi::c_void;
 use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
 
 use cudarc::driver::{CudaStream, sys};
 use gpu_event_pool::cuda::EventFence;
-use gpu_event_pool::cuda_raw::{RawCuda, RawStream, in_host_function};
+use gpu_event_pool::cuda_raw::{Pools, RawCuda, RawStream, in_host_function};
 use gpu_event_pool::{EventPool, Recycler, Tracked};
 
-use crate::drops::{CLEANUP_THREAD, Reporter, reporter};
 use crate::settle;
 use crate::support::Rig;
+use crate::support::deadline::PATIENCE;
 use crate::support::gpu::Gpu;
+
+const CLEANUP_THREAD: &str = "gpu-event-cleanup";
+
+/// Reports the name of the thread that drops it.
+struct Reporter(Sender<String>);
+
+struct Report(Receiver<String>);
+
+fn reporter() -> (Reporter, Report) {
+    let (sender, receiver) = mpsc::channel();
+    (Reporter(sender), Report(receiver))
+}
+
+impl Drop for Reporter {
+    fn drop(&mut self) {
+        let _ = self.0.send(thread::current().name().unwrap_or_default().to_owned());
+    }
+}
+
+impl Report {
+    #[track_caller]
+    fn thread(self) -> String {
+        self.0.recv_timeout(PATIENCE).expect("it was never dropped")
+    }
+}
 
 type Handles = Box<dyn Send>;
 
@@ -61,6 +88,21 @@ fn a_pool_a_lease_or_a_mark() {
     assert_handed_on(|pool, stream, value| Box::new(holding(pool, value).record(&stream).unwrap()));
     assert_handed_on(|pool, stream, value| {
         Box::new(holding(pool, value).lazy_timeline(stream).unwrap().mark().unwrap())
+    });
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_back_end_a_stream_or_a_set_of_pools() {
+    assert_handed_on(|pool, stream, value| {
+        // SAFETY: the stream outlives the cleanup.
+        let stream = unsafe { pool.backend().stream_with_owner(stream.raw(), value) }.unwrap();
+        Box::new((pool.backend().clone(), stream))
+    });
+    assert_handed_on(|pool, _, value| {
+        let pools = Pools::new();
+        drop(pools.acquire(holding(pool, value).backend()).unwrap());
+        Box::new(pools)
     });
 }
 

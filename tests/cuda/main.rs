@@ -8,7 +8,6 @@ mod allocator;
 mod blocking;
 mod capture;
 mod contexts;
-mod drops;
 mod event_fence;
 mod external;
 mod faults;
@@ -31,20 +30,17 @@ use cudarc::driver::{CudaGraph, CudaStream};
 use gpu_event_pool::cuda::Cuda;
 use gpu_event_pool::{Error, EventPool, Fence, Reactor, Timeline};
 use support::Rig;
+use support::checks::RigExt;
 use support::deadline::{PATIENCE, block_on, eventually};
 use support::gpu::Gpu;
 
-fn pool(gpu: &Gpu) -> EventPool<Cuda> {
-    EventPool::new(gpu.backend()).unwrap()
-}
-
 fn timing_pool(gpu: &Gpu, events: usize) -> EventPool<Cuda> {
-    EventPool::builder(gpu.backend()).timing(true).max_events(events).build().unwrap()
+    gpu.builder().timing(true).max_events(events).build().unwrap()
 }
 
 /// An eager timeline and a lazy one, each on a stream of its own.
 fn both_timelines(gpu: &Gpu) -> [Timeline<Cuda>; 2] {
-    let pool = pool(gpu);
+    let pool = gpu.pool();
     [pool.timeline(gpu.stream()).unwrap(), pool.lazy_timeline(gpu.stream()).unwrap()]
 }
 

@@ -6,8 +6,8 @@ use std::thread;
 use gpu_event_pool::PooledEvent;
 use gpu_event_pool::cuda::{Cuda, Pools};
 
-use crate::pool;
 use crate::support::Rig;
+use crate::support::checks::RigExt;
 use crate::support::gpu::Gpu;
 use crate::support::subprocess::{in_own_process, is_subprocess, rerun};
 
@@ -32,7 +32,7 @@ fn the_process_exits_cleanly_with_a_static_pool_and_leases_in_thread_locals() {
         });
     }
     // The second is its pool's last user, so that pool is torn down during the exit.
-    LEASES.set(vec![POOLS.record(&stream).unwrap(), pool(gpu).record(&stream).unwrap()]);
+    LEASES.set(vec![POOLS.record(&stream).unwrap(), gpu.pool().record(&stream).unwrap()]);
     println!("{EXITING}");
     std::process::exit(0);
 }
@@ -43,7 +43,7 @@ fn the_process_exits_cleanly_with_a_static_pool_and_leases_in_thread_locals() {
 fn a_forked_child_drops_the_pool_and_the_parent_carries_on() {
     in_own_process(|| {
         let gpu = &Gpu::new();
-        let (pool, stream) = (pool(gpu), gpu.stream());
+        let (pool, stream) = (gpu.pool(), gpu.stream());
         let (timeline, gate) = (pool.timeline(stream.clone()).unwrap(), gpu.shut(&stream));
         timeline.keep_until_done(()).unwrap();
         let (event, mut status) = (pool.record(&stream).unwrap(), -1);

@@ -9,9 +9,9 @@ use gpu_event_pool::cuda::Cuda;
 use gpu_event_pool::{EventPool, Status};
 
 use crate::support::Rig;
-use crate::support::checks::assert_error;
+use crate::support::checks::{RigExt, assert_error};
 use crate::support::gpu::Gpu;
-use crate::{block_on, pool, timing_pool, word};
+use crate::{block_on, timing_pool, word};
 
 fn current_context() -> Option<sys::CUcontext> {
     result::ctx::get_current().unwrap()
@@ -57,7 +57,7 @@ fn every_kind_of_stream_works_under_any_current_context() {
 #[ignore = "needs an NVIDIA GPU"]
 fn the_default_stream_is_the_right_contexts_under_another() {
     let gpu = &Gpu::new();
-    let (pool, stream, other) = (pool(gpu), gpu.context.default_stream(), gpu.second_context());
+    let (pool, stream, other) = (gpu.pool(), gpu.context.default_stream(), gpu.second_context());
     let gate = gpu.shut(&stream);
     other.bind_to_thread().unwrap();
     let event = pool.record(&stream).unwrap();
@@ -71,7 +71,7 @@ fn the_default_stream_is_the_right_contexts_under_another() {
 #[ignore = "needs an NVIDIA GPU"]
 fn a_stream_waits_for_the_work_and_sees_its_writes() {
     let gpu = &Gpu::new();
-    let (pool, first, then) = (pool(gpu), gpu.stream(), gpu.stream());
+    let (pool, first, then) = (gpu.pool(), gpu.stream(), gpu.stream());
     let (produced, consumed) = (gpu.word(), gpu.word());
     let gate = gpu.shut(&first);
     gpu.add(&first, produced, word(gpu, 7));
@@ -88,7 +88,7 @@ fn a_stream_waits_for_the_work_and_sees_its_writes() {
 #[ignore = "needs an NVIDIA GPU"]
 fn stream_ids_follow_streams_rather_than_handles() {
     let gpu = &Gpu::new();
-    let pool = pool(gpu);
+    let pool = gpu.pool();
     let id = |stream| pool.record(stream).unwrap().stream_id().unwrap();
     let (default, again, per_thread) = (
         gpu.context.default_stream(),
@@ -114,7 +114,7 @@ fn stream_ids_follow_streams_rather_than_handles() {
 #[ignore = "needs an NVIDIA GPU"]
 fn a_destroyed_stream_with_work_left_holds_back_no_successor() {
     let gpu = &Gpu::new();
-    let (pool, reactor) = (pool(gpu), gpu_event_pool::Reactor::new().unwrap());
+    let (pool, reactor) = (gpu.pool(), gpu_event_pool::Reactor::new().unwrap());
     // With no stream left, cudarc would synchronize the context when it makes the next.
     let (stream, _bystander) = (gpu.stream(), gpu.stream());
     let _gate = gpu.shut(&stream);
@@ -134,7 +134,7 @@ fn the_users_stored_error_is_left_for_the_user() {
     let stream = gpu.context.default_stream();
     let stored = Err::<(), _>(result::DriverError(sys::CUresult::CUDA_ERROR_INVALID_VALUE));
     gpu.context.record_err(stored);
-    pool(gpu).record(&stream).unwrap().synchronize().unwrap();
+    gpu.pool().record(&stream).unwrap().synchronize().unwrap();
     assert_eq!(gpu.context.check_err(), stored);
 }
 

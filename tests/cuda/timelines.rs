@@ -8,9 +8,9 @@ use gpu_event_pool::cuda::Cuda;
 use gpu_event_pool::{EventPool, Mark, Timeline};
 
 use crate::support::Rig;
-use crate::support::checks::{Witness, assert_error};
+use crate::support::checks::{RigExt, Witness, assert_error};
 use crate::support::gpu::Gpu;
-use crate::{capture, eventually, pool, replay, settle, through_reactor, word};
+use crate::{capture, eventually, replay, settle, through_reactor, word};
 
 /// A mark that has no event yet. The timeline's pool has room, and holds no other lease.
 fn unrecorded_mark(pool: &EventPool<Cuda>, timeline: &Timeline<Cuda>) -> Mark<Cuda> {
@@ -27,7 +27,7 @@ fn unrecorded_mark(pool: &EventPool<Cuda>, timeline: &Timeline<Cuda>) -> Mark<Cu
 #[ignore = "needs an NVIDIA GPU"]
 fn an_unrecorded_lazy_mark_gives_captured_until_the_capture_ends() {
     let gpu = &Gpu::new();
-    let (pool, stream, other) = (pool(gpu), gpu.stream(), gpu.stream());
+    let (pool, stream, other) = (gpu.pool(), gpu.stream(), gpu.stream());
     let (timeline, one, count) =
         (pool.lazy_timeline(stream.clone()).unwrap(), word(gpu, 1), gpu.word());
     let mark = unrecorded_mark(&pool, &timeline);
@@ -58,7 +58,7 @@ fn an_unrecorded_lazy_mark_gives_captured_until_the_capture_ends() {
 #[ignore = "needs an NVIDIA GPU"]
 fn a_flushed_lazy_mark_works_during_a_capture() {
     let gpu = &Gpu::new();
-    let (pool, stream, other) = (pool(gpu), gpu.stream(), gpu.stream());
+    let (pool, stream, other) = (gpu.pool(), gpu.stream(), gpu.stream());
     let timeline = pool.lazy_timeline(stream.clone()).unwrap();
     let gate = gpu.shut(&stream);
     let marks: Vec<_> = (0..50).map(|_| timeline.mark().unwrap()).collect();
@@ -78,7 +78,7 @@ fn a_flushed_lazy_mark_works_during_a_capture() {
 #[ignore = "needs an NVIDIA GPU"]
 fn a_lazy_timeline_dropped_in_a_capture_frees_its_values_and_resolves_its_marks_afterwards() {
     let gpu = &Gpu::new();
-    let (pool, stream, witness) = (pool(gpu), gpu.stream(), Witness::default());
+    let (pool, stream, witness) = (gpu.pool(), gpu.stream(), Witness::default());
     let timeline = pool.lazy_timeline(stream.clone()).unwrap();
     let mark = unrecorded_mark(&pool, &timeline);
     timeline.keep_until_done(witness.value()).unwrap();
@@ -97,7 +97,7 @@ fn a_lazy_timeline_dropped_in_a_capture_frees_its_values_and_resolves_its_marks_
 fn a_value_kept_on_the_default_stream_during_another_threads_capture_is_freed_later() {
     let gpu = &Gpu::new();
     let (pool, witness, per_thread) =
-        (pool(gpu), Witness::default(), gpu.context.per_thread_stream());
+        (gpu.pool(), Witness::default(), gpu.context.per_thread_stream());
     for make in [EventPool::timeline, EventPool::lazy_timeline] {
         for is_dropped_in_capture in [false, true] {
             let mut timeline = Some(make(&pool, gpu.context.default_stream()).unwrap());

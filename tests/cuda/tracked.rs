@@ -9,7 +9,7 @@ use gpu_event_pool::cuda::Cuda;
 use gpu_event_pool::{Error, Recycler, Timeline, Tracked};
 
 use crate::support::Rig;
-use crate::support::checks::{RigExt, Witness, on_threads};
+use crate::support::checks::{RigExt, Witness, assert_error, on_threads};
 use crate::support::gpu::Gpu;
 use crate::{both_timelines, capture, eventually, replay, settle, word};
 
@@ -102,16 +102,9 @@ fn a_reader_waits_for_the_writer_but_not_for_another_reader() {
     assert_eq!([slow_copy, copy].map(|word| word.load(SeqCst)), [1, 1]);
 }
 
-/// Gives whether the call worked. The only error allowed is `Captured`.
-#[track_caller]
-fn works<T>(outcome: Result<T, Error>) -> bool {
-    assert!(matches!(outcome, Ok(_) | Err(Error::Captured { .. })), "{:?}", outcome.err());
-    outcome.is_ok()
-}
-
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
-fn tracked_values_never_invalidate_a_capture() {
+fn tracked_values_give_captured_and_work_again_afterwards() {
     let gpu = &Gpu::new();
     let (one, witness) = (word(gpu, 1), Witness::default());
     for (capturing, other) in both_timelines(gpu).iter().zip(&both_timelines(gpu)) {
@@ -121,13 +114,13 @@ fn tracked_values_never_invalidate_a_capture() {
         let unused_in_capture = Tracked::new(witness.value(), capturing);
         let graph = capture(stream, || {
             gpu.add(stream, count, one);
-            works(own.read(capturing));
-            works(own.write(capturing));
-            // Either would tie the graph to work outside it.
-            assert!(!works(foreign.read(capturing)) && !works(foreign.write(capturing)));
-            works(leaving.read(other));
-            works(leaving.write(other));
-            works(for_host.host());
+            for (value, timeline) in
+                [(&mut own, capturing), (&mut foreign, capturing), (&mut leaving, other)]
+            {
+                assert_error!(value.read(timeline), Captured);
+                assert_error!(value.write(timeline), Captured);
+            }
+            assert_error!(for_host.host(), Captured);
             drop((unused_in_capture, Tracked::new((), capturing)));
         });
         replay(&graph, stream);
@@ -138,29 +131,54 @@ fn tracked_values_never_invalidate_a_capture() {
         }
     }
     settle();
+    assert_eq!(witness.alive(), 0);
 }
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
-fn a_buffer_used_on_a_stream_that_then_captures_stays_out_until_its_work_ends() {
+fn a_buffer_released_before_a_capture_returns_once_its_work_ends() {
     let gpu = &Gpu::new();
     for timeline in both_timelines(gpu) {
-        let (stream, buffers) = (timeline.stream(), Recycler::new(1, || Ok(Arc::new(()))));
-        let (mut buffer, gate) = (buffers.take().unwrap(), gpu.shut(stream));
-        buffer.used_on(&timeline);
+        let (stream, buffers) = (timeline.stream(), Recycler::new(1, || Ok(())));
+        let gate = gpu.shut(stream);
+        buffers.take().unwrap().used_on(&timeline);
         let assert_withheld = || {
             let taken = buffers.take_timeout(Duration::from_millis(5));
             assert!(matches!(taken, Ok(None) | Err(Error::Captured { .. })));
         };
         capture(stream, || {
             gpu.empty(stream);
-            drop(buffer);
             assert_withheld();
             on_threads(1, |_| assert_withheld());
         });
         assert_withheld();
         gate.open();
-        stream.synchronize().unwrap();
         eventually(|| matches!(buffers.try_take(), Ok(Some(_))));
+    }
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_buffer_that_a_replay_might_use_is_never_reissued_or_freed() {
+    let gpu = &Gpu::new();
+    for timeline in both_timelines(gpu) {
+        for [is_named_inside, is_dropped_inside] in [[true, true], [true, false], [false, true]] {
+            let (stream, witness) = (timeline.stream(), Arc::new(()));
+            let value = Arc::downgrade(&witness);
+            let buffers = Recycler::new(1, move || Ok(value.upgrade()));
+            let mut buffer = Some(buffers.take().unwrap());
+            buffer.iter_mut().filter(|_| !is_named_inside).for_each(|it| it.used_on(&timeline));
+            capture(stream, || {
+                buffer.iter_mut().filter(|_| is_named_inside).for_each(|it| it.used_on(&timeline));
+                gpu.empty(stream);
+                buffer.take_if(|_| is_dropped_inside);
+            });
+            drop(buffer);
+            stream.synchronize().unwrap();
+            assert_error!(buffers.take(), Captured);
+            drop(buffers);
+            settle();
+            assert_eq!(Arc::strong_count(&witness), 2);
+        }
     }
 }

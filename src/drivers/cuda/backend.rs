@@ -1,19 +1,20 @@
 //! The core's handles, as cudarc owns them.
 
+use std::fmt;
 use std::sync::Arc;
 
 use cudarc::driver::sys::CUevent;
 use cudarc::driver::{CudaContext, CudaStream};
 
+use crate::deferred::SlowToDrop;
 use crate::drivers::cuda_core::{self, Context, CudaBackend, Handle, Stream, impl_backend};
 
 /// The events of one CUDA context.
 ///
 /// It serves the context until that is reset. Its pools then give [`Error::Driver`](crate::Error)
 /// and can still be closed; make a new back end.
-#[derive(Clone, Debug)]
 pub struct Cuda {
-    context: Arc<CudaContext>,
+    context: SlowToDrop<Arc<CudaContext>>,
     core: Context,
 }
 
@@ -27,7 +28,8 @@ impl Cuda {
     pub fn new(context: Arc<CudaContext>) -> Self {
         cuda_core::install_capture_guard();
         // SAFETY: we keep the context alive.
-        Self { core: unsafe { Context::new_or_ended(handle_of(&context)) }, context }
+        let core = unsafe { Context::new_or_ended(handle_of(&context)) };
+        Self { context: SlowToDrop::new(context), core }
     }
 
     /// Whether there is a CUDA driver with a device. Ask before calling cudarc, which panics when
@@ -58,3 +60,15 @@ impl CudaBackend for Cuda {
 }
 
 impl_backend!(Cuda, CudaStream, CUevent);
+
+impl Clone for Cuda {
+    fn clone(&self) -> Self {
+        Self { context: SlowToDrop::new(Arc::clone(&self.context)), core: self.core }
+    }
+}
+
+impl fmt::Debug for Cuda {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Cuda").field("context", self.context()).finish()
+    }
+}

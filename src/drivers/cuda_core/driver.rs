@@ -238,11 +238,19 @@ impl Driver {
 mod tests {
     use super::*;
 
+    impl Driver {
+        /// A driver that has no function at all.
+        pub(in super::super) fn empty() -> Self {
+            // SAFETY: with no library, nothing is bound.
+            unsafe { Self::bind(None) }
+        }
+    }
+
     #[test]
     fn a_function_that_the_driver_lacks_is_unsupported() {
-        // SAFETY: with no library, nothing is bound or called.
+        // SAFETY: nothing is called.
         let outcome =
-            unsafe { Driver::bind(None).cuEventRecordWithFlags(Handle::NULL, Handle::NULL, 0) };
+            unsafe { Driver::empty().cuEventRecordWithFlags(Handle::NULL, Handle::NULL, 0) };
         assert!(
             matches!(outcome, Err(Error::Unsupported { reason }) if reason.contains("cuEventRecordWithFlags"))
         );

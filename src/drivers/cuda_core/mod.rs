@@ -17,4 +17,4 @@ pub(super) use driver::{Handle, install_capture_guard, is_available, is_fault};
 pub(super) use event::Event;
 pub use host_function::in_host_function;
 pub(super) use pool_table::{PoolKey, PoolTable};
-pub(super) use stream::Stream;
+pub(super) use stream::{KnownGeneration, Stream};

@@ -95,3 +95,51 @@ impl<B: Backend> Shortcuts<B> {
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::drivers::host::Host;
+
+    /// A pool that has an idle event with this thread, and that the table knows by `key`.
+    fn remembered_pool(table: &Shortcuts<Host>, key: u64, pin: &Arc<()>) -> EventPool<Host> {
+        let pool = EventPool::new(Host::new()).unwrap();
+        drop(pool.acquire().unwrap());
+        // SAFETY: the tests keep the pool until the table changes, or is last used.
+        unsafe { table.remember(table.version(), key, || Some(Arc::<()>::downgrade(pin)), &pool) };
+        pool
+    }
+
+    fn new_table() -> Shortcuts<Host> {
+        let table = Shortcuts::new();
+        table.forget_all();
+        table
+    }
+
+    #[test]
+    fn a_shortcut_serves_one_key_of_one_table_until_that_changes() {
+        let (tables, pin) = ([new_table(), new_table()], Arc::new(()));
+        let cases = [(&tables[0], 1), (&tables[0], 2), (&tables[1], 1)];
+        let pools = cases.map(|(table, key)| remembered_pool(table, key, &pin));
+        for ((table, key), pool) in cases.into_iter().zip(&pools) {
+            let _lease = table.try_acquire(key).unwrap();
+            assert_eq!(pool.stats().leased, 1);
+        }
+        assert!(tables[1].try_acquire(2).is_none());
+        assert!(Shortcuts::<Host>::new().try_acquire(0).is_none());
+        tables[0].forget_all();
+        assert!(tables[0].try_acquire(1).is_none() && tables[1].try_acquire(1).is_some());
+        pools.into_iter().for_each(|pool| pool.close().unwrap());
+    }
+
+    #[test]
+    fn the_oldest_shortcut_gives_way_and_lets_its_pin_go() {
+        let (table, pin) = (new_table(), Arc::new(()));
+        let keys = 0..=ENTRIES as u64;
+        let _pools: Vec<_> = keys.clone().map(|key| remembered_pool(&table, key, &pin)).collect();
+        keys.for_each(|key| assert_eq!(table.try_acquire(key).is_some(), key > 0));
+        assert_eq!(Arc::weak_count(&pin), ENTRIES);
+    }
+}

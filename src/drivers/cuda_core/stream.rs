@@ -2,11 +2,10 @@
 
 use std::cell::RefCell;
 use std::ptr::{self, NonNull};
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use super::context::Context;
-use super::driver::{self, DRIVER, Handle, NOT_READY};
+use super::driver::{self, DRIVER, Driver, Handle, NOT_READY};
 use crate::backend::{StreamId, StreamInfo};
 use crate::drivers::symbols::is_ready;
 use crate::error::Error;
@@ -20,7 +19,30 @@ pub struct Stream<'a> {
     handle: Handle,
     context: Handle,
     /// Where the stream's owner remembers its generation, if it has room for that.
-    generation: Option<&'a OnceLock<u32>>,
+    generation: Option<&'a KnownGeneration>,
+}
+
+/// A stream's generation plus one, or zero until it is known. Relaxed, because it stands alone and
+/// any value that racing threads store is true.
+#[derive(Default)]
+pub(crate) struct KnownGeneration(AtomicU64);
+
+impl KnownGeneration {
+    #[inline]
+    fn get(&self) -> Option<u32> {
+        self.0.load(Relaxed).checked_sub(1).map(|generation| generation as u32)
+    }
+
+    #[inline]
+    fn set(&self, generation: u32) {
+        self.0.store(u64::from(generation) + 1, Relaxed);
+    }
+}
+
+impl Clone for KnownGeneration {
+    fn clone(&self) -> Self {
+        Self(AtomicU64::new(self.0.load(Relaxed)))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,7 +76,7 @@ impl<'a> Stream<'a> {
     pub(crate) unsafe fn new(
         handle: Handle,
         context: Handle,
-        generation: Option<&'a OnceLock<u32>>,
+        generation: Option<&'a KnownGeneration>,
     ) -> Self {
         Self { handle, context, generation }
     }
@@ -84,7 +106,7 @@ impl<'a> Stream<'a> {
         let (kind, capture) = (Kind::of(self.handle), self.capture_id()?);
         Ok(StreamInfo {
             id: self.id(),
-            generation: if capture.is_some() { 0 } else { self.generation()? },
+            generation: if capture.is_some() { 0 } else { self.generation(&DRIVER)? },
             // SAFETY: our context is valid.
             is_foreign: !unsafe { context.accepts(self.context) }?,
             is_per_thread: kind == Kind::PerThread,
@@ -111,21 +133,26 @@ impl<'a> Stream<'a> {
     ///
     /// The stream must not be capturing: in every mode, `cuStreamGetId` would invalidate the capture.
     #[inline]
-    fn generation(self) -> Result<u32, Error> {
-        if let Some(known) = self.generation.and_then(OnceLock::get) {
-            return Ok(*known);
+    fn generation(self, driver: &Driver) -> Result<u32, Error> {
+        if let Some(known) = self.generation.and_then(KnownGeneration::get) {
+            return Ok(known);
         }
         let mut id = 0;
         // SAFETY: the stream and its context are valid, and `id` is ours.
         unsafe {
             match Kind::of(self.handle) {
-                _ if !DRIVER.has_ids() => id = fresh_generation().into(),
-                Kind::Created => DRIVER.cuStreamGetId(self.handle, &mut id)?,
+                _ if !driver.has_ids() => id = fresh_generation().into(),
+                Kind::Created => driver.cuStreamGetId(self.handle, &mut id)?,
                 // These are new streams after each reset, so there is nothing to remember.
-                _ => return DRIVER.cuCtxGetId(self.context, &mut id).map(|()| id as u32),
+                _ => return driver.cuCtxGetId(self.context, &mut id).map(|()| id as u32),
             }
         }
-        Ok(self.generation.map_or(id as u32, |known| *known.get_or_init(|| id as u32)))
+        // To confuse two streams, the work of one would have to outlast four billion others.
+        let generation = id as u32;
+        if let Some(known) = self.generation {
+            known.set(generation);
+        }
+        Ok(generation)
     }
 
     /// Runs `call` on the stream's handle. The built-in handles mean a stream of the current context.
@@ -200,4 +227,25 @@ fn per_thread_id(context: Handle) -> Option<StreamId> {
 fn fresh_generation() -> u32 {
     static ISSUED: AtomicU32 = AtomicU32::new(0);
     ISSUED.fetch_add(1, Relaxed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_driver_without_ids_claims_order_only_within_one_wrapper() {
+        let (driver, context) = (Driver::empty(), Handle(ptr::without_provenance_mut(0x1000)));
+        for handle in [0, 1, 2, 0x2000].map(|address| Handle(ptr::without_provenance_mut(address)))
+        {
+            let wrappers = <[KnownGeneration; 2]>::default();
+            let ask = |memory| {
+                // SAFETY: this driver never looks behind a handle.
+                unsafe { Stream::new(handle, context, memory) }.generation(&driver).unwrap()
+            };
+            assert_ne!(ask(None), ask(None));
+            assert_eq!(ask(Some(&wrappers[0])), ask(Some(&wrappers[0])));
+            assert_ne!(ask(Some(&wrappers[0])), ask(Some(&wrappers[1])));
+        }
+    }
 }

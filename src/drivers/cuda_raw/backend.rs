@@ -3,9 +3,12 @@
 use std::ffi::c_void;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, RefUnwindSafe};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use crate::drivers::cuda_core::{self, Context, CudaBackend, Handle, Stream, impl_backend};
+use crate::deferred::SlowToDrop;
+use crate::drivers::cuda_core::{
+    self, Context, CudaBackend, Handle, KnownGeneration, Stream, impl_backend,
+};
 use crate::error::Error;
 
 /// Keeps a handle valid.
@@ -13,7 +16,7 @@ type Owner = Option<Arc<dyn Send + Sync + RefUnwindSafe>>;
 
 fn own(owner: impl Send + Sync + 'static) -> Owner {
     // It is only ever dropped, so no panic can show it in a broken state.
-    Some(Arc::new(AssertUnwindSafe(owner)))
+    Some(Arc::new(AssertUnwindSafe(SlowToDrop::new(owner))))
 }
 
 /// The events of one CUDA context, known by its handle.
@@ -33,8 +36,8 @@ pub struct RawCuda {
 #[derive(Clone)]
 pub struct RawStream {
     handle: Handle,
-    generation: OnceLock<u32>,
-    /// Before `backend`, so that the stream goes before its context.
+    generation: KnownGeneration,
+    /// It also holds the context's owner, so that the stream goes first on any thread.
     _owner: Owner,
     backend: RawCuda,
 }
@@ -62,8 +65,8 @@ impl RawCuda {
         Ok(Self { context, _owner: None })
     }
 
-    /// Like [`new`](Self::new), and keeps `owner` until the context's last use, on whichever thread
-    /// that happens.
+    /// Like [`new`](Self::new), and keeps `owner` until after the context's last use. Any thread
+    /// may drop it.
     ///
     /// # Errors
     /// As for `new`.
@@ -128,7 +131,8 @@ impl RawCuda {
         owner: impl Send + Sync + 'static,
     ) -> Result<RawStream, Error> {
         // SAFETY: the result and its clones hold the owner.
-        Ok(RawStream { _owner: own(owner), ..unsafe { self.stream(stream) }? })
+        let stream = unsafe { self.stream(stream) }?;
+        Ok(RawStream { _owner: own((owner, self.clone())), ..stream })
     }
 }
 
@@ -152,7 +156,12 @@ impl RawStream {
 
     #[inline]
     fn of(backend: RawCuda, stream: *mut c_void) -> Self {
-        Self { handle: Handle(stream), generation: OnceLock::new(), _owner: None, backend }
+        Self {
+            handle: Handle(stream),
+            generation: KnownGeneration::default(),
+            _owner: None,
+            backend,
+        }
     }
 
     /// The `CUstream` that this was made with.
