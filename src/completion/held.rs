@@ -74,6 +74,19 @@ impl<T> Held<T> {
         }
     }
 
+    /// Whether its one fence is a mark that has passed.
+    #[inline]
+    pub(super) fn is_past_its_mark(&self) -> bool {
+        matches!(&*self.fences, [mark] if mark.is_passed_mark(Private))
+    }
+
+    /// Gives the value, and the mark for the caller to drop with no lock held.
+    #[inline]
+    pub(super) fn into_value_and_mark(self) -> (T, Fences) {
+        assert!(self.is_past_its_mark(), "the device may still be using the value");
+        (ManuallyDrop::into_inner(self.value), self.fences)
+    }
+
     pub(super) fn into_value(self) -> T {
         assert!(self.fences.is_empty(), "the device may still be using the value");
         ManuallyDrop::into_inner(self.value)

@@ -108,11 +108,15 @@ impl<T: Send + 'static, B: Backend> Tracked<T, B> {
         let stream = timeline.shared();
         stream.check_usable()?;
         let uses = self.uses_mut();
+        if matches!(uses, Uses { writer: Some(writer), written: None, .. } if Arc::ptr_eq(writer, stream))
+            && uses.readers.is_empty()
+        {
+            return Ok(&mut self.value);
+        }
         for other in uses.latest().iter().filter(|other| !other.shares_stream(stream)) {
             other.unrecorded_mark()?.enqueue_wait(timeline.stream())?;
         }
-        let writer = uses.writer.take().filter(|writer| Arc::ptr_eq(writer, stream));
-        *uses = Uses::written_on(writer.or_else(|| Some(Arc::clone(stream))));
+        *uses = Uses::written_on(Some(Arc::clone(stream)));
         Ok(&mut self.value)
     }
 

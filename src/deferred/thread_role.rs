@@ -27,14 +27,17 @@ thread_local! {
 }
 
 impl ThreadRole {
+    #[inline]
     pub(crate) fn current() -> Self {
         CURRENT.try_with(Cell::get).unwrap_or(Self::Caller)
     }
 
     /// Runs `code` in this role, or in the current one if that is stricter.
+    #[inline]
     pub(crate) fn run<R>(self, code: impl FnOnce() -> R) -> R {
         struct Restore(ThreadRole);
         impl Drop for Restore {
+            #[inline]
             fn drop(&mut self) {
                 self.0.set();
             }
@@ -45,12 +48,14 @@ impl ThreadRole {
     }
 
     /// Whether this thread is one of the crate's own, whatever its role is at the moment.
+    #[inline]
     pub(crate) fn is_service_thread() -> bool {
         IS_SERVICE_THREAD.try_with(Cell::get).unwrap_or(false)
     }
 
     /// Whether a drop may record an event. On our own threads that could race with the start of a
     /// capture, at a moment that the user did not choose.
+    #[inline]
     pub(crate) fn may_record() -> bool {
         Self::current() != Self::NoDriverCalls && !Self::is_service_thread()
     }
@@ -61,12 +66,14 @@ impl ThreadRole {
         self.set();
     }
 
+    #[inline]
     fn set(self) {
         let _ = CURRENT.try_with(|role| role.set(self));
     }
 }
 
 /// Drops `value` in a call that promises not to wait. If that ends a pool, the wait is deferred.
+#[inline]
 pub(crate) fn drop_without_waiting<T>(value: T) {
     ThreadRole::NoWaiting.run(|| drop(value));
 }

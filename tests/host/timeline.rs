@@ -278,3 +278,18 @@ fn a_value_kept_while_a_capture_elsewhere_bars_the_stream_is_freed_later() {
         assert_eq!(lab.ledger.buffers.get(), 0);
     }
 }
+
+#[test]
+fn a_timeline_stays_bounded_while_other_calls_make_all_its_records() {
+    for kind in Kind::BOTH {
+        let lab = Lab::new();
+        let (pool, other) = (lab.pool(), lab.stream());
+        let timeline = kind.timeline(&pool, &lab.stream());
+        for _ in 0..1000 {
+            drop(gpu_event_pool::Tracked::new(lab.buffer(), &timeline));
+            timeline.mark().unwrap().enqueue_wait(&other).unwrap();
+            other.synchronize().unwrap();
+            assert!(lab.ledger.buffers.get() <= 256 && pool.stats().leased <= 256);
+        }
+    }
+}

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use crate::completion::fence::{Effort, Fence, Private};
-use crate::completion::held::{Held, Spent};
+use crate::completion::held::{Fences, Held, Spent};
 use crate::deferred::{Progress, StreamQueues};
 use crate::error::Error;
 
@@ -55,6 +55,7 @@ impl<T> Shard<T> {
         Self { classes, failures, known_pools, is_closed: false }
     }
 
+    #[inline]
     fn class(&mut self, size: usize) -> &mut Class<T> {
         let empty = || Class { idle: Vec::new(), fenced: StreamQueues::default() };
         self.classes.entry(size).or_insert_with(empty)
@@ -74,12 +75,26 @@ impl<T> Shard<T> {
         self.class(size).idle.push(value);
     }
 
+    #[inline]
     pub(super) fn push_fenced(&mut self, size: usize, held: Held<T>) {
         self.class(size).fenced.push(held.position(), Fenced { held, is_failing: false });
     }
 
     pub(super) fn pop_idle(&mut self, size: usize) -> Option<T> {
         self.classes.get_mut(&size)?.idle.pop()
+    }
+
+    /// The steady state, which calls no driver: an idle value, or the oldest if its mark has passed.
+    /// Drop that mark with no lock held.
+    #[inline]
+    pub(super) fn pop_quickly(&mut self, size: usize) -> Option<(T, Fences)> {
+        let class = self.classes.get_mut(&size)?;
+        if let Some(value) = class.idle.pop() {
+            return Some((value, Fences::new()));
+        }
+        let is_ready =
+            |fenced: &mut Fenced<T>| !fenced.is_failing && fenced.held.is_past_its_mark();
+        Some(class.fenced.pop_oldest_if(is_ready)?.held.into_value_and_mark())
     }
 
     /// Takes an idle value, or else the first whose fences are found complete.

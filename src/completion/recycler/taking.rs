@@ -39,6 +39,9 @@ impl<T: Send + 'static> Owner<T> {
         size: usize,
         limit: Duration,
     ) -> Result<Option<Recycled<T>>, Error> {
+        if let Some(value) = self.take_quickly(size) {
+            return Ok(Some(value));
+        }
         match self.start(size) {
             Start::Ended(outcome) => outcome.map(Some),
             Start::Queued(ticket) => ticket.wait(limit).transpose(),
@@ -56,6 +59,9 @@ impl<T: Send + 'static> Owner<T> {
         size: usize,
         reactor: &Reactor,
     ) -> Result<Recycled<T>, Error> {
+        if let Some(value) = self.take_quickly(size) {
+            return Ok(value);
+        }
         let mut ticket = match self.start(size) {
             Start::Ended(outcome) => return outcome,
             Start::Queued(ticket) => ticket,
@@ -74,6 +80,18 @@ impl<T: Send + 'static> Owner<T> {
     }
 
     #[inline]
+    fn take_quickly(&self, size: usize) -> Option<Recycled<T>> {
+        let home = self.store.existing_home(thread_index() % SHARDS)?;
+        if home.has_waiters.load(Relaxed) || home.origin.is_inherited() {
+            return None;
+        }
+        let (value, mark) = lock(&home.shard).pop_quickly(size)?;
+        let value = Recycled::new(value, size, Arc::clone(home));
+        drop_without_waiting(mark);
+        Some(value)
+    }
+
+    #[inline(never)]
     fn start(&self, size: usize) -> Start<'_, T> {
         if let Err(error) = self.store.origin.check("recycler") {
             return Start::Ended(Err(error));

@@ -97,16 +97,17 @@ impl Batching {
         self.allow_queries(track);
         let now = Moment(number, Instant::now());
         let usual_batch = state.usual_batch(now);
-        let unrecorded = number.saturating_sub(track.covered().max(state.last_attempt));
-        if unrecorded < usual_batch && !state.is_device_behind {
-            self.next_step.store(number + STEP.min(usual_batch - unrecorded), Relaxed);
-            return Ok(());
-        }
+        // Other calls may be making all the records, so this cannot wait for one of ours.
         let mut outcome = Ok(());
         if state.is_check_due(now, track.passed()) {
             outcome = track.retire_finished();
             (state.last_check, state.last_progress) = (number, (now, track.passed()));
             state.is_device_behind = track.oldest_pending().is_some_and(|old| old + LAG <= number);
+        }
+        let unrecorded = number.saturating_sub(track.covered().max(state.last_attempt));
+        if unrecorded < usual_batch && !state.is_device_behind {
+            self.next_step.store(number + STEP.min(usual_batch - unrecorded), Relaxed);
+            return outcome;
         }
         let batch = if state.is_device_behind { 1 } else { usual_batch };
         self.next_step.store(number + QUERY_AGE.min(batch), Relaxed);

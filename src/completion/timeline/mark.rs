@@ -114,6 +114,10 @@ impl<B: Backend> Sealed for Mark<B> {
         Some(if self.has_passed() { Ok(true) } else { self.shared.check(self.number, effort) })
     }
 
+    fn is_passed_mark(&self, _: Private) -> bool {
+        self.has_passed()
+    }
+
     fn needs_recording(&self, _: Private) -> bool {
         self.shared.track.covered() < self.number
     }

@@ -71,7 +71,7 @@ impl<B: Backend> Points<B> {
             return Some(point);
         }
         self.points.push_back(point);
-        self.take_if_unneeded(self.points.len() - 1)
+        self.is_orphaned.then(|| self.take_if_unneeded(self.points.len() - 1))?
     }
 
     fn index_covering(&self, number: u64) -> usize {
@@ -130,7 +130,7 @@ impl<B: Backend> Points<B> {
     }
 
     fn take_if_unneeded(&mut self, index: usize) -> Option<Point<B>> {
-        let point = self.points.get(index).filter(|_| self.is_orphaned)?;
+        let point = self.points.get(index)?;
         let unpassed = point.lowest_marked.max(self.passed + 1)..=point.number;
         let lowest_marked = unpassed.into_iter().find(|&number| self.has_mark(number));
         let point = &mut self.points[index];

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use crossbeam_utils::CachePadded;
 
 use super::points::Points;
-use crate::backend::{Backend, StreamInfo};
+use crate::backend::{Backend, ReuseRule, StreamInfo};
 use crate::deferred::{SlowToDrop, drop_without_waiting};
 use crate::error::Error;
 use crate::pool::{EventPool, PooledEvent, WeakPool};
@@ -243,13 +243,15 @@ impl<B: Backend> Track<B> {
     /// The back end has shown both `number` and the events that `is_complete` accepts to be finished.
     unsafe fn pass(&self, number: u64, is_complete: impl Fn(u64, &PooledEvent<B>) -> bool) {
         let mut points = lock(&self.points);
-        let done: smallvec::SmallVec<[_; 2]> = points.pass(number).collect();
+        let done: Vec<_> = points.pass(number).collect();
         // Release, with `covered`. The lock makes us the only writer of both.
         self.covered.store(points.covered(), Release);
         // Release, with `passed`.
         self.passed.store(number.max(self.passed.load(Relaxed)), Release);
         drop(points);
-        for point in &done {
+        // Only a reset needs the event's state, and would otherwise ask the driver for it.
+        let resets = self.backend().reuse_rule() == ReuseRule::ExplicitReset;
+        for point in done.iter().take_while(|_| resets) {
             if let Some(event) = point.event().filter(|event| is_complete(point.number, event)) {
                 // SAFETY: passed on from the caller.
                 unsafe { event.assume_complete() };

@@ -6,6 +6,7 @@
 //!
 //! The closures may panic. An entry leaves the queues only by being passed to `finish`.
 
+mod entries;
 mod queue;
 #[cfg(test)]
 mod tests;
@@ -38,11 +39,13 @@ enum QueueId {
 }
 
 impl Key {
+    #[inline]
     fn queue(&self) -> QueueId {
         self.position
             .map_or(QueueId::Alone(self.serial), |at| QueueId::Stream(at.stream, at.generation))
     }
 
+    #[inline]
     fn rank(&self) -> Rank {
         let (earliest, latest) = self.position.map_or((0, 0), |at| (at.earliest, at.latest));
         Rank { earliest, latest, serial: self.serial }
@@ -84,24 +87,27 @@ impl<T> StreamQueues<T> {
         self.len == 0
     }
 
+    #[inline]
     pub(crate) fn push(&mut self, position: Option<StreamPosition>, value: T) {
         self.pushes += 1;
         self.insert(Key { position, serial: self.pushes }, value);
     }
 
     /// For callers that number their own entries, and so never `push` or move one.
+    #[inline]
     pub(crate) fn insert(&mut self, key: Key, value: T) {
-        let scheduled = self.queues.entry(key.queue()).or_insert_with(|| {
-            self.schedule.insert((self.searches, key.queue()));
-            Scheduled { queue: Queue::new(key.position), due: self.searches, misses: 0 }
-        });
-        let replaced = scheduled.queue.entries.insert(key.rank(), value);
-        debug_assert!(replaced.is_none(), "serials are unique");
         self.len += 1;
+        if let Some(scheduled) = self.queues.get_mut(&key.queue()) {
+            return scheduled.queue.entries.insert(key.rank(), value);
+        }
+        let mut queue = Queue::new(key.position);
+        queue.entries.insert(key.rank(), value);
+        self.schedule.insert((self.searches, key.queue()));
+        self.queues.insert(key.queue(), Scheduled { queue, due: self.searches, misses: 0 });
     }
 
     pub(crate) fn contains(&self, key: &Key) -> bool {
-        self.queues.get(&key.queue()).is_some_and(|it| it.queue.entries.contains_key(&key.rank()))
+        self.queues.get(&key.queue()).is_some_and(|it| it.queue.entries.contains(&key.rank()))
     }
 
     pub(crate) fn remove(&mut self, key: &Key) -> Option<T> {
@@ -113,6 +119,16 @@ impl<T> StreamQueues<T> {
             self.queues.remove(&key.queue());
         }
         Some(value)
+    }
+
+    /// A shortcut past `search` for the usual case: one stream, with more entries behind its oldest.
+    #[inline]
+    pub(crate) fn pop_oldest_if(&mut self, is_done: impl FnOnce(&mut T) -> bool) -> Option<T> {
+        let is_alone = self.queues.len() == 1;
+        let entries = &mut self.queues.first_entry().filter(|_| is_alone)?.into_mut().queue.entries;
+        let has_more = entries.len() > 1;
+        let (rank, value) = entries.first_after(None)?;
+        (has_more && is_done(value)).then(|| entries.remove(&rank))?.inspect(|_| self.len -= 1)
     }
 
     pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {

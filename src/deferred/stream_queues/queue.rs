@@ -1,9 +1,8 @@
 //! The entries of one stream.
 
-use std::collections::BTreeMap;
-use std::ops::Bound::{Excluded, Unbounded};
 use std::ops::ControlFlow;
 
+use super::entries::Entries;
 use crate::deferred::position::StreamPosition;
 
 /// The most entries that one bisection finishes.
@@ -46,12 +45,12 @@ impl Rank {
 pub(super) struct Queue<T> {
     /// Any position on the stream. It supplies the fields that a rank lacks.
     stream: Option<StreamPosition>,
-    pub(super) entries: BTreeMap<Rank, T>,
+    pub(super) entries: Entries<Rank, T>,
 }
 
 impl<T> Queue<T> {
     pub(super) fn new(stream: Option<StreamPosition>) -> Self {
-        Self { stream, entries: BTreeMap::new() }
+        Self { stream, entries: Entries::new() }
     }
 
     /// Polls from the oldest entry on, until a pending one answers for the rest.
@@ -61,15 +60,15 @@ impl<T> Queue<T> {
         mut poll: impl FnMut(Option<StreamPosition>, &mut T) -> Progress<R>,
         mut finish: impl FnMut(T, R) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
-        let (mut from, mut pending) = (Unbounded, None::<Rank>);
-        while let Some((&rank, value)) = self.entries.range_mut((from, Unbounded)).next() {
+        let (mut from, mut pending) = (None, None::<Rank>);
+        while let Some((rank, value)) = self.entries.first_after(from) {
             if pending.is_some_and(|pending| pending.precedes(rank)) {
                 break;
             }
             let Rank { earliest, latest, .. } = rank;
             match poll(self.stream.map(|at| StreamPosition { earliest, latest, ..at }), value) {
                 Progress::Pending => {
-                    from = Excluded(Rank { serial: u64::MAX, ..rank });
+                    from = Some(Rank { serial: u64::MAX, ..rank });
                     pending = pending.filter(|older| older.latest < latest).or(Some(rank));
                 }
                 Progress::Moved(position) => {
@@ -91,7 +90,7 @@ impl<T> Queue<T> {
         mut ask: impl FnMut(&T) -> Result<bool, E>,
         mut finish: impl FnMut(T, Result<(), E>),
     ) {
-        let Some((&oldest, value)) = self.entries.first_key_value() else { return };
+        let Some((oldest, value)) = self.entries.nth(0) else { return };
         // The oldest goes first, so that a stuck stream costs one query.
         let mut answer_of_oldest = Some(ask(value));
         let (passed, pending) = match answer_of_oldest {
@@ -134,7 +133,7 @@ impl<T> Queue<T> {
         let (mut passed, mut pending) = (None, None);
         let (mut low, mut high) = (0, self.entries.len().min(BISECTION_WINDOW));
         let mut probe = high - 1;
-        while let Some((&rank, value)) = self.entries.iter().nth(probe).filter(|_| probe > low) {
+        while let Some((rank, value)) = self.entries.nth(probe).filter(|_| probe > low) {
             match ask(value) {
                 Ok(true) => (low, passed) = (probe, Some(rank)),
                 Ok(false) => (high, pending) = (probe, Some(rank)),

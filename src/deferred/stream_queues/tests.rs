@@ -1,5 +1,7 @@
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
+use super::entries::Entries;
 use super::{Progress, StreamQueues};
 use crate::backend::StreamId;
 use crate::deferred::StreamPosition;
@@ -102,4 +104,26 @@ fn a_search_learns_to_ask_stuck_streams_last() {
         assert_eq!(queues.len(), 1000);
     }
     assert!(queries < 30_000, "{queries} queries");
+}
+
+#[test]
+fn entries_agree_with_a_tree_in_both_forms() {
+    // Scattered, without a dependency that the model checkers would have to share.
+    let scatter = |step: u32| step.wrapping_mul(0x9E37_79B9) >> 8;
+    for spread in [2, 40, 2000] {
+        let (mut entries, mut model) = (Entries::new(), BTreeMap::new());
+        for step in 0..4000u32 {
+            let key = step.saturating_sub(scatter(step) % spread);
+            if step % 4 == 0 {
+                assert_eq!(entries.remove(&key), model.remove(&key));
+            } else if *model.entry(key).or_insert(step) == step {
+                entries.insert(key, step);
+            }
+            let next = model.range_mut(key + 1..).next().map(|(key, value)| (*key, value));
+            assert_eq!(entries.first_after(Some(key)), next);
+            assert_eq!(entries.nth(3), model.iter().nth(3).map(|(key, value)| (*key, value)));
+            assert_eq!(entries.contains(&key), model.contains_key(&key));
+        }
+        assert!(entries.into_values().eq(model.into_values()));
+    }
 }
