@@ -25,7 +25,7 @@ struct Scene {
     _gates: Vec<(mpsc::Sender<()>, Arc<HostStream>)>,
     values: Recycler<u64>,
     pool: EventPool<Host>,
-    free_stream: Arc<HostStream>,
+    free_streams: [Arc<HostStream>; 4],
 }
 
 impl Scene {
@@ -40,29 +40,30 @@ impl Scene {
             (gate, stream)
         };
         let _gates = (0..busy_streams).map(hold_one).collect();
-        Self { _gates, values, pool, free_stream: host.stream().unwrap() }
+        Self { _gates, values, pool, free_streams: [(); 4].map(|()| host.stream().unwrap()) }
     }
 
     /// The value's fence has completed before its release.
     fn time_finished(&self) -> f64 {
-        let event = Arc::new(self.pool.record(&self.free_stream).unwrap());
+        let event = Arc::new(self.pool.record(&self.free_streams[0]).unwrap());
         event.synchronize().unwrap();
         time_each(COUNT, || {
             (0..COUNT).for_each(|_| self.values.take().unwrap().release_after(event.clone()));
         })
     }
 
-    /// The value's fence completes between its release and the next take, off the clock.
+    /// The value's fence completes between its release and the next take, off the clock. It is on
+    /// another stream each time, so remembering the last one does not help.
     fn time_pending(&self) -> f64 {
         let mut time = Duration::ZERO;
-        for _ in 0..COUNT {
-            let gate = shut(&self.free_stream);
-            let event = self.pool.record(&self.free_stream).unwrap();
+        for stream in self.free_streams.iter().cycle().take(COUNT) {
+            let gate = shut(stream);
+            let event = self.pool.record(stream).unwrap();
             let begun = Instant::now();
             self.values.take().unwrap().release_after(event);
             time += begun.elapsed();
             drop(gate);
-            self.free_stream.synchronize().unwrap();
+            stream.synchronize().unwrap();
         }
         nanoseconds(time) / COUNT as f64
     }
