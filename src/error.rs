@@ -1,3 +1,5 @@
+//! The one error type.
+
 use std::sync::Arc;
 
 /// Why a call failed. Match the variants with `{ .. }`.
@@ -40,7 +42,7 @@ pub enum Error {
     #[non_exhaustive]
     Captured,
 
-    /// A setting is out of range.
+    /// A setting is out of range, or a request is larger than a setting allows.
     #[error("invalid setting: {reason}")]
     #[non_exhaustive]
     InvalidConfig {

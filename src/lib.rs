@@ -1,8 +1,15 @@
 //! A lock-free pool of GPU events, for runtimes that take one per launch.
 //!
 //! An [`EventPool`] creates driver events a block at a time and leases them as [`PooledEvent`]s,
-//! which go back when dropped. Above it, a [`Timeline`], a [`Reactor`] and a [`Recycler`] learn that
-//! work has finished without asking about every event.
+//! which go back when dropped. The rest of the crate spares you most of those events:
+//!
+//! | To | Use |
+//! |---|---|
+//! | Know when each of many launches has finished | A lazy [`Timeline`] and its [`Mark`]s |
+//! | `await` a [`Fence`], or get a callback | [`Reactor`] |
+//! | Reuse buffers that the device may still be using | [`Recycler`], [`SizedRecycler`] |
+//! | Order the streams that share a buffer | [`Tracked`] |
+//! | Time kernels | [`Timer`] |
 //!
 //! ```
 //! use gpu_event_pool::{EventPool, host::Host};
@@ -22,10 +29,11 @@
 //! |---|---|---|
 //! | [`host`] | always | Worker threads on the CPU |
 //! | `cuda` | `cuda`, on by default | NVIDIA GPUs, through cudarc 0.19 |
+//! | `cuda_raw` | `cuda-raw` | NVIDIA GPUs, through bare handles |
 //! | `level_zero` | `level-zero` | Intel GPUs; not yet run on hardware |
 //! | [`backend`] | always | The trait for adding your own |
 
-#![warn(missing_docs)]
+#![warn(missing_docs, clippy::missing_errors_doc)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 pub mod backend;
@@ -55,4 +63,7 @@ mod manual {
 
     #[doc = include_str!("../docs/guide.md")]
     struct Guide;
+
+    #[doc = include_str!("../docs/cuda.md")]
+    struct Cuda;
 }

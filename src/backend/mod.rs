@@ -46,6 +46,9 @@ pub struct WaitSpec {
 
 impl WaitSpec {
     /// Waits by calling `query` until it gives `true`, fails, or the time is up.
+    ///
+    /// # Errors
+    /// The first error of `query`.
     pub fn poll(&self, mut query: impl FnMut() -> Result<bool, Error>) -> Result<bool, Error> {
         let mut pace =
             if self.blocking_sync { Pace::spinning_for(Duration::ZERO) } else { Pace::new() };
@@ -100,6 +103,10 @@ impl StreamInfo {
 /// is reset or destroyed only when no stream refers to it. Under `Immediate` it is destroyed only
 /// once [`may_destroy`](Self::may_destroy) agrees.
 ///
+/// # Errors
+///
+/// Each method reports a failed driver call as [`Error::driver`], and none should panic.
+///
 /// # Safety
 ///
 /// Callers free memory that the device was using on the strength of these answers. A back end
@@ -117,6 +124,7 @@ impl StreamInfo {
 /// - [`may_destroy`](Self::may_destroy) and [`shares_context`](Self::shares_context) give `true`
 ///   only when that is so.
 /// - The reuse rule never changes, and every method may be called from any thread.
+#[allow(clippy::missing_errors_doc, reason = "the trait states one rule for all")]
 pub unsafe trait Backend: Clone + Send + Sync + 'static {
     /// An in-order queue of work.
     type Stream: Send + Sync + 'static;

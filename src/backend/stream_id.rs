@@ -1,3 +1,5 @@
+//! Names for streams.
+
 use std::ffi::c_void;
 use std::num::NonZeroU64;
 use std::ptr::NonNull;

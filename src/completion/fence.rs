@@ -12,6 +12,16 @@ use crate::pool::{Holders, PooledEvent, Timer};
 /// [`PooledEvent`], a [`Mark`](crate::Mark), a [`Timer`], or an `Arc` of a fence.
 ///
 /// It is sealed. [`FnFence`](crate::FnFence) makes one of anything else.
+///
+/// ```compile_fail,E0277
+/// # use gpu_event_pool::{Error, Fence};
+/// struct Mine;
+/// impl Fence for Mine {
+///     fn is_complete(&self) -> Result<bool, Error> { Ok(true) }
+///     fn synchronize(&self) -> Result<(), Error> { Ok(()) }
+///     fn wait_timeout(&self, _: std::time::Duration) -> Result<bool, Error> { Ok(true) }
+/// }
+/// ```
 pub trait Fence: Sealed + Send + Sync + 'static {
     /// Whether the work has finished. It does not wait.
     ///

@@ -100,7 +100,18 @@ impl<T: Send + 'static, B: Backend> Tracked<T, B> {
     }
 
     /// Lends the value to work that is about to be queued on `timeline` and may write it. That work
-    /// runs after earlier writes and reads.
+    /// runs after earlier writes and reads. Every earlier loan must have ended, so that its launch
+    /// is already queued:
+    ///
+    /// ```compile_fail,E0502
+    /// # use gpu_event_pool::{Timeline, Tracked, host::Host};
+    /// # fn launch(_: &u8) {}
+    /// # fn example(mut x: Tracked<u8, Host>, copy: &Timeline<Host>, compute: &Timeline<Host>) {
+    /// let input = x.read(copy).unwrap();
+    /// x.write(compute).unwrap();
+    /// launch(input);
+    /// # }
+    /// ```
     ///
     /// # Errors
     /// As for [`read`](Self::read).

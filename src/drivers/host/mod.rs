@@ -41,6 +41,9 @@ impl Host {
     }
 
     /// Starts a stream on a thread of its own.
+    ///
+    /// # Errors
+    /// [`Error::Unavailable`] if the system refuses a thread.
     pub fn stream(&self) -> Result<Arc<HostStream>, Error> {
         HostStream::spawn(self.clone()).map(Arc::new)
     }

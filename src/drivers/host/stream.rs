@@ -77,11 +77,17 @@ impl HostStream {
     ///
     /// If it panics, the stream has faulted: later work is dropped unrun, waits on later events give
     /// [`Error::Driver`], and streams that wait on those events fault too.
+    ///
+    /// # Errors
+    /// [`Error::Unavailable`] in a forked child.
     pub fn launch(&self, work: impl FnOnce() + Send + 'static) -> Result<(), Error> {
         self.submit(Operation::Work(Box::new(work))).map(drop)
     }
 
-    /// Waits for the work queued so far. Gives [`Error::Driver`] if the stream has faulted.
+    /// Waits for the work queued so far.
+    ///
+    /// # Errors
+    /// [`Error::Driver`] if the stream has faulted, and [`Error::Unsupported`] from its own work.
     pub fn synchronize(&self) -> Result<(), Error> {
         if self.worker.is_current() {
             return Err(Error::unsupported("a stream's work cannot wait for that same stream"));
