@@ -38,7 +38,12 @@ impl<T> Line<T> {
 
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.len.load(Relaxed) == 0
+        self.len() == 0
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.len.load(Relaxed)
     }
 
     pub(super) fn join(&self) -> Place<'_, T> {

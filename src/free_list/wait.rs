@@ -14,6 +14,10 @@ use super::{FreeList, Lease, Source};
 use crate::sync::Pace;
 
 impl<S: Source> FreeList<S> {
+    pub(crate) fn waiting(&self) -> usize {
+        self.waiters.len()
+    }
+
     /// Gives `None` if no item came within `limit`.
     #[inline]
     pub(crate) fn acquire_timeout(&self, limit: Duration) -> Result<Option<Lease<S>>, S::Error> {

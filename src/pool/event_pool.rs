@@ -155,6 +155,7 @@ impl<B: Backend> EventPool<B> {
             blocks: shared.blocks.load(Relaxed),
             created: shared.created.load(Relaxed),
             destroyed: shared.destroyed.load(Relaxed),
+            waiting: self.list.waiting(),
         }
     }
 

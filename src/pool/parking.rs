@@ -12,7 +12,7 @@ use crate::free_list::{Detached, Effort, FreeList, Lease, Reclaim};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{AtomicUsize, Mutex, SegQueue, lock, try_lock};
 
-/// Streams that any pass may ask about, whatever its credit.
+/// While there are no more streams than this, every pass asks about them all.
 const FREE_STREAMS: usize = 4;
 
 pub(super) struct Parking<S: EventSource> {
@@ -34,6 +34,8 @@ struct Lot<S: EventSource> {
     credit: usize,
     /// The size of the pool at the last pass.
     last_total: usize,
+    /// The last pass left some streams out.
+    is_crowded: bool,
 }
 
 impl<S: EventSource> Parking<S> {
@@ -43,7 +45,12 @@ impl<S: EventSource> Parking<S> {
             retired: AtomicUsize::new(0),
             reclaimed: AtomicUsize::new(0),
             inbox: SegQueue::new(),
-            lot: Mutex::new(Lot { queues: StreamQueues::default(), credit: 0, last_total: 0 }),
+            lot: Mutex::new(Lot {
+                queues: StreamQueues::default(),
+                credit: 0,
+                last_total: 0,
+                is_crowded: false,
+            }),
         }
     }
 
@@ -81,8 +88,11 @@ impl<S: EventSource> Parking<S> {
             return Reclaim::Nothing;
         }
         let Some(mut lot) = try_lock(&self.lot) else { return Reclaim::Busy };
+        // The first event goes straight to the caller, so that thieves cannot leave it with none.
+        let mut first = None;
         // SAFETY: passed on from the caller.
-        unsafe { self.pass(list, &mut lot, effort) }.map_or(Reclaim::Nothing, Reclaim::Took)
+        unsafe { self.pass(list, &mut lot, effort, |lease| _ = first.get_or_insert(lease)) };
+        first.map_or(Reclaim::Nothing, Reclaim::Took)
     }
 
     /// Releases every parked event that is ready.
@@ -91,10 +101,10 @@ impl<S: EventSource> Parking<S> {
     /// As for `try_reclaim`.
     pub(super) unsafe fn reclaim_all(&self, list: &FreeList<S>) {
         // SAFETY: passed on from the caller.
-        drop(unsafe { self.pass(list, &mut lock(&self.lot), Effort::Thorough) });
+        unsafe { self.pass(list, &mut lock(&self.lot), Effort::Thorough, drop) };
     }
 
-    /// The first event goes straight to the caller, so that thieves cannot leave it with none.
+    /// `receive` keeps each ready event for good, or releases it at once.
     ///
     /// # Safety
     /// As for `try_reclaim`.
@@ -103,7 +113,8 @@ impl<S: EventSource> Parking<S> {
         list: &FreeList<S>,
         lot: &mut Lot<S>,
         effort: Effort,
-    ) -> Option<Lease<S>> {
+        mut receive: impl FnMut(Lease<S>),
+    ) {
         // Bounded, so that steady parking cannot hold a reclaimer here.
         for (position, event) in std::iter::from_fn(|| self.inbox.pop()).take(self.inbox.len()) {
             lot.queues.push(Some(position), event);
@@ -111,11 +122,12 @@ impl<S: EventSource> Parking<S> {
         let total = list.total();
         lot.credit += total.saturating_sub(lot.last_total).min(list.block_size());
         lot.last_total = total;
+        let free_streams = if lot.is_crowded { 1 } else { FREE_STREAMS };
         let most_streams = match effort {
-            Effort::WhileItPays => FREE_STREAMS + lot.credit,
+            Effort::WhileItPays => free_streams + lot.credit,
             Effort::Thorough => usize::MAX,
         };
-        let (mut first, mut gained, mut asked_in_vain) = (None, 0, 0usize);
+        let (mut gained, mut asked_in_vain) = (0, 0usize);
         let poll =
             |position, event: &mut Detached<S>| match event.try_reset(list.source().backend()) {
                 ResetOutcome::Blocked(now) => {
@@ -124,12 +136,10 @@ impl<S: EventSource> Parking<S> {
                 }
                 reset => Progress::Done(reset),
             };
-        lot.queues.search(most_streams, poll, |event, reset| {
+        lot.is_crowded = !lot.queues.search(most_streams, poll, |event, reset| {
             if matches!(reset, ResetOutcome::Clean) {
                 // SAFETY: passed on from the caller.
-                let lease = unsafe { list.reattach(event) };
-                // Any but the first is dropped here, and so becomes idle.
-                first.get_or_insert(lease);
+                receive(unsafe { list.reattach(event) });
                 gained += 1;
             } else {
                 self.keep(event, reset);
@@ -139,8 +149,7 @@ impl<S: EventSource> Parking<S> {
             self.parked.fetch_sub(1, Release);
             ControlFlow::Continue(())
         });
-        let spent = asked_in_vain.saturating_sub(FREE_STREAMS);
+        let spent = asked_in_vain.saturating_sub(free_streams);
         lot.credit = (lot.credit.saturating_sub(spent) + gained).min(total);
-        first
     }
 }

@@ -21,4 +21,6 @@ pub struct Stats {
     pub created: usize,
     /// Events destroyed so far, whether or not the driver reported success.
     pub destroyed: usize,
+    /// Threads that are waiting in [`acquire_timeout`](crate::EventPool::acquire_timeout).
+    pub waiting: usize,
 }
