@@ -31,11 +31,13 @@ CORE: dict[str, list[str]] = {
     "src/free_list/table.rs": ["parts::segments"],
     "src/free_list/close.rs": ["teardown"],
     "src/free_list/active.rs": ["teardown"],
+    "src/free_list/gather.rs": ["batches", "waiting"],
     "src/free_list/*.rs": ["exhaustion", "trim", "stealing"],
     "src/pool/slot.rs": ["completion"],
     "src/pool/parking.rs": ["parking"],
-    "src/completion/reactor/mailbox.rs": ["mailbox"],
-    "src/completion/timeline/track.rs": ["timeline"],
+    "src/completion/fn_fence.rs": ["fn_fence"],
+    "src/completion/reactor/inbox.rs": ["reactor"],
+    "src/completion/timeline/*.rs": ["timeline"],
 }
 
 WEAKER: dict[str, list[str]] = {
@@ -98,7 +100,7 @@ class Mutator:
             function = match["function"] or function
             site = f"{file} {function}"
             if match["bare_fence"]:
-                sys.exit(f"{site} has a bare fence; use sync::Fences or teach this script")
+                sys.exit(f"{site} has a bare fence; use sync::AsymmetricBarrier or teach this script")
             if fence := match["fence"]:
                 condition = self.add(f"{site}: {fence} fence removed", likely_models)
                 return f"if !{condition} {{ {match[0]} }}"

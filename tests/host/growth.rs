@@ -1,6 +1,9 @@
 //! Other threads, while one is inside the driver's create.
 
-use std::sync::{Barrier, Mutex, mpsc};
+#[path = "../pressure/rivals.rs"]
+mod rivals;
+
+use std::sync::Barrier;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -19,16 +22,7 @@ fn acquire_on_a_thread(pool: &Pool) -> Acquiring {
 /// Starts an acquire on a pool with no idle event. It stays in create until the gate opens, and
 /// that call then ends with `outcome`.
 fn stick_in_create(lab: &Lab, pool: &Pool, outcome: Result<(), Error>) -> (Acquiring, Gate) {
-    let (open, opened) = mpsc::channel::<()>();
-    let opened = Mutex::new(opened);
-    lab.steps.intercept(Step::CreateEvent, move |n| {
-        let _ = opened.lock().unwrap().recv();
-        if n == 1 { outcome.clone() } else { Ok(()) }
-    });
-    let before = lab.steps.calls(Step::CreateEvent);
-    let grower = acquire_on_a_thread(pool);
-    eventually(|| lab.steps.calls(Step::CreateEvent) > before);
-    (grower, Gate::new(move || drop(open)))
+    rivals::stick_in(lab, Step::CreateEvent, outcome, pool, Pool::acquire)
 }
 
 #[test]

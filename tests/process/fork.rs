@@ -1,11 +1,14 @@
 //! A forked child has the parent's objects, but none of its other threads.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::thread;
-
-use gpu_event_pool::{Error, Reactor};
+use gpu_event_pool::host::Host;
+use gpu_event_pool::{Error, EventPool, Reactor, SizedRecycler, Tracked};
 
 use crate::lab::*;
+use crate::rivals::{stick_in, while_threads_repeat};
+
+fn is_refused<T>(result: Result<T, Error>) -> bool {
+    matches!(result, Err(Error::Unavailable { .. }))
+}
 
 /// Runs `child` on a copy of `state` in a forked process, and gives the parent's own back.
 fn fork_with<T>(state: T, child: impl FnOnce(T)) -> T {
@@ -62,21 +65,50 @@ fn a_child_drops_everything_and_the_parent_carries_on() {
 }
 
 #[test]
+fn a_child_frees_nothing_that_lazy_marks_tracking_or_used_on_protect() {
+    in_own_process(|| {
+        let lab = Lab::new();
+        let (pool, (stream, gate)) = (lab.pool(), lab.shut_stream());
+        let (timeline, ledger) = (Kind::Lazy.timeline(&pool, &stream), lab.ledger.clone());
+        let recycler = SizedRecycler::new(1 << 20, move |_| Ok(Buffer::new(&ledger)));
+        let [on_loan, released] = [100, 5000].map(|bytes| {
+            let mut buffer = recycler.take(bytes).unwrap();
+            buffer.used_on(&timeline);
+            buffer.use_on(&stream);
+            buffer
+        });
+        drop(released);
+        let tracked = Tracked::new(lab.buffer_used_on(&stream), &timeline);
+
+        let all = (timeline.mark().unwrap(), tracked, on_loan, recycler, timeline);
+        let (gate, all) = fork_with((gate, all), |(gate, mut all)| {
+            std::mem::forget(gate);
+            let calls = || Step::ALL.map(|step| lab.steps.calls(step));
+            let before = calls();
+            assert!(is_refused(all.0.synchronize()) && is_refused(all.1.host()));
+            assert!(is_refused(all.3.take(100)));
+            drop(all);
+            assert_eq!((calls(), lab.ledger.buffers.get()), (before, 3));
+        });
+
+        let (mark, mut tracked, _on_loan, _recycler, _timeline) = all;
+        gate.open();
+        mark.synchronize().unwrap();
+        assert!(!tracked.host().unwrap().is_in_use());
+    });
+}
+
+#[test]
 fn a_child_drops_a_pool_whose_locks_other_threads_may_hold() {
     in_own_process(|| {
         let lab = Lab::new();
-        let (pool, is_over) =
-            (lab.builder().block_size(2).build().unwrap(), AtomicBool::new(false));
-        let stream = lab.stream();
-        thread::scope(|scope| {
-            let _stop = Stop(&is_over);
-            scope.spawn(|| {
-                while !is_over.load(Relaxed) {
-                    drop((pool.acquire_many(9).unwrap(), pool.record(&stream).unwrap()));
-                    pool.trim().unwrap();
-                    stream.synchronize().unwrap();
-                }
-            });
+        let (pool, stream) = (lab.builder().block_size(2).build().unwrap(), lab.stream());
+        let use_and_trim = |_| {
+            drop((pool.acquire_many(9).unwrap(), pool.record(&stream).unwrap()));
+            pool.trim().unwrap();
+            stream.synchronize().unwrap();
+        };
+        while_threads_repeat(1, use_and_trim, || {
             for _ in 0..100 {
                 let handles = [pool.acquire().unwrap(), pool.record(&stream).unwrap()];
                 let _parents = fork_with(handles, |handles| {
@@ -90,20 +122,42 @@ fn a_child_drops_a_pool_whose_locks_other_threads_may_hold() {
     });
 }
 
-/// Ends the other thread even if the test fails.
-struct Stop<'a>(&'a AtomicBool);
+/// The child's trim also needs `membarrier`, whose registration some kernels lose in a fork.
+#[test]
+fn a_child_makes_its_own_pool_while_other_threads_were_making_theirs() {
+    in_own_process(|| {
+        let make = || EventPool::builder(Host::new()).prewarm(0).block_size(1).build().unwrap();
+        let use_and_trim = |()| {
+            let pool = make();
+            drop(pool.acquire().unwrap());
+            assert_eq!(pool.trim().unwrap(), 1);
+        };
+        // The first forks race with the process's very first pool.
+        while_threads_repeat(
+            2,
+            |_| drop(make()),
+            || (0..400).for_each(|_| fork_with((), use_and_trim)),
+        );
+    });
+}
 
-impl Drop for Stop<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, Relaxed);
-    }
+#[test]
+fn a_child_does_not_wait_for_a_thread_that_stayed_in_the_parent() {
+    in_own_process(|| {
+        let lab = Lab::new();
+        let pool = lab.builder().prewarm(0).build().unwrap();
+        let (grower, gate) = stick_in(&lab, Step::CreateBlock, Ok(()), &pool, Pool::acquire);
+        fork_with((), |()| {
+            assert!(is_refused(pool.acquire()) && is_refused(pool.acquire_many(3)));
+            assert!(is_refused(pool.acquire_timeout(PATIENCE)) && is_refused(pool.trim()));
+        });
+        gate.open();
+        drop(grower.join().unwrap().unwrap());
+    });
 }
 
 #[test]
 fn a_child_is_refused_what_needs_the_parents_threads_and_can_make_its_own() {
-    fn is_refused<T>(result: Result<T, Error>) -> bool {
-        matches!(result, Err(Error::Unavailable { .. }))
-    }
     in_own_process(|| {
         let lab = Lab::new();
         let (pool, reactor, recycler) = (lab.pool(), Reactor::new().unwrap(), lab.recycler(1));

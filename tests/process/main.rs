@@ -7,3 +7,5 @@ mod fork;
 #[path = "../host/lab/mod.rs"]
 mod lab;
 mod memory;
+#[path = "../pressure/rivals.rs"]
+mod rivals;

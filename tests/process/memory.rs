@@ -1,7 +1,7 @@
 //! No allocation when warm, and no growth with churn.
 
 use std::collections::VecDeque;
-use std::sync::mpsc;
+use std::sync::{Barrier, mpsc};
 use std::thread;
 
 use gpu_event_pool::backend::ReuseRule;
@@ -49,6 +49,35 @@ fn releasing_in_flight_under_the_immediate_rule_never_calls_the_allocator() {
     let (stream, _gate) = lab.shut_stream();
     let mut events = Vec::from_iter((0..1000).map(|_| pool.record(&stream).unwrap()));
     assert_eq!(calls_in(|| events.clear()), 0);
+}
+
+#[test]
+fn an_explicit_reset_record_never_calls_the_allocator_once_warm() {
+    let host = Host::new();
+    let (pool, stream) = (EventPool::new(host.clone()).unwrap(), host.stream().unwrap());
+    let round = || pool.record(&stream).unwrap().synchronize().unwrap();
+    (0..10).for_each(|_| round());
+    // The host's own queue takes a new segment now and then.
+    assert!(calls_in(|| (0..1000).for_each(|_| round())) < 100);
+}
+
+#[test]
+fn threads_that_used_many_pools_briefly_leave_under_a_kilobyte_in_each() {
+    in_own_process(|| {
+        for (threads, pools, uses) in [(1000, 100, 1), (100, 20, 10)] {
+            let pools = Vec::from_iter((0..pools).map(|_| EventPool::new(Host::new()).unwrap()));
+            let (before, all_have_used_them) = (live_bytes(), Barrier::new(threads));
+            on_threads(threads, |_| {
+                for pool in pools.iter().cycle().take(uses * pools.len()) {
+                    drop(pool.acquire().unwrap());
+                }
+                all_have_used_them.wait();
+            });
+            pools.iter().for_each(|pool| _ = pool.trim().unwrap());
+            let each = live_bytes().saturating_sub(before) / (threads * pools.len());
+            assert!(each <= 1024, "{each} bytes for each of {threads} threads and each pool");
+        }
+    });
 }
 
 #[test]

@@ -1,10 +1,10 @@
-//! Timelines, reactors and recyclers, each shared by all threads.
+//! Timelines, reactors, recyclers and tracked values, each shared by all threads.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, RwLock, mpsc};
 
-use gpu_event_pool::Reactor;
 use gpu_event_pool::host::HostStream;
+use gpu_event_pool::{Reactor, SizedRecycler, Tracked};
 
 use crate::lab::*;
 use crate::owned::close_at_rest;
@@ -42,17 +42,26 @@ impl Written {
 }
 
 pub fn threads_share_a_timeline(run: &Run) {
+    share_a_timeline(run, Kind::Eager);
+}
+
+pub fn threads_share_a_lazy_timeline(run: &Run) {
+    share_a_timeline(run, Kind::Lazy);
+}
+
+fn share_a_timeline(run: &Run, kind: Kind) {
     let pool = run.lab.pool();
-    let (timeline, other) = (run.lab.timeline(&pool), run.lab.stream());
+    let (timeline, other) = (kind.timeline(&pool, &run.lab.stream()), run.lab.stream());
     let stream = timeline.stream();
     run.on_each_thread(|_| {
         |random| {
             let mark = |_| (launch_work(stream), timeline.mark().unwrap());
             let marks = Vec::from_iter((0..1 + random % 40).map(mark));
             timeline.keep_until_done(run.lab.buffer_used_on(stream)).unwrap();
-            match random / 40 % 3 {
+            match random / 40 % 4 {
                 0 => timeline.poll().unwrap(),
                 1 => _ = timeline.is_idle().unwrap(),
+                2 => timeline.flush().unwrap(),
                 _ => marks[0].1.enqueue_wait(&other).unwrap(),
             }
             for (written, mark) in &marks {
@@ -73,7 +82,7 @@ pub fn threads_share_a_timeline(run: &Run) {
 
 pub fn threads_share_a_reactor(run: &Run) {
     let (pool, reactor) = (run.lab.pool(), Reactor::new().unwrap());
-    let timelines = [(); 2].map(|()| run.lab.timeline(&pool));
+    let timelines = Kind::BOTH.map(|kind| kind.timeline(&pool, &run.lab.stream()));
     run.on_each_thread(|_| {
         |random| {
             let timeline = &timelines[random % 2];
@@ -119,4 +128,76 @@ pub fn threads_share_a_recycler(run: &Run) {
     let all = Vec::from_iter((0..capacity).map(|_| recycler.take().unwrap()));
     assert_eq!(all.iter().map(|buffer| buffer.contents).sum::<u64>(), run.operations() as u64);
     close_at_rest(pool);
+}
+
+pub fn threads_share_a_sized_recycler(run: &Run) {
+    const LARGEST: usize = 4096;
+    let (pool, reactor) = (run.lab.pool(), Reactor::new().unwrap());
+    let timelines = Kind::BOTH.map(|kind| kind.timeline(&pool, &run.lab.stream()));
+    // Less than the threads want together, so that sizes displace each other and some takes wait.
+    let (budget, ledger) = (run.threads * LARGEST / 2, Arc::clone(&run.lab.ledger));
+    let recycler = SizedRecycler::new(budget, move |bytes| Ok((bytes, Buffer::new(&ledger))));
+    run.on_each_thread(|_| {
+        |random| {
+            let bytes = 1 + random / 64 % LARGEST;
+            let mut value = match random % 4 {
+                0 => block_on(recycler.take_async(bytes, &reactor)).unwrap(),
+                1 => recycler.take_timeout(bytes, PATIENCE).unwrap().expect("a take starved"),
+                _ => recycler.take(bytes).unwrap(),
+            };
+            assert!(value.0 >= bytes && !value.1.is_in_use());
+            for timeline in &timelines[..random / 4 % 3] {
+                value.used_on(timeline);
+                value.1.use_on(timeline.stream());
+            }
+            if random % 61 == 0 {
+                recycler.trim();
+            }
+            1
+        }
+    });
+    let stats = recycler.stats();
+    assert!(stats.bytes <= budget && (stats.lent, stats.waiting) == (0, 0), "{stats:?}");
+}
+
+pub fn threads_share_tracked_values(run: &Run) {
+    let pool = run.lab.pool();
+    let timeline = |index: usize| Kind::BOTH[index % 2].timeline(&pool, &run.lab.stream());
+    let timelines = Vec::from_iter((0..3).map(timeline));
+    // Each value is the result of its last write, with a buffer that knows all of its uses.
+    let fresh = || {
+        let written = launch_work(timelines[0].stream());
+        Tracked::new((written, run.lab.buffer()), &timelines[0])
+    };
+    let values = [(); 2].map(|()| RwLock::new(fresh()));
+    let was_out_of_order = Arc::new(AtomicBool::new(false));
+    run.on_each_thread(|_| {
+        |random| {
+            let (value, timeline) = (&values[random % 2], &timelines[random / 2 % 3]);
+            let launch_read = |(written, buffer): &(Arc<Written>, Buffer)| {
+                let (written, flag) = (Arc::clone(written), Arc::clone(&was_out_of_order));
+                let check = move || _ = flag.fetch_or(!written.is_visible(), Relaxed);
+                timeline.stream().launch(check).unwrap();
+                buffer.use_on(timeline.stream());
+            };
+            match random / 6 % 16 {
+                0 => *value.write().unwrap() = fresh(),
+                1 => {
+                    let mut value = value.write().unwrap();
+                    let (written, buffer) = value.host().unwrap();
+                    assert!(written.is_visible() && !buffer.is_in_use());
+                }
+                2..6 => {
+                    let mut value = value.write().unwrap();
+                    let contents = value.write(timeline).unwrap();
+                    launch_read(contents);
+                    contents.0 = launch_work(timeline.stream());
+                }
+                _ => launch_read(value.read().unwrap().read(timeline).unwrap()),
+            }
+            1
+        }
+    });
+    timelines.iter().for_each(|timeline| timeline.stream().synchronize().unwrap());
+    assert!(!was_out_of_order.load(Relaxed));
 }

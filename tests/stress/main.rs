@@ -39,6 +39,8 @@ scenarios! {
     pool::threads_release_what_others_acquired,
     pool::a_tight_cap_is_never_falsely_exhausted,
     pool::trim_races_with_use_at_a_tight_cap,
+    pool::batches_and_waiters_share_a_tight_cap,
+    pool::doomed_batches_get_nobody_refused,
     pool::threads_use_many_pools_in_turn,
     lifetimes::close_races_with_the_last_handles,
     lifetimes::threads_come_and_go,
@@ -46,6 +48,9 @@ scenarios! {
     recorded::streams_wait_on_recycled_events,
     recorded::parked_events_serve_a_tight_cap,
     completion::threads_share_a_timeline,
+    completion::threads_share_a_lazy_timeline,
+    completion::threads_share_a_sized_recycler,
+    completion::threads_share_tracked_values,
     completion::threads_share_a_reactor,
     completion::threads_share_a_recycler,
 }

@@ -9,7 +9,12 @@ pub struct Owned(Event);
 impl Owned {
     #[track_caller]
     pub fn acquire(pool: &Pool) -> Self {
-        let owned = Self(pool.acquire().unwrap());
+        Self::new(pool.acquire().unwrap())
+    }
+
+    #[track_caller]
+    pub fn new(event: Event) -> Self {
+        let owned = Self(event);
         assert_eq!(owned.0.stream_id(), None, "a lease began recorded");
         let scratch = owned.scratch();
         assert!(!scratch.is_owned.swap(true, Relaxed), "an event has two owners");

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::mpsc;
+use std::time::Duration;
 
 use crate::lab::*;
 use crate::owned::{Owned, close_at_rest};
@@ -98,6 +99,47 @@ pub fn trim_races_with_use_at_a_tight_cap(run: &Run) {
             pool.trim().unwrap();
         }
     });
+}
+
+/// The threads want several times the cap, in every way that there is to ask.
+pub fn batches_and_waiters_share_a_tight_cap(run: &Run) {
+    let pool = run.lab.builder().block_size(3).max_events(run.threads).prewarm(0).build().unwrap();
+    run.on_each_thread(|_| {
+        |random| {
+            let events = match random % 8 {
+                0 => Ok(vec![pool.acquire_timeout(PATIENCE).unwrap().expect("a waiter starved")]),
+                1 => pool.acquire_timeout(Duration::from_micros(50)).map(Vec::from_iter),
+                2 => pool.trim().map(|_| Vec::new()),
+                3 | 4 => pool.acquire().map(|event| vec![event]),
+                _ => pool.acquire_many(1 + random / 8 % run.threads),
+            };
+            match events {
+                Ok(events) => Vec::from_iter(events.into_iter().map(Owned::new)).len(),
+                refusal => {
+                    assert_exhausted(refusal);
+                    0
+                }
+            }
+        }
+    });
+    close_at_rest(pool);
+}
+
+/// There is an event for each thread, and one that is always in use dooms a batch of them all.
+pub fn doomed_batches_get_nobody_refused(run: &Run) {
+    let pool = run.lab.full_pool(run.threads + 1);
+    let in_use = Owned::acquire(&pool);
+    run.on_each_thread(|_| {
+        |random| {
+            if random % 4 == 0 {
+                assert_exhausted(pool.acquire_many(run.threads + 1));
+            }
+            drop(Owned::acquire(&pool));
+            1
+        }
+    });
+    drop(in_use);
+    close_at_rest(pool);
 }
 
 pub fn threads_use_many_pools_in_turn(run: &Run) {

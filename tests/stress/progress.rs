@@ -121,6 +121,14 @@ fn a_frozen_thread_stops_no_other_while_all_rob_each_other() {
 }
 
 #[test]
+fn a_thread_frozen_in_acquire_timeout_stops_no_other_while_events_are_idle() {
+    assert_progress((WORKERS + 1) * 2, |pool| {
+        let _first = pool.acquire_timeout(PATIENCE).unwrap().unwrap();
+        hold(pool, 1);
+    });
+}
+
+#[test]
 fn the_harness_catches_a_mutex_pool() {
     in_own_process(|| {
         let pool = Mutex::new(vec![(); WORKERS + 1]);

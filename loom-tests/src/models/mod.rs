@@ -1,6 +1,8 @@
 //! The scenarios. Besides its own assertions, each gets those of `rig::probe` and `sync::atomic`.
 
+mod batches;
 mod completion;
+mod crowds;
 mod exhaustion;
 mod handover;
 mod parking;
@@ -9,3 +11,4 @@ mod stealing;
 mod teardown;
 mod timeline;
 mod trim;
+mod waiting;

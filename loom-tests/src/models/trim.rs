@@ -72,3 +72,16 @@ fn a_thief_sleeps_through_a_trim_and_regrowth() {
     });
     assert_eq!(thief_won, [false, true]);
 }
+
+/// The acquire either finds the item idle, takes its block back from the trim, or makes a new one.
+#[test]
+fn an_acquire_races_the_destruction_of_two_blocks() {
+    let outcomes = explore(1, || {
+        let list = list(1, 2).prewarmed();
+        let (freed, _item) = race(|| list.trim(), || list.take());
+        assert_eq!(items_alive(), 1);
+        list.assert_idle(0);
+        freed
+    });
+    assert_eq!(outcomes, [1, 2]);
+}

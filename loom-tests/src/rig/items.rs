@@ -1,5 +1,7 @@
 //! The bare free list, for models that need no events.
 
+use std::time::Duration;
+
 use super::probe::{Block, Held, Probe, Probed};
 use crate::free_list::{Effort, FreeList, Lease, Owner, Reclaim, Source};
 
@@ -74,6 +76,14 @@ impl List {
     #[track_caller]
     pub(crate) fn take(&self) -> Held<Lease<Items>> {
         self.try_take().expect("exhausted although an item was to be had")
+    }
+
+    pub(crate) fn try_take_many(&self, count: usize) -> Option<Vec<Held<Lease<Items>>>> {
+        Some(self.0.acquire_many(count).ok()?.into_iter().map(Held::new).collect())
+    }
+
+    pub(crate) fn take_within(&self, limit: Duration) -> Option<Held<Lease<Items>>> {
+        self.0.acquire_timeout(limit).unwrap().map(Held::new)
     }
 
     /// Leases every item, and leaves this thread with exposed magazines.

@@ -11,8 +11,8 @@ pub(crate) const SPARES_PER_CACHE: usize = 0;
 /// The least at which a keeper's take can leave a magazine either exposed or private.
 pub(crate) const EXPOSED_TAKES: u64 = 2;
 
-/// Only a model with a block of five items exceeds this.
-pub(crate) const GROWTH_ALLOWANCE: usize = 2;
+/// Low enough for one full cache to exceed.
+pub(crate) const GROWTH_ALLOWANCE: usize = 1;
 
 /// Only a model that sets out to has more caches than this.
 pub(crate) const INSTANT_RESIDENTS: usize = 4;

@@ -4,6 +4,9 @@
 
 #![allow(clippy::duplicate_mod)]
 
+#[allow(dead_code)]
+#[path = "../../../../src/free_list/line.rs"]
+mod line;
 #[allow(dead_code, unused_imports)]
 #[path = "../../../../src/free_list/magazine/mod.rs"]
 mod magazine;
@@ -15,3 +18,4 @@ mod table;
 mod ring;
 mod segments;
 mod shelving;
+mod turns;
