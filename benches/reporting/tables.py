@@ -117,6 +117,8 @@ def buffers(f: Figures) -> dict[str, str]:
         "by-hand": "`pool.order` by hand at each change of stream",
         "lazy": "**`Tracked`**, lazy timelines",
         "eager": "`Tracked`, eager timelines",
+        "bookkeeping": "One part of `Tracked`: its bookkeeping, with slices freed at once",
+        "late-free": "The other: freeing slices late, with no events",
         "cudarc": "cudarc's tracking",
     }
     return {
