@@ -1,4 +1,7 @@
-//! A timeline's count of passed marks.
+//! A timeline's count of passed marks. `lazy` has the marks that share events.
+
+mod driver;
+mod lazy;
 
 use std::sync::Arc;
 
@@ -46,18 +49,6 @@ fn passed_never_falls_when_two_threads_retire_marks() {
         assert_eq!(answers, (true, true));
         assert_eq!((later.shared.track.passed(), pool.stats().idle), (2, 2));
     });
-}
-
-#[test]
-fn an_idle_check_does_not_pass_a_mark_made_meanwhile() {
-    let was_idle = explore(3, || {
-        let stream = Arc::new(Stream::new());
-        let timeline = pool(Immediate, 1).timeline(Arc::clone(&stream)).unwrap();
-        let (mark, was_idle) = race(|| timeline.mark().unwrap(), || timeline.is_idle().unwrap());
-        assert!(!mark.is_complete().unwrap());
-        was_idle
-    });
-    assert_eq!(was_idle, [false, true]);
 }
 
 /// Writes, when dropped, to the memory that the device works on.
