@@ -1,0 +1,91 @@
+//! `Tracked` against streams that run in any order which their waits allow.
+
+use std::sync::Mutex;
+
+use super::{PLENTY, any_timeline};
+use crate::Error;
+use crate::completion::{Timeline, Tracked};
+use crate::rig::{
+    Buffer, Device, Work, below, bytes_alive, explore, in_threads, one_of, race, reached,
+    spin_until,
+};
+
+/// Every use so far. The device fails the model if one runs before another that it conflicts with.
+#[derive(Default)]
+struct History {
+    writes: Vec<Work>,
+    /// Shuttle does not see this lock.
+    reads: Mutex<Vec<Work>>,
+}
+
+impl History {
+    fn read(&self, value: &Tracked<Buffer, Device>, timeline: &Timeline<Device>) {
+        spin_until(|| is_granted(value.read(timeline)));
+        let read = timeline.stream().launch_after(self.writes.clone());
+        self.reads.lock().unwrap().push(read);
+        value.read(timeline).unwrap().use_on(timeline.stream());
+    }
+
+    fn write(&mut self, value: &mut Tracked<Buffer, Device>, timeline: &Timeline<Device>) {
+        spin_until(|| is_granted(value.write(timeline)));
+        let earlier = [&self.writes[..], self.reads.get_mut().unwrap()].concat();
+        self.writes.push(timeline.stream().launch_after(earlier));
+        value.write(timeline).unwrap().use_on(timeline.stream());
+    }
+}
+
+fn is_granted<T>(outcome: Result<T, Error>) -> bool {
+    match outcome {
+        Err(Error::Exhausted { .. }) => reached("exhausted"),
+        outcome => return outcome.map(drop).map(|()| true).unwrap(),
+    }
+    false
+}
+
+#[test]
+fn conflicting_uses_run_in_order() {
+    let outcomes = explore(300, || {
+        let pool = Device::new().pool(one_of(&[1, PLENTY]));
+        let timelines = [(); 3].map(|()| any_timeline(&pool));
+        let any = || &timelines[below(3)];
+        let (mut value, mut history) = (Tracked::new(Buffer::new(1), any()), History::default());
+        for _ in 0..5 {
+            match below(5) {
+                0 => value.host().unwrap().assert_unused(),
+                1 | 2 => history.write(&mut value, any()),
+                _ => in_threads(2, |_| history.read(&value, any())),
+            }
+        }
+        race(|| value.host().unwrap().assert_unused(), || any().poll().unwrap());
+    });
+    assert_eq!(outcomes, ["exhausted"]);
+}
+
+#[test]
+fn readers_do_not_wait_for_each_other() {
+    explore(300, || {
+        let pool = Device::new().pool(PLENTY);
+        let [writer, stuck, free] = [(); 3].map(|()| any_timeline(&pool));
+        let (mut value, mut history) = (Tracked::new(Buffer::new(1), &writer), History::default());
+        history.write(&mut value, &writer);
+        let gate = stuck.stream().shut();
+        race(|| history.read(&value, &stuck), || history.read(&value, &free));
+        free.mark().unwrap().synchronize().unwrap();
+        drop((value, free, writer));
+        assert_eq!(bytes_alive(), 1);
+        gate.finish();
+    });
+}
+
+#[test]
+fn the_value_outlasts_its_uses_whoever_is_dropped_first() {
+    explore(500, || {
+        let pool = Device::new().pool(one_of(&[1, PLENTY]));
+        let timelines = [(); 2].map(|()| any_timeline(&pool));
+        let mut value = Tracked::new(Buffer::new(1), &timelines[0]);
+        let mut history = History::default();
+        history.write(&mut value, &timelines[0]);
+        timelines[below(3)..].iter().for_each(|timeline| history.read(&value, timeline));
+        race(|| drop(value), || drop((timelines, pool)));
+    });
+}
