@@ -29,6 +29,7 @@ need_separate_queues! { $
     order_ignores_later_work_on_the_first_stream
     re_recording_an_event_whose_stream_is_blocked_ignores_the_late_signal
     re_recording_leaves_earlier_waits_their_old_meaning
+    readers_on_different_streams_do_not_wait_for_each_other
 }
 
 macro_rules! level_zero_tests {

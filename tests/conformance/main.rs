@@ -2,7 +2,7 @@
 //!
 //! ```sh
 //! cargo test --test conformance
-//! cargo test --test conformance -- --ignored ::cuda::
+//! cargo test --test conformance -- --ignored ::cuda
 //! cargo test --test conformance --features level-zero -- --ignored --test-threads=1 ::level_zero
 //! ```
 //!

@@ -76,8 +76,8 @@ fn a_list_that_the_driver_now_calls_idle_is_not<const C: bool>(rig: &LevelZeroRi
     // SAFETY: the list is alive, and nothing is being appended.
     let code = unsafe { (LOADER.zeCommandListHostSynchronize)(stream.raw(), u64::MAX) };
     assert_eq!(code, DEVICE_LOST);
+    assert_lost(until_answered(|| event.is_complete()));
     assert_lost(until_answered(|| pool.backend().is_idle(&stream)));
-    assert_lost(event.is_complete());
     assert_lost(pool.record(&stream));
 }
 
