@@ -68,7 +68,7 @@ impl LevelZeroStream {
         let list = &self.list;
         let call = |waits, wait_count| {
             let signal = signal.map_or(ptr::null_mut(), |event| event.driver_event.handle.0);
-            match call(Append { list: self.raw(), signal, wait_count, waits }) {
+            match call(Append { list: list.handle.0, signal, wait_count, waits }) {
                 0 => Ok(()),
                 code => Err(LOADER.error("zeCommandListAppend", code)),
             }

@@ -35,12 +35,12 @@ impl Closing {
     }
 
     fn has_unlinked_all(&mut self) -> Result<bool, Error> {
-        let (id, hang) = (self.list.id, &self.list.device.hang);
-        hang.check_known()?;
+        let (id, device) = (self.list.id, &self.list.device);
+        device.hang.check_known()?;
         let linked = self.linked.get_or_insert_with(|| DriverEvent::all_linked_to(id));
         while let Some(event) = linked.last() {
-            if !event.try_unlink_from(id)? {
-                return hang.pending();
+            if !event.try_unlink_from(id, device)? {
+                return device.hang.pending();
             }
             linked.pop();
         }

@@ -106,27 +106,28 @@ impl DriverEvent {
             return Ok(true);
         }
         device.hang.check_known()?;
-        let has_landed = self.query_locked(&lock(&self.list_fate))?;
+        let has_landed = self.query_locked(&lock(&self.list_fate), device)?;
         if has_landed { Ok(true) } else { device.hang.pending() }
     }
 
     #[inline]
-    fn query_locked(&self, list_fate: &ListFate) -> Result<bool, Error> {
+    fn query_locked(&self, list_fate: &ListFate, device: &Device) -> Result<bool, Error> {
         list_fate.check_exists()?;
         // SAFETY: the event is alive, since `destroy` takes the lock and its last lease, and so is
         // any list that it is linked to.
         let has_landed = is_ready(unsafe { LOADER.zeEventQueryStatus(self.handle) })?;
         if has_landed {
+            device.hang.confirm_signal()?;
             self.unlink();
         }
         Ok(has_landed)
     }
 
     /// Ends any link to `list` if the signal has landed, and gives whether none is left.
-    pub(super) fn try_unlink_from(&self, list: StreamId) -> Result<bool, Error> {
+    pub(super) fn try_unlink_from(&self, list: StreamId, device: &Device) -> Result<bool, Error> {
         // The lock may be held for the length of a caller's own append.
         let Some(list_fate) = try_lock(&self.list_fate) else { return Ok(false) };
-        Ok(!self.is_linked_to(list) || self.query_locked(&list_fate)?)
+        Ok(!self.is_linked_to(list) || self.query_locked(&list_fate, device)?)
     }
 
     /// Makes any link to `list` harmless, by keeping the list alive or else giving up the event.

@@ -201,6 +201,7 @@ impl List {
         let answer = self.while_open(|acks| {
             let fired = acks.fired(position)?;
             if fired >= position {
+                self.device.hang.confirm_signal()?;
                 self.note_passed(fired);
                 return Ok(true);
             }

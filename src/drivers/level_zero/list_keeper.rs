@@ -28,6 +28,7 @@ impl ListKeeper {
     /// # Safety
     /// `handle` is an in-order immediate list of `device`, kept alive as `ownership` says.
     pub(super) unsafe fn adopt(device: Arc<Device>, handle: Handle, ownership: Ownership) -> Self {
+        device.hang.note_shared_list();
         Self { handle, ownership, _queue: None, device }
     }
 }

@@ -42,8 +42,12 @@ impl LevelZeroStream {
 
     /// The `ze_command_list_handle_t`, borrowed. Append to it through [`append`](Self::append), and
     /// wait for it through [`synchronize`](Self::synchronize).
+    ///
+    /// A wait of your own can make Intel's driver call hung work finished. So from now on, each
+    /// completion in this context is checked against the device's status, which takes system calls.
     #[inline]
     pub fn raw(&self) -> *mut c_void {
+        self.list.device.hang.note_shared_list();
         self.list.handle.0
     }
 

@@ -67,18 +67,22 @@ fn every_wait_and_poll_ends_with_the_loss<const C: bool>(_: &LevelZeroRig<C>) {
     answers.into_iter().for_each(assert_lost);
 }
 
-fn a_list_that_the_driver_now_calls_idle_is_not<const C: bool>(rig: &LevelZeroRig<C>) {
+fn hung_work_that_the_driver_now_calls_finished_is_not<const C: bool>(_: &LevelZeroRig<C>) {
     const DEVICE_LOST: u32 = 0x7000_0001;
-    let (stream, pool) = (rig.stream(), rig.pool());
-    let _gate = rig.shut(&stream);
-    let event = pool.record(&stream).unwrap();
+    // A context for each question, so that neither relies on the other having seen the hang.
+    let rigs = [(); 2].map(|()| LevelZeroRig::<C>::new());
+    let (streams, pool) = (rigs.each_ref().map(Rig::stream), rigs[0].pool());
+    let _gates = [0, 1].map(|index| rigs[index].shut(&streams[index]));
+    let event = pool.record(&streams[0]).unwrap();
     simulated_gpu::report_hang();
-    // SAFETY: the list is alive, and nothing is being appended.
-    let code = unsafe { (LOADER.zeCommandListHostSynchronize)(stream.raw(), u64::MAX) };
-    assert_eq!(code, DEVICE_LOST);
+    // SAFETY: the lists are alive, and nothing is being appended.
+    let own_wait = |index: usize| unsafe {
+        (LOADER.zeCommandListHostSynchronize)(streams[index].raw(), u64::MAX)
+    };
+    assert_eq!(on_threads(2, own_wait), [DEVICE_LOST; 2]);
     assert_lost(until_answered(|| event.is_complete()));
-    assert_lost(until_answered(|| pool.backend().is_idle(&stream)));
-    assert_lost(pool.record(&stream));
+    assert_lost(until_answered(|| rigs[1].backend().is_idle(&streams[1])));
+    assert_lost(pool.record(&streams[0]));
 }
 
 /// The stand-in aborts if the work, once let go, touches memory that has been freed.
@@ -128,8 +132,17 @@ fn a_hung_borrowed_list_is_given_back<const C: bool>(rig: &LevelZeroRig<C>) {
 
 on_intel_driver!(both: [
     every_wait_and_poll_ends_with_the_loss,
-    a_list_that_the_driver_now_calls_idle_is_not,
+    hung_work_that_the_driver_now_calls_finished_is_not,
     nothing_is_freed_under_work_that_may_still_run,
     work_seen_to_finish_before_the_hang_stays_finished,
     a_hung_borrowed_list_is_given_back,
 ], crate::intel_driver::run_alone);
+
+/// There, even ordinary events read as signalled after such a wait.
+mod max {
+    use super::hung_work_that_the_driver_now_calls_finished_is_not;
+    on_intel_driver!(
+        both: [hung_work_that_the_driver_now_calls_finished_is_not],
+        crate::intel_driver::run_on_max
+    );
+}

@@ -19,11 +19,17 @@ mod hangs;
 mod queues;
 
 use crate::prelude::*;
-use crate::support::subprocess::in_own_process;
+use crate::support::subprocess::{in_configured_process, in_own_process};
 
 fn run_and_check_memory<const C: bool>(scenario: impl FnOnce(&LevelZeroRig<C>)) {
     run(scenario);
     simulated_gpu::check_freed_memory();
+}
+
+/// On a Max 1550 with four compute queues, in a process of its own.
+fn run_on_max<const C: bool>(scenario: impl FnOnce(&LevelZeroRig<C>)) {
+    let settings = [("I915SIM_GPU", "max-1550"), ("ZEX_NUMBER_OF_CCS", "0:4")];
+    in_configured_process(|command| command.envs(settings), || run_and_check_memory(scenario));
 }
 
 /// For scenarios that leave the device unusable.

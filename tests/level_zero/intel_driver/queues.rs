@@ -1,12 +1,6 @@
 //! Streams on a device with four compute queues.
 
 use crate::prelude::*;
-use crate::support::subprocess::in_configured_process;
-
-fn with_four_queues<const C: bool>(scenario: impl FnOnce(&LevelZeroRig<C>)) {
-    let settings = [("I915SIM_GPU", "max-1550"), ("ZEX_NUMBER_OF_CCS", "0:4")];
-    in_configured_process(|command| command.envs(settings), || run(scenario));
-}
 
 fn streams_spread_over_the_queues<const C: bool>(rig: &LevelZeroRig<C>) {
     rig.require_separate_queues::<4>();
@@ -31,4 +25,4 @@ on_intel_driver!(both: [
     streams_spread_over_the_queues,
     a_new_stream_takes_a_freed_queue_whatever_its_context,
     a_stream_that_must_share_runs_when_its_turn_comes,
-], super::with_four_queues);
+], crate::intel_driver::run_on_max);
