@@ -72,11 +72,6 @@ pub trait Sealed {
         None
     }
 
-    /// Whether it is a mark that has passed, which takes no driver call to tell.
-    fn is_passed_mark(&self, _: Private) -> bool {
-        false
-    }
-
     /// Whether [`Effort::AskEvent`] will never find it complete until somebody records it.
     fn needs_recording(&self, _: Private) -> bool {
         false
@@ -195,10 +190,6 @@ impl<F: Fence + ?Sized> Sealed for Arc<F> {
 
     fn answer_with(&self, effort: Effort) -> Option<Result<bool, Error>> {
         F::answer_with(self, effort)
-    }
-
-    fn is_passed_mark(&self, private: Private) -> bool {
-        F::is_passed_mark(self, private)
     }
 
     fn needs_recording(&self, private: Private) -> bool {

@@ -1,94 +1,97 @@
 //! A value that must outlive its fences.
 
 use std::mem::ManuallyDrop;
-use std::sync::Arc;
 
-use smallvec::SmallVec;
-
-use super::fence::{Effort, Fence, Private, check};
-use crate::deferred::{
-    Cleanup, StreamPosition, drop_or_defer, drop_without_waiting, sparing_captures,
-};
+use super::awaited::Awaited;
+use super::fence::Effort;
+use crate::deferred::{Cleanup, StreamPosition};
 use crate::error::Error;
-
-/// Most values have one.
-pub(super) type Fences = SmallVec<[Arc<dyn Fence>; 1]>;
 
 /// Dropping this leaks the value. It comes out only once every fence has completed.
 pub(super) struct Held<T> {
     value: ManuallyDrop<T>,
-    /// Not known to be complete. The value waits at the position of the last.
-    fences: Fences,
+    /// The value waits at this one's position. It is `None` only when `later` is empty too.
+    next: Option<Awaited>,
+    /// Most values have no others, and so need no allocation.
+    later: Vec<Awaited>,
     /// See `Cleanup::must_finish_here`.
     pub(super) must_finish_here: bool,
 }
 
 impl<T> Held<T> {
-    pub(super) fn new(value: ManuallyDrop<T>, fences: Fences) -> Self {
-        Self { value, fences, must_finish_here: false }
+    #[inline]
+    pub(super) fn new(value: ManuallyDrop<T>) -> Self {
+        Self { value, next: None, later: Vec::new(), must_finish_here: false }
     }
 
-    pub(super) fn fences(&self) -> &[Arc<dyn Fence>] {
-        &self.fences
+    #[inline]
+    pub(super) fn add(&mut self, fence: Awaited) {
+        if let Some(earlier) = self.next.replace(fence) {
+            self.later.push(earlier);
+        }
     }
 
+    /// Those not known to be complete.
+    pub(super) fn fences(&self) -> impl Iterator<Item = &Awaited> {
+        self.next.iter().chain(&self.later)
+    }
+
+    #[inline]
+    pub(super) fn is_free(&self) -> bool {
+        self.next.is_none()
+    }
+
+    #[inline]
     pub(super) fn position(&self) -> Option<StreamPosition> {
-        self.fences.last()?.stream_position(Private)
+        self.next.as_ref()?.position()
     }
 
     /// A lazy mark that gets no event here is still proved by a later one, or by an idle stream.
     pub(super) fn record_marks(&self) {
-        self.fences.iter().for_each(|fence| _ = fence.record_for_hand_over(Private));
+        self.fences().for_each(|fence| _ = fence.record());
     }
 
     /// Moves fences to `spent` until one is pending, and gives whether none is left.
     pub(super) fn advance(&mut self, effort: Effort, spent: &mut Spent) -> Result<bool, Error> {
-        while let Some(fence) = self.fences.last() {
-            if !check(&**fence, effort)? {
+        while let Some(fence) = &self.next {
+            if !fence.check(effort)? {
                 return Ok(false);
             }
-            spent.0.extend(self.fences.pop());
+            spent.0.extend(std::mem::replace(&mut self.next, self.later.pop()));
         }
         Ok(true)
     }
 
-    /// Moves to `spent` the complete ones of the fences that `advance` has not reached. `pending`
-    /// gathers positions that need not be asked about again.
-    pub(super) fn release_unreached(
+    /// Moves to `spent` the finished events among the fences that `advance` has not reached.
+    /// `pending` gathers positions that need not be asked about again.
+    pub(super) fn release_later_events(
         &mut self,
         pending: &mut Vec<StreamPosition>,
         spent: &mut Spent,
     ) {
-        for index in (0..self.fences.len().saturating_sub(1)).rev() {
-            let fence = &*self.fences[index];
-            let position = fence.stream_position(Private);
-            if fence.pool_holders(Private).is_none()
+        let is_finished_event = |fence: &mut Awaited| {
+            let position = fence.position();
+            if fence.pool_holders().is_none()
                 || position.is_some_and(|at| pending.iter().any(|known| known.precedes(&at)))
             {
-                continue;
+                return false;
             }
-            match check(fence, Effort::AskEvent) {
-                Ok(true) => spent.0.push(self.fences.remove(index)),
-                _ => pending.extend(position),
-            }
-        }
+            let is_finished = matches!(fence.check(Effort::AskEvent), Ok(true));
+            pending.extend(position.filter(|_| !is_finished));
+            is_finished
+        };
+        spent.0.extend(self.later.extract_if(.., is_finished_event));
     }
 
-    /// Whether its one fence is a mark that has passed.
+    /// Takes its fence, if that is a mark which has passed and there is no other.
     #[inline]
-    pub(super) fn is_past_its_mark(&self) -> bool {
-        matches!(&*self.fences, [mark] if mark.is_passed_mark(Private))
+    pub(super) fn take_passed_mark(&mut self) -> Option<Awaited> {
+        self.next.take_if(|fence| self.later.is_empty() && fence.is_passed_mark())
     }
 
-    /// Gives the value, and the mark for the caller to drop with no lock held.
     #[inline]
-    pub(super) fn into_value_and_mark(self) -> (T, Fences) {
-        assert!(self.is_past_its_mark(), "the device may still be using the value");
-        (ManuallyDrop::into_inner(self.value), self.fences)
-    }
-
     pub(super) fn into_value(self) -> T {
-        assert!(self.fences.is_empty(), "the device may still be using the value");
+        assert!(self.is_free(), "the device may still be using the value");
         ManuallyDrop::into_inner(self.value)
     }
 }
@@ -120,18 +123,12 @@ impl<T: Send + 'static> Cleanup for Held<T> {
     }
 }
 
-/// Completed fences. Drop this with no lock held, since a fence may be the last owner of anything.
+/// Completed fences. Drop this with no lock held.
 #[derive(Default)]
-pub(super) struct Spent(Fences);
+pub(super) struct Spent(Vec<Awaited>);
 
 impl Drop for Spent {
     fn drop(&mut self) {
-        while let Some(fence) = self.0.pop() {
-            if fence.drops_user_values(Private) {
-                sparing_captures(|| drop_or_defer(fence));
-            } else {
-                drop_without_waiting(fence);
-            }
-        }
+        self.0.drain(..).for_each(Awaited::discard);
     }
 }

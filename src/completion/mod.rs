@@ -1,5 +1,6 @@
 //! Learning that work has finished, without asking about every event.
 
+mod awaited;
 mod fence;
 mod fn_fence;
 mod held;

@@ -45,7 +45,7 @@ fn a_quick_polling_loop_records_and_asks_seldom() {
         }
         assert!(marks.len() <= 48);
     }
-    // It is one in 40 on a quiet machine. Each pause of a busy one adds a record.
+    // It is one in 32 on a quiet machine. Each pause of a busy one adds a record.
     let calls = [Step::Record, Step::Query].map(|step| lab.steps.calls(step));
     assert!(calls.iter().all(|&calls| calls < MARKS / 4), "{calls:?}");
 }
@@ -63,6 +63,27 @@ fn every_mark_is_recorded_while_the_device_is_behind_and_no_longer() {
     gate.open();
     finish_before_each_query(&lab, &timeline);
     assert!(records(4000) < 1000);
+}
+
+#[test]
+fn a_caller_who_keeps_finding_old_work_pending_gets_an_event_for_each_mark() {
+    for polls in [true, false] {
+        let lab = Lab::with_rule(ReuseRule::Immediate);
+        let (timeline, mut window) = (lazy(&lab), VecDeque::new());
+        let mut launch_and_retire = |_| {
+            window.push_back((shut(timeline.stream()), timeline.mark().unwrap()));
+            if window.len() == 64 {
+                let (gate, mark) = window.pop_front().unwrap();
+                let limit = Duration::from_micros(200);
+                assert!(
+                    !if polls { mark.is_complete() } else { mark.wait_timeout(limit) }.unwrap()
+                );
+                gate.open();
+            }
+        };
+        (0..128).for_each(&mut launch_and_retire);
+        assert_eq!(lab.steps.calls_in(Step::Record, || (0..200).for_each(launch_and_retire)), 200);
+    }
 }
 
 #[test]

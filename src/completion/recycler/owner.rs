@@ -43,8 +43,8 @@ pub(super) struct Owner<T: Send + 'static> {
 }
 
 impl<T: Send + 'static> Owner<T> {
-    pub(super) fn new(budget: usize, factory: Factory<T>) -> Self {
-        Self { store: Arc::new(Store::new(budget)), factory: SlowToDrop::new(Mutex::new(factory)) }
+    pub(super) fn new(store: Store<T>, factory: Factory<T>) -> Self {
+        Self { store: Arc::new(store), factory: SlowToDrop::new(Mutex::new(factory)) }
     }
 
     pub(super) fn stats(&self) -> RecyclerStats {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::owner::{Owner, RecyclerStats};
 use super::recycled::Recycled;
+use super::store::Store;
 use crate::completion::reactor::Reactor;
 use crate::error::Error;
 
@@ -44,7 +45,7 @@ impl<T: Send + 'static> Recycler<T> {
         + Send
         + 'static,
     ) -> Self {
-        Self { owner: Arc::new(Owner::new(capacity, Box::new(move |_| factory()))) }
+        Self { owner: Arc::new(Owner::new(Store::new(capacity, 0), Box::new(move |_| factory()))) }
     }
 
     /// Every value has the same size, so that the budget is a count.

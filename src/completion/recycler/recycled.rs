@@ -6,18 +6,20 @@ use std::ops::{Deref, DerefMut};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::store::{Home, Round};
 use crate::backend::Backend;
-use crate::completion::fence::{Fence, Private};
+use crate::completion::awaited::{AnyMark, AnyTimeline, Awaited};
+use crate::completion::fence::Fence;
 use crate::completion::fn_fence::FnFence;
-use crate::completion::held::{Fences, Held};
-use crate::completion::timeline::{AnyTimeline, Timeline};
+use crate::completion::held::Held;
+use crate::completion::timeline::Timeline;
 use crate::deferred::{ThreadRole, drop_or_defer, finish_or_defer, sparing_captures};
 use crate::error::Error;
 use crate::sync::Ordering::Relaxed;
 use crate::sync::lock;
+
+/// The first, and any others.
+type Timelines = (Option<Arc<dyn AnyTimeline>>, Vec<Arc<dyn AnyTimeline>>);
 
 /// A value on loan from a [`Recycler`](crate::Recycler) or a [`SizedRecycler`](crate::SizedRecycler).
 ///
@@ -29,7 +31,8 @@ pub struct Recycled<T: Send + 'static> {
     size: usize,
     /// The shard of the thread that took it, which is the likeliest to want it again.
     home: Arc<Home<T>>,
-    used_on: AssertUnwindSafe<SmallVec<[Arc<dyn AnyTimeline>; 2]>>,
+    /// The timelines given to `used_on`. There is seldom more than one.
+    timelines: AssertUnwindSafe<Timelines>,
     /// A graph may use the value at any replay, so it must never come back.
     is_captured: bool,
 }
@@ -37,8 +40,7 @@ pub struct Recycled<T: Send + 'static> {
 impl<T: Send + 'static> Recycled<T> {
     #[inline]
     pub(super) fn new(value: T, size: usize, home: Arc<Home<T>>) -> Self {
-        let used_on = AssertUnwindSafe(SmallVec::new());
-        Self { value: Some(value), size, home, used_on, is_captured: false }
+        Self { value: Some(value), size, home, timelines: Default::default(), is_captured: false }
     }
 
     /// Says that work on `timeline` uses the value. However the loan ends, the value then stays out
@@ -46,12 +48,15 @@ impl<T: Send + 'static> Recycled<T> {
     ///
     /// That holds even if the pool is exhausted or the timeline has been dropped. If the stream is
     /// capturing a graph now or at the end of the loan, the value is leaked, as a replay might use it.
+    #[inline]
     pub fn used_on<B: Backend>(&mut self, timeline: &Timeline<B>) {
         let timeline = timeline.shared();
         self.is_captured |= !self.home.origin.is_inherited() && timeline.may_be_capturing();
-        let is_same = |other| std::ptr::addr_eq(Arc::as_ptr(other), Arc::as_ptr(timeline));
-        if !self.used_on.iter().any(is_same) {
-            self.used_on.push(Arc::clone(timeline) as _);
+        let is_same = |other: &Arc<_>| std::ptr::addr_eq(Arc::as_ptr(other), Arc::as_ptr(timeline));
+        match &mut self.timelines.0 {
+            (first @ None, _) => *first = Some(Arc::clone(timeline) as _),
+            (Some(first), others) if is_same(first) || others.iter().any(is_same) => {}
+            (_, others) => others.push(Arc::clone(timeline) as _),
         }
     }
 
@@ -65,32 +70,34 @@ impl<T: Send + 'static> Recycled<T> {
     /// `Arc<dyn Fence>` to mix kinds of fence.
     pub fn release_after_all(mut self, fences: impl IntoIterator<Item = impl Fence>) {
         // From here, even a panic in the iterator leaks the value rather than reissue it.
-        if let Some(value) = self.value.take().map(ManuallyDrop::new) {
-            self.release(
-                value,
-                fences.into_iter().map(|it| Arc::new(it) as Arc<dyn Fence>).collect(),
-            );
+        if let Some(value) = self.value.take() {
+            let mut held = Held::new(ManuallyDrop::new(value));
+            fences.into_iter().for_each(|fence| held.add(Awaited::fence(fence)));
+            self.release(held);
         }
     }
 
-    fn release(&mut self, value: ManuallyDrop<T>, mut fences: Fences) {
+    #[inline]
+    fn release(&mut self, mut held: Held<T>) {
+        let (first, others) = &mut self.timelines.0;
         if self.home.origin.is_inherited() {
-            if fences.is_empty() && self.used_on.is_empty() {
-                drop(ManuallyDrop::into_inner(value));
-            }
-            return mem::forget((fences, mem::take(&mut self.used_on.0)));
+            return match (held.is_free(), first.take()) {
+                (true, None) => drop(held.into_value()),
+                (_, first) => mem::forget((held, first, mem::take(others))),
+            };
         }
-        while let Some(timeline) = self.used_on.pop() {
+        while let Some(timeline) = first.take().or_else(|| others.pop()) {
             self.is_captured |= timeline.may_be_capturing();
-            fences.push(timeline.into_fence());
+            let number = timeline.issue_mark();
+            held.add(Awaited::Mark(AnyMark::first_of(timeline, number)));
         }
         if self.is_captured {
-            fences.push(Arc::new(FnFence::new(|| Err(Error::Captured))));
+            held.add(Awaited::fence(FnFence::new(|| Err(Error::Captured))));
         }
-        if fences.is_empty() {
-            self.release_idle(ManuallyDrop::into_inner(value));
+        if held.is_free() {
+            self.release_idle(held.into_value());
         } else {
-            self.release_fenced(Held::new(value, fences));
+            self.release_fenced(held);
         }
         if self.home.has_waiters.load(Relaxed)
             && let Some(store) = self.home.store.upgrade()
@@ -109,6 +116,7 @@ impl<T: Send + 'static> Recycled<T> {
         sparing_captures(|| drop_or_defer(value));
     }
 
+    #[inline]
     fn release_fenced(&self, held: Held<T>) {
         let home = &self.home;
         // Somebody needs it soon, and may be waiting on a reactor, which cannot record.
@@ -121,7 +129,7 @@ impl<T: Send + 'static> Recycled<T> {
             // Dropping a value reports nothing.
             return ThreadRole::NoWaiting.run(|| _ = finish_or_defer(home.origin, held));
         }
-        for holders in held.fences().iter().filter_map(|fence| fence.pool_holders(Private)) {
+        for holders in held.fences().filter_map(Awaited::pool_holders) {
             if shard.learn_of_pool(holders.id()) {
                 holders.add(home.store.clone());
             }
@@ -133,7 +141,7 @@ impl<T: Send + 'static> Recycled<T> {
 impl<T: Send + 'static> Drop for Recycled<T> {
     fn drop(&mut self) {
         if let Some(value) = self.value.take() {
-            self.release(ManuallyDrop::new(value), Fences::new());
+            self.release(Held::new(ManuallyDrop::new(value)));
         }
     }
 }

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
-use std::sync::Arc;
 
-use crate::completion::fence::{Effort, Fence, Private};
-use crate::completion::held::{Fences, Held, Spent};
+use crate::completion::awaited::Awaited;
+use crate::completion::fence::Effort;
+use crate::completion::held::{Held, Spent};
 use crate::deferred::{Progress, StreamQueues};
 use crate::error::Error;
 
@@ -14,7 +14,7 @@ use crate::error::Error;
 pub(super) struct Errands {
     pub(super) spent: Spent,
     /// Lazy marks that a value waits for, and that have no event yet.
-    pub(super) unrecorded: Vec<Arc<dyn Fence>>,
+    pub(super) unrecorded: Vec<Awaited>,
 }
 
 struct Fenced<T> {
@@ -85,16 +85,20 @@ impl<T> Shard<T> {
     }
 
     /// The steady state, which calls no driver: an idle value, or the oldest if its mark has passed.
-    /// Drop that mark with no lock held.
+    /// That goes to `mark`, to be dropped with no lock held.
     #[inline]
-    pub(super) fn pop_quickly(&mut self, size: usize) -> Option<(T, Fences)> {
+    pub(super) fn pop_quickly(&mut self, size: usize, mark: &mut Option<Awaited>) -> Option<T> {
         let class = self.classes.get_mut(&size)?;
-        if let Some(value) = class.idle.pop() {
-            return Some((value, Fences::new()));
-        }
-        let is_ready =
-            |fenced: &mut Fenced<T>| !fenced.is_failing && fenced.held.is_past_its_mark();
-        Some(class.fenced.pop_oldest_if(is_ready)?.held.into_value_and_mark())
+        let is_ready = |fenced: &mut Fenced<T>| {
+            *mark = if fenced.is_failing { None } else { fenced.held.take_passed_mark() };
+            mark.is_some()
+        };
+        class.idle.pop().or_else(|| Some(class.fenced.pop_oldest_if(is_ready)?.held.into_value()))
+    }
+
+    /// How many values of that size are behind fences.
+    pub(super) fn fenced_of(&self, size: usize) -> usize {
+        self.classes.get(&size).map_or(0, |class| class.fenced.len())
     }
 
     /// Takes an idle value, or else the first whose fences are found complete.
@@ -124,7 +128,7 @@ impl<T> Shard<T> {
         self.collect_all(|_| true, errands);
         let mut pending = Vec::new();
         for fenced in self.classes.values_mut().flat_map(|class| class.fenced.values_mut()) {
-            fenced.held.release_unreached(&mut pending, &mut errands.spent);
+            fenced.held.release_later_events(&mut pending, &mut errands.spent);
         }
     }
 
@@ -167,7 +171,7 @@ impl<T> Class<T> {
                 (true, false) => failures.size -= size,
                 _ => {}
             }
-            let unrecorded = fenced.held.fences().iter().filter(|it| it.needs_recording(Private));
+            let unrecorded = fenced.held.fences().filter(|fence| fence.needs_recording());
             errands.unrecorded.extend(unrecorded.cloned());
             match answer {
                 Ok(true) => Progress::Done(()),

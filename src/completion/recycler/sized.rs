@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::owner::{Owner, RecyclerStats};
 use super::recycled::Recycled;
+use super::store::Store;
 use crate::completion::reactor::Reactor;
 use crate::error::Error;
 
@@ -15,7 +16,8 @@ const SMALLEST_SIZE: usize = 64;
 ///
 /// A request is rounded up to at least 64 bytes, and above that by less than a quarter. The values
 /// never total more than the budget: a take drops idle ones of other sizes to make room, and
-/// otherwise waits. Takes are served in order, so small ones cannot starve a large one.
+/// otherwise waits. Takes are served in order, so small ones cannot starve a large one. While
+/// under half the budget is used, a busy thread gets values of its own rather than another's.
 ///
 /// ```
 /// use gpu_event_pool::SizedRecycler;
@@ -43,7 +45,12 @@ impl<T: Send + 'static> SizedRecycler<T> {
         + Send
         + 'static,
     ) -> Self {
-        Self { owner: Arc::new(Owner::new(budget_bytes, Box::new(factory))) }
+        Self {
+            owner: Arc::new(Owner::new(
+                Store::new(budget_bytes, budget_bytes / 2),
+                Box::new(factory),
+            )),
+        }
     }
 
     #[inline]

@@ -12,7 +12,7 @@ use crossbeam_utils::CachePadded;
 
 use super::line::{Grant, Line, Maker, Signal};
 use super::shard::{Errands, Shard};
-use crate::completion::fence::{Effort, check};
+use crate::completion::fence::Effort;
 use crate::completion::fn_fence::{FnFence, is_in_closure};
 use crate::completion::reactor::Completion;
 use crate::deferred::catch_panic;
@@ -40,6 +40,8 @@ pub(super) struct Store<T> {
     pub(super) has_waiters: Arc<CachePadded<AtomicBool>>,
     /// The most that the values' sizes may total. In a plain recycler each has size 1.
     pub(super) budget: usize,
+    /// Up to this total, a value may be made to spare threads from meeting.
+    spare_budget: usize,
     pub(super) origin: Origin,
 }
 
@@ -65,7 +67,7 @@ impl Round {
     /// Records the lazy marks that this round met. Gives whether there were any.
     pub(super) fn record_marks(&mut self) -> bool {
         // A failure shows as that fence's error in the next round.
-        self.errands.unrecorded.iter().for_each(|mark| _ = check(&**mark, Effort::Record));
+        self.errands.unrecorded.iter().for_each(|mark| _ = mark.check(Effort::Record));
         !self.errands.unrecorded.is_empty()
     }
 }
@@ -78,12 +80,13 @@ impl Drop for Round {
 }
 
 impl<T: Send + 'static> Store<T> {
-    pub(super) fn new(budget: usize) -> Self {
+    pub(super) fn new(budget: usize, spare_budget: usize) -> Self {
         Self {
             homes: [const { OnceLock::new() }; SHARDS],
             line: CachePadded::new(Mutex::new(Line::new())),
             has_waiters: Arc::new(CachePadded::new(AtomicBool::new(false))),
             budget,
+            spare_budget,
             origin: Origin::here(),
         }
     }
@@ -121,8 +124,11 @@ impl<T: Send + 'static> Store<T> {
         while let Some((&ticket, waiter)) = line.waiters.range((from, Unbounded)).next() {
             let (size, home) = (waiter.size, waiter.home);
             from = Excluded(ticket);
-            let value =
-                if unavailable.contains(&size) { None } else { self.find(size, home, round) };
+            let value = if unavailable.contains(&size) {
+                None
+            } else {
+                self.find(size, home, !self.should_grow(line, size, home), round)
+            };
             let grant = match value {
                 Some(value) => Grant::Value(value),
                 None if line.maker != Maker::Nobody => {
@@ -150,14 +156,35 @@ impl<T: Send + 'static> Store<T> {
         self.appoint_poller(line);
     }
 
+    /// Whether a thread that is filling its own pipeline should get a new value, rather than ask about
+    /// other threads' work. Their finished values are ones that they are about to need.
+    fn should_grow(&self, line: &Line<T>, size: usize, home: usize) -> bool {
+        /// Enough for a lazy timeline's batch, and the wait for its event.
+        const PIPELINE: usize = 64;
+        let own_fenced = |home: &Arc<Home<T>>| lock(&home.shard).fenced_of(size);
+        line.maker == Maker::Nobody
+            && size <= self.spare_budget.saturating_sub(line.used)
+            && self
+                .existing_home(home)
+                .is_some_and(|home| (1..PIPELINE).contains(&own_fenced(home)))
+    }
+
     /// A ready value of that size from any shard, the taker's own first.
-    pub(super) fn find(self: &Arc<Self>, size: usize, home: usize, round: &mut Round) -> Option<T> {
+    pub(super) fn find(
+        self: &Arc<Self>,
+        size: usize,
+        home: usize,
+        polls_others: bool,
+        round: &mut Round,
+    ) -> Option<T> {
         let idle = self
             .shards_from(home)
             .find_map(|(index, shard)| Some((index, lock(shard).pop_idle(size)?)));
         let (index, value) = idle.or_else(|| {
             let unpolled = |&(index, _): &(usize, _)| {
-                !round.is_idle_only && round.already_polled != Some((index, size))
+                !round.is_idle_only
+                    && round.already_polled != Some((index, size))
+                    && (polls_others || index == home)
             };
             let mut shards = self.shards_from(home).filter(unpolled);
             shards.find_map(|(index, shard)| {

@@ -85,7 +85,8 @@ impl<T: Send + 'static> Owner<T> {
         if home.has_waiters.load(Relaxed) || home.origin.is_inherited() {
             return None;
         }
-        let (value, mark) = lock(&home.shard).pop_quickly(size)?;
+        let mut mark = None;
+        let value = lock(&home.shard).pop_quickly(size, &mut mark)?;
         let value = Recycled::new(value, size, Arc::clone(home));
         drop_without_waiting(mark);
         Some(value)
@@ -119,7 +120,7 @@ impl<T: Send + 'static> Owner<T> {
         // The whole line may be waiting for the factory, so its own takes cannot queue.
         if matches!(line.maker, Maker::Thread(maker) if maker == thread::current().id()) {
             let lend = |value| Start::Ended(Ok(Recycled::new(value, size, Arc::clone(own))));
-            return store.find(size, home, &mut round).map_or(Start::Reentered, lend);
+            return store.find(size, home, true, &mut round).map_or(Start::Reentered, lend);
         }
         ticket.number = Some(line.join(size, home));
         store.serve(&mut line, &mut round);

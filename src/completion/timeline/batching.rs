@@ -16,7 +16,7 @@ use crate::sync::{AtomicU64, Instant, Mutex, try_lock};
 
 /// In a launch loop a query costs about half a launch, and a batch needs one. Longer batches would
 /// save little more, and learn of completion later.
-const LONGEST_BATCH: u64 = 40;
+const LONGEST_BATCH: u64 = 32;
 /// Batches shrink to last no longer than this.
 const BATCH_TIME: Duration = Duration::from_millis(1);
 /// A device that keeps up has passed an event within this many further numbers.
@@ -33,6 +33,18 @@ const LONGEST_TRUST: u64 = 512;
 /// Unretired numbers at which a timeline polls by itself. It is above a usual launch window, so a
 /// caller that waits on its own marks pays for no extra query.
 pub(super) const POLL_BACKLOG: u64 = 128;
+
+/// A wait this long was for the device, and not just for the driver's locks.
+pub(super) const SLOW_WAIT: Duration = Duration::from_micros(100);
+
+/// How to answer a poll.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Advice {
+    /// Record if need be, and query.
+    Ask,
+    NotYet,
+    NotYetUnlessCapturing,
+}
 
 pub(super) struct Batching {
     /// The number at which `step` next has something to decide.
@@ -133,21 +145,36 @@ impl Batching {
         }
     }
 
-    /// Whether a poll of `number` may say "not yet" without recording or asking. It may, as long as
-    /// the caller makes new marks between polls. One who spins gets a real answer.
+    /// A poll may be put off as long as the caller makes new marks between polls. One who spins gets
+    /// a real answer.
     #[inline]
-    pub(super) fn may_put_off<B: Backend>(&self, track: &Track<B>, number: u64) -> bool {
+    pub(super) fn advise<B: Backend>(&self, track: &Track<B>, number: u64) -> Advice {
         if number <= self.askable.load(Relaxed) {
-            return false;
+            return Advice::Ask;
         }
         let ([last_number, last_issued], issued) = (&self.put_off, track.issued());
+        let issued_before = last_issued.load(Relaxed);
         // Rising numbers are one pass over a queue of marks, not a spin.
-        if last_issued.load(Relaxed) == issued && number <= last_number.load(Relaxed) {
-            return false;
+        if issued_before == issued && number <= last_number.load(Relaxed) {
+            return Advice::Ask;
         }
         last_number.store(number, Relaxed);
         last_issued.store(issued, Relaxed);
-        true
+        // In a loop that polls after each mark, that mark has just checked for a capture.
+        let is_in_loop = issued_before > 0 && issued_before + 1 == issued;
+        if is_in_loop { Advice::NotYet } else { Advice::NotYetUnlessCapturing }
+    }
+
+    /// Learns from a caller who has found the `oldest` event pending, at no cost in queries.
+    pub(super) fn note_pending<B: Backend>(&self, track: &Track<B>, oldest: Option<u64>) {
+        let issued = track.issued();
+        // Twice the usual lag, so that one hiccup does not cost a run of records and queries.
+        if oldest.is_some_and(|oldest| oldest + 2 * LAG <= issued)
+            && let Some(mut state) = try_lock(&self.state)
+        {
+            state.is_device_behind = true;
+            self.next_step.store(0, Relaxed);
+        }
     }
 
     /// Learns from a caller who needs `number` now. If its event also covered the newest work, that
@@ -173,7 +200,7 @@ impl State {
             self.last_progress = (now, passed);
         }
         let (Moment(number, time), Moment(then, then_time)) = (now, self.last_progress.0);
-        let patience = if self.is_device_behind { 2 * LAG } else { LONGEST_BATCH };
+        let patience = if self.is_device_behind { 2 * LAG } else { LONGEST_BATCH + LAG };
         number >= then + patience
             || time - then_time >= BATCH_TIME
             || number >= self.last_check + LONGEST_TRUST

@@ -6,35 +6,52 @@ use super::kept::KeptValue;
 use super::mark::Mark;
 use super::shared::TimelineShared;
 use crate::backend::Backend;
-use crate::completion::fence::Fence;
-use crate::deferred::ThreadRole;
+use crate::completion::awaited::{AnyMark, AnyTimeline, Awaited};
+use crate::completion::fence::Effort;
+use crate::completion::held::Held;
+use crate::deferred::{StreamPosition, ThreadRole, finish_or_defer};
 use crate::error::Error;
-
-pub(crate) trait AnyTimeline: Send + Sync {
-    /// Whether work queued now may belong to a graph, whose replays no fence covers.
-    fn may_be_capturing(&self) -> bool;
-
-    /// A fence for the work that the stream holds now. It cannot fail: with no event to be had, it
-    /// is recorded later.
-    fn into_fence(self: Arc<Self>) -> Arc<dyn Fence>;
-}
 
 impl<B: Backend> AnyTimeline for TimelineShared<B> {
     fn may_be_capturing(&self) -> bool {
         ThreadRole::current() != ThreadRole::NoDriverCalls && self.track.may_be_capturing()
     }
 
-    fn into_fence(self: Arc<Self>) -> Arc<dyn Fence> {
+    fn issue_mark(&self) -> u64 {
         let number = self.track.issue();
-        let mark = Mark::first_of(self, number);
         if ThreadRole::may_record() {
             // Whoever waits on the mark tries again, and hears of a failure.
-            let _ = match &*mark.shared {
-                shared if shared.is_lazy => shared.batching.after_issue(&shared.track, number),
-                shared => shared.track.flush(),
+            let _ = if self.is_lazy {
+                self.batching.after_issue(&self.track, number)
+            } else {
+                self.track.flush()
             };
         }
-        Arc::new(mark)
+        number
+    }
+
+    fn position(&self, number: u64) -> StreamPosition {
+        self.position(number)
+    }
+
+    fn has_passed(&self, number: u64) -> bool {
+        self.track.passed() >= number
+    }
+
+    fn needs_recording(&self, number: u64) -> bool {
+        self.track.covered() < number
+    }
+
+    fn cover(&self, number: u64) -> Result<(), Error> {
+        self.cover(number)
+    }
+
+    fn check(&self, number: u64, effort: Effort) -> Result<bool, Error> {
+        self.check(number, effort)
+    }
+
+    fn count_marks(&self, number: u64, change: isize) {
+        self.track.count_marks(number, change);
     }
 }
 
@@ -58,10 +75,16 @@ impl<B: Backend> TimelineShared<B> {
                 let _ = self.batching.after_issue(&self.track, number);
                 self.free_values();
             }
-            Err(value) => {
-                let mark = Mark::first_of(Arc::clone(self), number);
-                ThreadRole::NoWaiting.run(|| mark.drop_after(value));
-            }
+            Err(value) => ThreadRole::NoWaiting.run(|| self.drop_after(number, value)),
         }
+    }
+
+    /// Drops `value` after a newly issued or kept `number`, with no timeline left to keep it.
+    pub(super) fn drop_after(self: &Arc<Self>, number: u64, value: KeptValue) {
+        let mut held = Held::new(value);
+        held.add(Awaited::Mark(AnyMark::first_of(Arc::clone(self) as _, number)));
+        held.must_finish_here = self.track.borrows_handles() && !ThreadRole::is_service_thread();
+        // Dropping a value reports nothing.
+        let _ = finish_or_defer(self.track.origin, held);
     }
 }

@@ -4,14 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use smallvec::smallvec;
-
-use super::kept::KeptValue;
 use super::shared::TimelineShared;
 use crate::backend::Backend;
 use crate::completion::fence::{Effort, Fence, Private, Sealed};
-use crate::completion::held::Held;
-use crate::deferred::{StreamPosition, ThreadRole, finish_or_defer};
+use crate::deferred::StreamPosition;
 use crate::error::Error;
 
 /// A point on a [`Timeline`](crate::Timeline): the work that its stream held when the mark was made.
@@ -79,16 +75,6 @@ impl<B: Backend> Mark<B> {
     pub fn enqueue_wait(&self, stream: &B::Stream) -> Result<(), Error> {
         self.shared.enqueue_wait(self.number, stream)
     }
-
-    /// Drops `value` after this mark, with no timeline left to keep it.
-    pub(super) fn drop_after(self, value: KeptValue) {
-        let track = &self.shared.track;
-        let (origin, is_borrowed) = (track.origin, track.borrows_handles());
-        let mut held = Held::new(value, smallvec![Arc::new(self) as Arc<dyn Fence>]);
-        held.must_finish_here = is_borrowed && !ThreadRole::is_service_thread();
-        // Dropping a value reports nothing.
-        let _ = finish_or_defer(origin, held);
-    }
 }
 
 impl<B: Backend> Fence for Mark<B> {
@@ -111,11 +97,7 @@ impl<B: Backend> Sealed for Mark<B> {
     }
 
     fn answer_with(&self, effort: Effort) -> Option<Result<bool, Error>> {
-        Some(if self.has_passed() { Ok(true) } else { self.shared.check(self.number, effort) })
-    }
-
-    fn is_passed_mark(&self, _: Private) -> bool {
-        self.has_passed()
+        Some(self.shared.check(self.number, effort))
     }
 
     fn needs_recording(&self, _: Private) -> bool {
@@ -127,12 +109,9 @@ impl<B: Backend> Sealed for Mark<B> {
     }
 }
 
-// A passed mark has no event to keep, so cloning and dropping it take no lock.
 impl<B: Backend> Clone for Mark<B> {
     fn clone(&self) -> Self {
-        if !self.has_passed() {
-            self.shared.track.count_marks(self.number, 1);
-        }
+        self.shared.track.count_marks(self.number, 1);
         Self { shared: Arc::clone(&self.shared), number: self.number }
     }
 }
@@ -140,9 +119,7 @@ impl<B: Backend> Clone for Mark<B> {
 impl<B: Backend> Drop for Mark<B> {
     #[inline]
     fn drop(&mut self) {
-        if !self.has_passed() {
-            self.shared.track.count_marks(self.number, -1);
-        }
+        self.shared.track.count_marks(self.number, -1);
     }
 }
 

@@ -16,7 +16,6 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use batching::POLL_BACKLOG;
-pub(super) use handle::AnyTimeline;
 pub(super) use kept::KeptValue;
 pub use mark::Mark;
 pub(super) use shared::TimelineShared;
@@ -72,7 +71,7 @@ impl<B: Backend> EventPool<B> {
 
     /// Makes a [`Timeline`] for `stream` whose marks share events, and so cost almost nothing.
     ///
-    /// It records once in 40 marks while the host is the bottleneck. It records more often, up to
+    /// It records once in 32 marks while the host is the bottleneck. It records more often, up to
     /// every mark, while launches are slow, the device is behind, or you wait on recent marks.
     ///
     /// A lazy mark may also wait for work queued after it. So call [`flush`](Timeline::flush) before
@@ -236,8 +235,7 @@ impl<B: Backend> Drop for Timeline<B> {
 impl<B: Backend> Drop for Owner<B> {
     fn drop(&mut self) {
         let (shared, track) = (&self.shared, &self.shared.track);
-        let marked = |(number, value)| (Mark::first_of(Arc::clone(shared), number), value);
-        let kept: Vec<_> = shared.kept.close().map(marked).collect();
+        let kept: Vec<_> = shared.kept.close().collect();
         if track.has_uncovered_marks() {
             let _ = track.flush();
         }
@@ -245,7 +243,7 @@ impl<B: Backend> Drop for Owner<B> {
         let _ = track.retire_finished();
         track.orphan();
         let has_values = !kept.is_empty();
-        for_each_despite_panics(kept, |(mark, value)| mark.drop_after(value));
+        for_each_despite_panics(kept, |(number, value)| shared.drop_after(number, value));
         if has_values {
             // Marks that outlive us should not hold finished events.
             let _ = track.retire_finished();

@@ -1,11 +1,11 @@
 //! A timeline's pending events, and the count of marks that still need each.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 use crate::backend::Backend;
 use crate::error::Error;
 use crate::pool::PooledEvent;
+use crate::sync::Arc;
 
 /// An event, which covers the numbers after the previous point's, up to its own.
 pub(super) struct Point<B: Backend> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::batching::Batching;
+use super::batching::{Advice, Batching, SLOW_WAIT};
 use super::kept::Kept;
 use super::track::{Track, uncaptured};
 use crate::backend::{Backend, StreamId};
@@ -78,19 +78,35 @@ impl<B: Backend> TimelineShared<B> {
     }
 
     /// A caller's poll of a number that has not passed.
-    #[inline(never)]
+    #[inline]
     pub(super) fn poll(&self, number: u64) -> Result<bool, Error> {
-        if !(self.is_lazy && self.batching.may_put_off(&self.track, number)) {
-            return self.check(number, Effort::Record);
+        let advice =
+            if self.is_lazy { self.batching.advise(&self.track, number) } else { Advice::Ask };
+        if advice == Advice::NotYet { Ok(false) } else { self.poll_driver(number, advice) }
+    }
+
+    #[inline(never)]
+    fn poll_driver(&self, number: u64, advice: Advice) -> Result<bool, Error> {
+        if advice == Advice::NotYetUnlessCapturing {
+            let is_covered = self.track.covered() >= number;
+            return if is_covered {
+                Ok(false)
+            } else {
+                self.track.check_uncaptured().map(|()| false)
+            };
         }
-        if self.track.covered() < number {
-            self.track.check_uncaptured()?;
+        let is_complete = self.check(number, Effort::Record)?;
+        if self.is_lazy && !is_complete {
+            self.batching.note_pending(&self.track, self.track.oldest_pending());
         }
-        Ok(false)
+        Ok(is_complete)
     }
 
     pub(super) fn check(&self, number: u64, effort: Effort) -> Result<bool, Error> {
         let track = &self.track;
+        if track.passed() >= number {
+            return Ok(true);
+        }
         if effort == Effort::Wait {
             return self.wait(number, None, true);
         }
@@ -128,10 +144,15 @@ impl<B: Backend> TimelineShared<B> {
                 Err(_) if outlasts_failed_records => _ = self.track.is_idle()?,
                 Err(error) => return Err(error),
             }
+            let (began, oldest) =
+                (pace.waited(), self.is_lazy.then(|| self.track.oldest_pending()));
             let answer = self.track.ask(number, |event| match timeout {
-                Some(timeout) => event.wait_timeout(timeout.saturating_sub(pace.waited())),
+                Some(timeout) => event.wait_timeout(timeout.saturating_sub(began)),
                 None => event.synchronize().map(|()| true),
             });
+            if let Some(oldest) = oldest.filter(|_| pace.waited() - began >= SLOW_WAIT) {
+                self.batching.note_pending(&self.track, oldest);
+            }
             match answer {
                 Some(answer) => return answer,
                 None if pace.pause_within(timeout.unwrap_or(Duration::MAX)) => {}

@@ -172,7 +172,7 @@ impl<B: Backend> Track<B> {
     /// `question` gives `true` only if the event is complete.
     fn ask_event(
         &self,
-        (number, event): (u64, Arc<PooledEvent<B>>),
+        (number, event): (u64, crate::sync::Arc<PooledEvent<B>>),
         question: impl FnOnce(&PooledEvent<B>) -> Result<bool, Error>,
     ) -> Result<bool, Error> {
         let answer = question(&event);
@@ -260,8 +260,16 @@ impl<B: Backend> Track<B> {
         drop_without_waiting(done);
     }
 
-    /// Notes that a mark was cloned or dropped.
+    /// Notes that a mark was cloned or dropped. A passed one has no event to keep, and takes no lock.
+    #[inline]
     pub(super) fn count_marks(&self, number: u64, change: isize) {
+        if self.passed() < number {
+            self.count_pending_marks(number, change);
+        }
+    }
+
+    #[inline(never)]
+    fn count_pending_marks(&self, number: u64, change: isize) {
         if !self.origin.is_inherited() {
             let unneeded = lock(&self.points).count_marks(number, change);
             drop(unneeded);
