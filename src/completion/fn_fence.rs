@@ -4,9 +4,9 @@ use std::cell::Cell;
 use std::fmt;
 use std::time::Duration;
 
-use super::fence::{Fence, Private, Sealed};
+use super::fence::{Effort, Fence, Private, Sealed};
 use crate::backend::WaitSpec;
-use crate::deferred::sparing_captures;
+use crate::deferred::{catch_panic, sparing_captures};
 use crate::error::Error;
 use crate::sync::Ordering::{Acquire, Release};
 use crate::sync::{AtomicBool, thread_local};
@@ -53,6 +53,7 @@ impl<F: Fn() -> Result<bool, Error> + Send + Sync + 'static> FnFence<F> {
     ///
     /// Any thread may call `is_done`, even one whose `acquire` has found a pool exhausted. So it should be
     /// quick, and must not wait, take a lock that such a thread holds, or use a recycler that holds this fence.
+    /// In a reactor or a recycler, its panic counts as [`Error::Driver`].
     pub fn new(is_done: F) -> Self {
         Self { drops_user_values: std::mem::needs_drop::<F>(), ..Self::quick_to_drop(is_done) }
     }
@@ -90,7 +91,13 @@ impl<F: Fn() -> Result<bool, Error> + Send + Sync + 'static> Fence for FnFence<F
     }
 }
 
-impl<F> Sealed for FnFence<F> {
+impl<F: Fn() -> Result<bool, Error> + Send + Sync + 'static> Sealed for FnFence<F> {
+    /// A panic must fail this fence alone, and not whoever happens to be polling it.
+    fn answer_with(&self, effort: Effort) -> Option<Result<bool, Error>> {
+        let answer = || if effort == Effort::Wait { self.wait(None) } else { self.is_complete() };
+        Some(catch_panic(answer).unwrap_or_else(|| Err(Error::fence_panicked())))
+    }
+
     fn drops_user_values(&self, _: Private) -> bool {
         self.drops_user_values
     }

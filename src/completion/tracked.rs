@@ -1,14 +1,14 @@
 //! A value that orders the streams which use it.
 
 use std::fmt;
-use std::mem::ManuallyDrop;
+use std::mem::{self, ManuallyDrop};
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::timeline::{KeptValue, Mark, Timeline, TimelineShared};
 use crate::backend::Backend;
-use crate::deferred::{drop_or_defer, sparing_captures};
+use crate::deferred::{drop_or_defer, drop_without_waiting, sparing_captures};
 use crate::error::Error;
 use crate::sync::{Mutex, lock};
 
@@ -22,7 +22,7 @@ type Stream<B> = Arc<TimelineShared<B>>;
 ///
 /// Dropping it never waits. Its timelines keep the value, as with [`Timeline::keep_until_done`],
 /// until a later call on them finds every use finished. If a timeline is gone, the cleanup thread
-/// stands in for it.
+/// stands in for it, unless its Level Zero handles were lent with no owner: the drop must then wait.
 ///
 /// A graph's replays cannot be tracked, so a capturing stream gives [`Error::Captured`].
 ///
@@ -64,6 +64,22 @@ impl<B: Backend> Uses<B> {
         Self { writer, written: None, readers: SmallVec::new() }
     }
 
+    /// Gives the readers that are over. A value that is read on one short-lived stream after another
+    /// would otherwise keep them all.
+    fn add_reader(&mut self, stream: &Stream<B>) -> Vec<Stream<B>> {
+        let mut forgotten = Vec::new();
+        if self.readers.len() == self.readers.capacity() && self.readers.spilled() {
+            let over = self.readers.iter().filter(|reader| reader.is_over());
+            forgotten.extend(over.cloned());
+            let mut next = forgotten.iter().peekable();
+            self.readers.retain(|reader| next.next_if(|over| Arc::ptr_eq(over, reader)).is_none());
+            // Room for as many again keeps the pruning linear overall.
+            self.readers.reserve(self.readers.len());
+        }
+        self.readers.push(Arc::clone(stream));
+        forgotten
+    }
+
     /// The streams whose present work covers every use.
     fn latest(&self) -> &[Stream<B>] {
         if self.readers.is_empty() { self.writer.as_slice() } else { &self.readers }
@@ -78,7 +94,8 @@ impl<T: Send + 'static, B: Backend> Tracked<T, B> {
     }
 
     /// Lends the value to work that is about to be queued on `timeline` and only reads it. That work
-    /// runs after earlier writes. Readers on other streams are not waited for.
+    /// runs after earlier writes. Readers on other streams are not waited for, except that the
+    /// writer's own stream is waited for as far as it had got at the first read from elsewhere.
     ///
     /// # Errors
     /// [`Error::Captured`] if either stream is capturing, and [`Error::Exhausted`] or
@@ -86,15 +103,17 @@ impl<T: Send + 'static, B: Backend> Tracked<T, B> {
     pub fn read(&self, timeline: &Timeline<B>) -> Result<&T, Error> {
         let stream = timeline.shared();
         stream.check_usable()?;
-        let uses = &mut *lock(&self.uses);
+        let mut uses = lock(&self.uses);
         if !uses.readers.iter().any(|reader| reader.shares_stream(stream)) {
-            if let Some(writer) =
-                uses.writer.as_ref().filter(|writer| !writer.shares_stream(stream))
-            {
+            let writer = uses.writer.clone().filter(|writer| !writer.shares_stream(stream));
+            if let Some(writer) = &writer {
                 let written = uses.written.take().map_or_else(|| writer.unrecorded_mark(), Ok)?;
                 uses.written.insert(written).enqueue_wait(timeline.stream())?;
             }
-            uses.readers.push(Arc::clone(stream));
+            let forgotten = uses.add_reader(stream);
+            drop(uses);
+            drop_without_waiting(forgotten);
+            writer.inspect(|writer| writer.free_values());
         }
         Ok(&self.value)
     }
@@ -126,8 +145,9 @@ impl<T: Send + 'static, B: Backend> Tracked<T, B> {
         }
         for other in uses.latest().iter().filter(|other| !other.shares_stream(stream)) {
             other.unrecorded_mark()?.enqueue_wait(timeline.stream())?;
+            other.free_values();
         }
-        *uses = Uses::written_on(Some(Arc::clone(stream)));
+        drop_without_waiting(mem::replace(uses, Uses::written_on(Some(Arc::clone(stream)))));
         Ok(&mut self.value)
     }
 
@@ -140,6 +160,7 @@ impl<T: Send + 'static, B: Backend> Tracked<T, B> {
         for stream in uses.latest() {
             stream.check_usable()?;
             stream.unrecorded_mark()?.synchronize()?;
+            stream.free_values();
         }
         *uses = Uses::written_on(None);
         Ok(&mut self.value)

@@ -14,7 +14,7 @@ pub(crate) trait Cleanup: Send + 'static {
         None
     }
 
-    /// Runs first, on the thread that drops, to do what the cleanup thread must not.
+    /// Runs first if the dropping thread may record, which our own threads must not.
     fn prepare(&mut self) {}
 
     /// Whether it uses a handle that the lender may destroy as soon as this drop returns. Such a

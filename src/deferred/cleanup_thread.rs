@@ -41,7 +41,7 @@ pub(crate) fn finish_or_defer(origin: Origin, cleanup: impl Cleanup) -> Result<(
         return Ok(());
     }
     let (mut job, role) = (Job::new(cleanup), ThreadRole::current());
-    if role != ThreadRole::NoDriverCalls {
+    if ThreadRole::may_record() {
         job.cleanup.prepare();
     }
     let verdict = match role {

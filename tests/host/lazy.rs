@@ -220,7 +220,12 @@ fn the_crates_own_threads_never_record() {
         recycler.take().unwrap().release_after(unrecorded_mark(&lab, &timeline));
         let value = block_on(recycler.take_async(&reactor)).unwrap();
         drop(recycler);
-        value.release_after(unrecorded_mark(&lab, &timeline));
+        let mut last = value;
+        last.used_on(&timeline);
+        let orphan = lazy(&lab);
+        reactor.on_complete(timeline.mark().unwrap(), |_| drop(last)).unwrap();
+        orphan.keep_until_done(lab.buffer()).unwrap();
+        reactor.on_complete(timeline.mark().unwrap(), |_| drop(orphan)).unwrap();
     }
     eventually(|| lab.ledger.buffers.get() == 0);
     assert!(recorders.lock().unwrap().iter().all(|recorder| *recorder == thread::current().id()));

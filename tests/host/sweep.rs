@@ -74,6 +74,7 @@ fn use_completion(lab: &Lab, kind: Kind, pool: &Pool, errors: &mut Errors) {
         reactor.on_complete(event, move |outcome| _ = report.send(outcome)).unwrap();
         errors.note(called.recv().unwrap());
         errors.note(block_on(reactor.wait(mark)));
+        stream.synchronize().unwrap();
         assert!(errors.retry(|| timeline.is_idle()));
         errors.note(timeline.keep_until_done(lab.buffer_used_on(&stream)));
         stream.synchronize().unwrap();

@@ -113,3 +113,38 @@ fn a_fault_fails_the_host_and_leaks_the_value() {
     drop((value, timeline));
     assert_eq!(lab.ledger.buffers.get(), 1);
 }
+
+#[test]
+fn a_value_that_keeps_changing_stream_holds_few_events() {
+    for kind in Kind::BOTH {
+        let lab = Lab::new();
+        let pool = lab.pool();
+        let timelines = [(); 2].map(|()| kind.timeline(&pool, &lab.stream()));
+        let mut value = Tracked::new((), &timelines[0]);
+        for timeline in timelines.iter().cycle().take(1500) {
+            value.read(timeline).unwrap();
+            value.write(timeline).unwrap();
+            timeline.stream().synchronize().unwrap();
+            assert!(pool.stats().leased <= 2 * 256);
+        }
+    }
+}
+
+#[test]
+fn a_value_that_is_only_read_forgets_streams_that_are_over() {
+    let lab = Lab::new();
+    let pool = lab.pool();
+    let weights = Tracked::new(lab.buffer(), &lab.timeline(&pool));
+    let (stuck, _gate) = lab.shut_stream();
+    weights.read(&Kind::Lazy.timeline(&pool, &stuck)).unwrap().use_on(&stuck);
+    let request = |_| {
+        let timeline = lab.timeline(&pool);
+        weights.read(&timeline).unwrap();
+        timeline.stream().synchronize().unwrap();
+        Arc::downgrade(timeline.stream())
+    };
+    let streams = Vec::from_iter((0..200).map(request));
+    assert!(streams.iter().filter(|stream| stream.strong_count() > 0).count() <= 8);
+    // The lab checks that the stuck reader was not forgotten.
+    drop(weights);
+}

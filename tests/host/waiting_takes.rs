@@ -207,8 +207,8 @@ fn a_slow_factory_holds_back_no_take_of_a_free_value() {
     thread::scope(|scope| {
         let slow = scope.spawn(|| *recycler.take().unwrap());
         eventually(|| recycler.stats().total == 2);
-        assert!(recycler.try_take().unwrap().is_none());
-        let quick = scope.spawn(|| *recycler.take().unwrap());
+        assert!(recycler.take_timeout(Duration::ZERO).unwrap().is_none());
+        let quick = scope.spawn(|| *recycler.try_take().unwrap().unwrap());
         eventually(|| recycler.stats().waiting == 1);
         drop(loan);
         assert_eq!(quick.join().unwrap(), "first");
@@ -250,4 +250,38 @@ fn a_ready_value_is_found_in_few_queries_among_a_thousand_stuck_streams() {
     });
     assert!(queries < 5000 * 4, "{queries}");
     drop(_gate);
+}
+
+#[test]
+fn try_take_waits_for_the_factory_while_there_is_capacity() {
+    let _watchdog = Watchdog::start();
+    let recycler = Recycler::new(8, || {
+        thread::sleep(Duration::from_millis(2));
+        Ok(())
+    });
+    let loans = on_threads(12, |_| recycler.try_take().unwrap());
+    assert_eq!(loans.iter().flatten().count(), 8);
+}
+
+#[test]
+fn a_closure_that_panics_fails_only_its_own_value_which_is_leaked() {
+    let lab = Lab::new().allowing_leaks();
+    let recycler = lab.recycler(2);
+    let [first, second] = [(); 2].map(|()| recycler.take().unwrap());
+    first.release_after(FnFence::new(|| panic_quietly()));
+    second.release_after(FnFence::new(|| Ok(true)));
+    let healthy = recycler.take().unwrap();
+    assert_error!(recycler.take(), Driver);
+    drop((healthy, recycler));
+    assert_eq!(lab.ledger.buffers.get(), 1);
+}
+
+#[test]
+fn try_take_finds_finished_work_behind_a_lazy_mark() {
+    let lab = Lab::new();
+    let (recycler, timeline) = (lab.recycler(1), Kind::Lazy.timeline(&lab.pool(), &lab.stream()));
+    for _ in 0..100 {
+        recycler.try_take().unwrap().unwrap().used_on(&timeline);
+        timeline.stream().synchronize().unwrap();
+    }
 }

@@ -36,7 +36,9 @@ pub(super) struct Watch {
 impl Watch {
     /// Runs on the caller's thread, which is the only one that may record a lazy mark.
     pub(super) fn new(fence: impl Fence, reply: Reply) -> Self {
-        let failure = fence.record_for_hand_over(Private).err().map(Box::new);
+        // With no event to be had, a later record or an idle stream still proves it.
+        let is_final = |error: &Error| !matches!(error, Error::Exhausted { .. });
+        let failure = fence.record_for_hand_over(Private).err().filter(is_final).map(Box::new);
         let position = fence.stream_position(Private).filter(|_| failure.is_none());
         Self { position, fence: Box::new(fence), reply, failure }
     }
@@ -44,7 +46,7 @@ impl Watch {
     pub(super) fn ask(&self) -> Result<bool, Error> {
         match &self.failure {
             Some(error) => Err(Error::clone(error)),
-            None => catch_panic(|| check(&*self.fence, Effort::AskEvent))
+            None => catch_panic(|| check(&*self.fence, Effort::AskStream))
                 .unwrap_or_else(|| Err(Error::fence_panicked())),
         }
     }

@@ -3,7 +3,7 @@
 //! Whoever finds something hands it to the first in line, so a waiter need not be running to be
 //! served. Only the first polls fences: on its own thread, or through a reactor if it is a task.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
@@ -44,12 +44,16 @@ pub(super) enum Maker {
     Nobody,
     /// A permit is on its way.
     Promised,
+    /// The same, to a task that may not run for a long time.
+    PromisedToTask,
     Thread(ThreadId),
 }
 
 pub(super) struct Line<T> {
     /// By ticket.
     pub(super) waiters: BTreeMap<u64, Waiter>,
+    /// The same, by size and then ticket.
+    by_size: BTreeSet<(usize, u64)>,
     /// Grants that their waiters have yet to pick up, by ticket.
     pub(super) grants: BTreeMap<u64, Grant<T>>,
     tickets: u64,
@@ -72,6 +76,7 @@ impl<T> Line<T> {
     pub(super) fn new() -> Self {
         Self {
             waiters: BTreeMap::new(),
+            by_size: BTreeSet::new(),
             grants: BTreeMap::new(),
             tickets: 0,
             poller: None,
@@ -88,13 +93,39 @@ impl<T> Line<T> {
     pub(super) fn join(&mut self, size: usize, home: usize) -> u64 {
         self.tickets += 1;
         self.waiters.insert(self.tickets, Waiter { size, home, signal: Signal::None });
+        self.by_size.insert((size, self.tickets));
         self.tickets
+    }
+
+    pub(super) fn leave(&mut self, ticket: u64) -> Option<Waiter> {
+        self.waiters
+            .remove(&ticket)
+            .inspect(|waiter| _ = self.by_size.remove(&(waiter.size, ticket)))
+    }
+
+    /// The first waiter for the smallest size from `least` up: its size, ticket and home.
+    pub(super) fn first_of_size(&self, least: usize) -> Option<(usize, u64, usize)> {
+        let &(size, ticket) = self.by_size.range((least, 0)..).next()?;
+        Some((size, ticket, self.waiters.get(&ticket)?.home))
+    }
+
+    /// Whether a waiter is sure of a new value once other threads have had their turn at the factory.
+    pub(super) fn lacks_only_factory(&self, ticket: u64, budget: usize) -> bool {
+        let mut needs = self.waiters.range(..=ticket).map(|(_, waiter)| waiter.size);
+        !matches!(self.maker, Maker::Nobody | Maker::PromisedToTask)
+            && needs.try_fold(budget - self.used, usize::checked_sub).is_some()
     }
 
     /// Ends a waiter's wait. A task's waker goes to `wakers`, to be woken with no lock held.
     pub(super) fn grant(&mut self, ticket: u64, grant: Grant<T>, wakers: &mut Vec<Waker>) {
         self.grants.insert(ticket, grant);
-        match self.waiters.remove(&ticket).map(|waiter| waiter.signal) {
+        let is_permit = matches!(self.grants.get(&ticket), Some(Grant::Permit(_)));
+        let signal = self.leave(ticket).map(|waiter| waiter.signal);
+        if is_permit {
+            let is_task = matches!(signal, Some(Signal::Task(..)));
+            self.maker = if is_task { Maker::PromisedToTask } else { Maker::Promised };
+        }
+        match signal {
             Some(Signal::Thread(condition)) => condition.notify_one(),
             Some(Signal::Task(waker, _)) => wakers.push(waker),
             Some(Signal::None) | None => {}

@@ -84,7 +84,8 @@ impl<T: Send + 'static> Owner<T> {
         }
         let mut round = Round::default();
         store.shards().for_each(|shard| lock(shard).collect_all(|_| true, &mut round.errands));
-        if round.record_marks() {
+        if !round.errands.unrecorded.is_empty() {
+            round.record_marks(true);
             let mut errands = Errands::default();
             store.shards().for_each(|shard| lock(shard).collect_all(|_| true, &mut errands));
         }

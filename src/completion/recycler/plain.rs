@@ -72,7 +72,8 @@ impl<T: Send + 'static> Recycler<T> {
         self.owner.take(self.size()?)
     }
 
-    /// Like [`take`](Self::take), but gives `None` instead of waiting.
+    /// Like [`take`](Self::take), but gives `None` instead of waiting for a value in use. It still
+    /// waits for the factory, which [`take_timeout`](Self::take_timeout) does not do past its limit.
     ///
     /// # Errors
     /// As for `take`, except that the factory may call it.

@@ -96,6 +96,12 @@ impl<T> Shard<T> {
         class.idle.pop().or_else(|| Some(class.fenced.pop_oldest_if(is_ready)?.held.into_value()))
     }
 
+    /// The total size of the idle values of other sizes.
+    pub(super) fn idle_size_except(&self, size: usize) -> usize {
+        let others = self.classes.iter().filter(|(other, _)| **other != size);
+        others.map(|(other, class)| other * class.idle.len()).sum()
+    }
+
     /// How many values of that size are behind fences.
     pub(super) fn fenced_of(&self, size: usize) -> usize {
         self.classes.get(&size).map_or(0, |class| class.fenced.len())

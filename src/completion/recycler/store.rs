@@ -10,7 +10,7 @@ use std::task::Waker;
 
 use crossbeam_utils::CachePadded;
 
-use super::line::{Grant, Line, Maker, Signal};
+use super::line::{Grant, Line, Maker, Signal, Waiter};
 use super::shard::{Errands, Shard};
 use crate::completion::fence::Effort;
 use crate::completion::fn_fence::{FnFence, is_in_closure};
@@ -64,11 +64,14 @@ impl Round {
         round
     }
 
-    /// Records the lazy marks that this round met. Gives whether there were any.
-    pub(super) fn record_marks(&mut self) -> bool {
+    /// Records the lazy marks that this round met. A new event is seldom complete at once, so a
+    /// caller with no time to wait first asks whether the stream is idle.
+    pub(super) fn record_marks(&self, is_last_chance: bool) {
+        if is_last_chance {
+            self.errands.unrecorded.iter().for_each(|mark| _ = mark.check(Effort::AskStream));
+        }
         // A failure shows as that fence's error in the next round.
         self.errands.unrecorded.iter().for_each(|mark| _ = mark.check(Effort::Record));
-        !self.errands.unrecorded.is_empty()
     }
 }
 
@@ -120,38 +123,26 @@ impl<T: Send + 'static> Store<T> {
 
     /// Grants what it can, in order. A waiter is passed over only if it lacks nothing but the factory.
     pub(super) fn serve(self: &Arc<Self>, line: &mut Line<T>, round: &mut Round) {
-        let (mut from, mut unavailable) = (Unbounded, Vec::new());
-        while let Some((&ticket, waiter)) = line.waiters.range((from, Unbounded)).next() {
-            let (size, home) = (waiter.size, waiter.home);
-            from = Excluded(ticket);
-            let value = if unavailable.contains(&size) {
-                None
-            } else {
-                self.find(size, home, !self.should_grow(line, size, home), round)
-            };
-            let grant = match value {
-                Some(value) => Grant::Value(value),
-                None if line.maker != Maker::Nobody => {
-                    if line.counts.keys().all(|other| *other == size || unavailable.contains(other))
-                    {
-                        break;
-                    }
-                    if !unavailable.contains(&size) {
-                        unavailable.push(size);
-                    }
-                    continue;
-                }
+        while line.maker == Maker::Nobody
+            && let Some((&ticket, &Waiter { size, home, .. })) = line.waiters.first_key_value()
+        {
+            let grant = match self.find(size, home, !self.should_grow(line, size, home), round) {
+                Some(value) => Some(Grant::Value(value)),
                 // A fenced value may be ready, which only a full round can tell.
-                None if round.is_idle_only => break,
-                None => match self.make_room(line, size, home, round) {
-                    Some(evicted) => Grant::Permit(evicted),
-                    None => match self.failure_to_report(size) {
-                        Some(error) => Grant::Failure(error),
-                        None => break,
-                    },
-                },
+                None if round.is_idle_only => None,
+                None => (self.make_room(line, size, home, round).map(Grant::Permit))
+                    .or_else(|| self.failure_to_report(size).map(Grant::Failure)),
             };
+            let Some(grant) = grant else { break };
             line.grant(ticket, grant, &mut round.wakers);
+        }
+        // While the factory is busy, each size has a queue of its own.
+        let mut least = Some(0).filter(|_| line.maker != Maker::Nobody);
+        while let Some((size, ticket, home)) = least.and_then(|least| line.first_of_size(least)) {
+            match self.find(size, home, true, round) {
+                Some(value) => line.grant(ticket, Grant::Value(value), &mut round.wakers),
+                None => least = size.checked_add(1),
+            }
         }
         self.appoint_poller(line);
     }
@@ -162,8 +153,7 @@ impl<T: Send + 'static> Store<T> {
         /// Enough for a lazy timeline's batch, and the wait for its event.
         const PIPELINE: usize = 64;
         let own_fenced = |home: &Arc<Home<T>>| lock(&home.shard).fenced_of(size);
-        line.maker == Maker::Nobody
-            && size <= self.spare_budget.saturating_sub(line.used)
+        size <= self.spare_budget.saturating_sub(line.used)
             && self
                 .existing_home(home)
                 .is_some_and(|home| (1..PIPELINE).contains(&own_fenced(home)))
@@ -200,7 +190,7 @@ impl<T: Send + 'static> Store<T> {
         Some(value)
     }
 
-    /// Reserves the factory and room for a new value. Gives the idle values that must go to make it.
+    /// Reserves room for a new value. Gives the idle values that must go to make it.
     fn make_room(
         self: &Arc<Self>,
         line: &mut Line<T>,
@@ -213,6 +203,11 @@ impl<T: Send + 'static> Store<T> {
         if room < size {
             let is_other = |other| other != size;
             self.shards().for_each(|shard| lock(shard).collect_all(is_other, &mut round.errands));
+            if self.shards().map(|shard| lock(shard).idle_size_except(size)).sum::<usize>()
+                < size - room
+            {
+                return None;
+            }
             // The nearest larger size goes first, since one of those is enough.
             let (larger, smaller) =
                 (line.counts.range((Excluded(size), Unbounded)), line.counts.range(..size));
@@ -238,7 +233,6 @@ impl<T: Send + 'static> Store<T> {
             line.used -= other;
         }
         line.count_in(size);
-        line.maker = Maker::Promised;
         Some(evicted.into_iter().map(|(_, value)| value).collect())
     }
 

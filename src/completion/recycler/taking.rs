@@ -30,7 +30,7 @@ fn factory_would_wait() -> Error {
 impl<T: Send + 'static> Owner<T> {
     #[inline]
     pub(super) fn try_take(&self, size: usize) -> Result<Option<Recycled<T>>, Error> {
-        self.take_timeout(size, Duration::ZERO)
+        self.take_or(size, Ticket::wait_for_factory)
     }
 
     #[inline]
@@ -39,12 +39,21 @@ impl<T: Send + 'static> Owner<T> {
         size: usize,
         limit: Duration,
     ) -> Result<Option<Recycled<T>>, Error> {
+        self.take_or(size, |ticket| ticket.wait(limit))
+    }
+
+    #[inline]
+    fn take_or<'a>(
+        &'a self,
+        size: usize,
+        wait: impl FnOnce(Ticket<'a, T>) -> Option<Result<Recycled<T>, Error>>,
+    ) -> Result<Option<Recycled<T>>, Error> {
         if let Some(value) = self.take_quickly(size) {
             return Ok(Some(value));
         }
         match self.start(size) {
             Start::Ended(outcome) => outcome.map(Some),
-            Start::Queued(ticket) => ticket.wait(limit).transpose(),
+            Start::Queued(ticket) => wait(ticket).transpose(),
             Start::Reentered => Ok(None),
         }
     }
@@ -73,7 +82,7 @@ impl<T: Send + 'static> Owner<T> {
             }
             let signal = Signal::Task(context.waker().clone(), Arc::clone(reactor.inbox()));
             ticket
-                .look(Some(signal))
+                .look(Some(signal), false)
                 .map_or(Poll::Pending, |grant| Poll::Ready(ticket.redeem(grant)))
         };
         poll_fn(poll).await
@@ -114,7 +123,8 @@ impl<T: Send + 'static> Owner<T> {
     fn join_line(&self, size: usize, home: usize, mut round: Round) -> Start<'_, T> {
         let store = &self.store;
         // Declared before the lock, so that it leaves the line if a fence panics.
-        let mut ticket = Ticket { owner: self, size, home, number: None, has_recorded: false };
+        let mut ticket =
+            Ticket { owner: self, size, home, number: None, has_met_unrecorded: false };
         let mut line = lock(&store.line);
         let own = store.home(home);
         // The whole line may be waiting for the factory, so its own takes cannot queue.
@@ -126,8 +136,10 @@ impl<T: Send + 'static> Owner<T> {
         store.serve(&mut line, &mut round);
         let grant = ticket.pick_up(&mut line);
         drop(line);
-        if let None | Some(Grant::Failure(_)) = grant {
-            ticket.has_recorded = round.record_marks();
+        ticket.has_met_unrecorded = !round.errands.unrecorded.is_empty();
+        // The failure may be a record's, which must be tried again before the next take.
+        if let Some(Grant::Failure(_)) = grant {
+            round.record_marks(false);
         }
         // The grant is made safe before any fence's destructor can panic.
         match grant {
@@ -144,8 +156,8 @@ struct Ticket<'a, T: Send + 'static> {
     home: usize,
     /// `None` once it has left the line.
     number: Option<u64>,
-    /// Lazy marks were recorded after the last search, so another may find more.
-    has_recorded: bool,
+    /// The first search met lazy marks with no event, so it may have missed finished work.
+    has_met_unrecorded: bool,
 }
 
 impl<T: Send + 'static> Ticket<'_, T> {
@@ -154,7 +166,7 @@ impl<T: Send + 'static> Ticket<'_, T> {
     }
 
     /// Serves the line once, and leaves `signal` there for the wait that follows.
-    fn look(&mut self, signal: Option<Signal>) -> Option<Grant<T>> {
+    fn look(&mut self, signal: Option<Signal>, is_last_chance: bool) -> Option<Grant<T>> {
         let (store, mut round) = (&self.owner.store, Round::default());
         let mut line = lock(&store.line);
         let mut old_signal = None;
@@ -166,7 +178,7 @@ impl<T: Send + 'static> Ticket<'_, T> {
             store.serve(&mut line, &mut round);
         }
         drop((line, old_signal));
-        round.record_marks();
+        round.record_marks(is_last_chance);
         drop(round);
         self.pick_up(&mut lock(&store.line))
     }
@@ -174,10 +186,35 @@ impl<T: Send + 'static> Ticket<'_, T> {
     /// Gives `None` if the time runs out.
     fn wait(mut self, limit: Duration) -> Option<Result<Recycled<T>, Error>> {
         let grant = match limit {
-            Duration::ZERO => self.has_recorded.then(|| self.look(None))?,
+            Duration::ZERO => self.look_once_more(),
             _ => self.wait_for_grant(limit),
         };
         Some(self.redeem(grant?))
+    }
+
+    fn look_once_more(&mut self) -> Option<Grant<T>> {
+        self.has_met_unrecorded.then(|| self.look(None, true).or_else(|| self.look(None, false)))?
+    }
+
+    /// Waits for a turn at the factory, but for no value that is in use.
+    fn wait_for_factory(mut self) -> Option<Result<Recycled<T>, Error>> {
+        /// Nobody announces that the hope of a turn has gone.
+        const RECHECK: Duration = Duration::from_millis(1);
+        let (store, mut grant) = (&self.owner.store, self.look_once_more());
+        while grant.is_none() {
+            let mut line = lock(&store.line);
+            grant = self.pick_up(&mut line);
+            let has_hope = self.number.is_some_and(|it| line.lacks_only_factory(it, store.budget));
+            let has_room = line.maker == Maker::Nobody && self.size <= store.budget - line.used;
+            drop(line);
+            if has_hope {
+                grant = self.wait_for_grant(RECHECK);
+            } else if grant.is_none() {
+                // The factory may have come free just now.
+                grant = Some(has_room.then(|| self.look(None, false))??);
+            }
+        }
+        grant.map(|grant| self.redeem(grant))
     }
 
     fn wait_for_grant(&mut self, limit: Duration) -> Option<Grant<T>> {
@@ -187,7 +224,7 @@ impl<T: Send + 'static> Ticket<'_, T> {
         loop {
             // Read before the search, which then finds any value that has stopped being fenced.
             let has_fenced_values = store.has_fenced_values();
-            if let Some(grant) = self.look(signal.take()) {
+            if let Some(grant) = self.look(signal.take(), false) {
                 return Some(grant);
             }
             let left =
@@ -247,7 +284,7 @@ impl<T: Send + 'static> Drop for Ticket<'_, T> {
         let Some(number) = self.number.filter(|_| !store.origin.is_inherited()) else { return };
         let mut round = Round::idle_only();
         let mut line = lock(&store.line);
-        let waiter = line.waiters.remove(&number);
+        let waiter = line.leave(number);
         match line.grants.remove(&number) {
             None => store.serve(&mut line, &mut round),
             Some(Grant::Permit(evicted)) => {

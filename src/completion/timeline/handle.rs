@@ -24,7 +24,7 @@ impl<B: Backend> AnyTimeline for TimelineShared<B> {
             let _ = if self.is_lazy {
                 self.batching.after_issue(&self.track, number)
             } else {
-                self.track.flush()
+                self.poll_backlog(number).and(self.track.flush())
             };
         }
         number
@@ -59,7 +59,13 @@ impl<B: Backend> TimelineShared<B> {
     /// A mark that is recorded only when it is waited for.
     pub(crate) fn unrecorded_mark(self: &Arc<Self>) -> Result<Mark<B>, Error> {
         self.track.check_uncaptured()?;
-        Ok(Mark::first_of(Arc::clone(self), self.track.issue()))
+        let mark = Mark::first_of(Arc::clone(self), self.track.issue());
+        self.poll_backlog(mark.number).map(|()| mark)
+    }
+
+    /// Whether the timeline is gone and its stream has finished, so that it can be forgotten.
+    pub(crate) fn is_over(&self) -> bool {
+        self.kept.is_closed() && matches!(self.track.is_idle(), Ok(true))
     }
 
     /// Drops `value` after the work that the stream holds now. It never waits, and seldom records.

@@ -58,6 +58,10 @@ impl Kept {
         ThreadRole::NoWaiting.run(|| sparing_captures(|| drop(due)));
     }
 
+    pub(super) fn is_closed(&self) -> bool {
+        lock(&self.values).is_none()
+    }
+
     /// Takes every value and its number, oldest first, and refuses more.
     pub(super) fn close(&self) -> impl Iterator<Item = (u64, KeptValue)> + use<> {
         let values = mem::take(&mut *lock(&self.values));

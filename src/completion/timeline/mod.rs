@@ -15,7 +15,6 @@ use std::fmt;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
-use batching::POLL_BACKLOG;
 pub(super) use kept::KeptValue;
 pub use mark::Mark;
 pub(super) use shared::TimelineShared;
@@ -25,8 +24,6 @@ use crate::backend::Backend;
 use crate::deferred::{ThreadRole, defer_drop, for_each_despite_panics};
 use crate::error::Error;
 use crate::pool::EventPool;
-use crate::sync::AtomicU64;
-use crate::sync::Ordering::Relaxed;
 
 /// A stream with its own completion events, from [`EventPool::timeline`] or
 /// [`EventPool::lazy_timeline`].
@@ -54,8 +51,6 @@ pub struct Timeline<B: Backend> {
 /// A timeline's fields, apart so that another thread can be given their drop.
 struct Owner<B: Backend> {
     shared: Arc<TimelineShared<B>>,
-    /// The number at which an eager mark next considers polling. It is only a hint.
-    next_poll: AtomicU64,
     pool: EventPool<B>,
 }
 
@@ -97,7 +92,7 @@ impl<B: Backend> Timeline<B> {
         }
         let shared = Arc::new(TimelineShared::new(Track::new(pool, stream, info), is_lazy));
         pool.holders().add(Arc::downgrade(&shared) as _);
-        let owner = Owner { shared, next_poll: AtomicU64::new(0), pool: pool.clone() };
+        let owner = Owner { shared, pool: pool.clone() };
         Ok(Self { owner: ManuallyDrop::new(owner) })
     }
 
@@ -151,24 +146,14 @@ impl<B: Backend> Timeline<B> {
 
     #[inline]
     fn after_issue(&self, number: u64) -> Result<(), Error> {
-        let Owner { shared, next_poll, pool } = &*self.owner;
+        let Owner { shared, pool } = &*self.owner;
         let outcome = if shared.is_lazy {
             shared.batching.after_issue(&shared.track, number)
-        } else if number < next_poll.load(Relaxed) {
-            shared.track.record_through(number, pool)
         } else {
-            self.poll_backlog(number).and_then(|()| shared.track.record_through(number, pool))
+            shared.poll_backlog(number).and_then(|()| shared.track.record_through(number, pool))
         };
         shared.free_values();
         outcome
-    }
-
-    #[cold]
-    fn poll_backlog(&self, number: u64) -> Result<(), Error> {
-        let (track, next_poll) = (&self.owner.shared.track, &self.owner.next_poll);
-        let due = track.passed() + POLL_BACKLOG + 1;
-        next_poll.store(if number < due { due } else { number + POLL_BACKLOG }, Relaxed);
-        if number < due { Ok(()) } else { track.retire_finished() }
     }
 
     /// Records an event now for every lazy mark that has none, so that none waits for later work.
@@ -236,7 +221,7 @@ impl<B: Backend> Drop for Owner<B> {
     fn drop(&mut self) {
         let (shared, track) = (&self.shared, &self.shared.track);
         let kept: Vec<_> = shared.kept.close().collect();
-        if track.has_uncovered_marks() {
+        if ThreadRole::may_record() && track.has_uncovered_marks() {
             let _ = track.flush();
         }
         shared.batching.allow_queries(track);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::batching::{Advice, Batching, SLOW_WAIT};
+use super::batching::{Advice, Batching, POLL_BACKLOG, SLOW_WAIT};
 use super::kept::Kept;
 use super::track::{Track, uncaptured};
 use crate::backend::{Backend, StreamId};
@@ -10,7 +10,8 @@ use crate::completion::fence::Effort;
 use crate::deferred::StreamPosition;
 use crate::error::Error;
 use crate::pool::{EventHolder, PooledEvent};
-use crate::sync::Pace;
+use crate::sync::Ordering::Relaxed;
+use crate::sync::{AtomicU64, Pace};
 
 pub(crate) struct TimelineShared<B: Backend> {
     pub(crate) track: Track<B>,
@@ -20,6 +21,8 @@ pub(crate) struct TimelineShared<B: Backend> {
     pub(super) is_lazy: bool,
     /// Numbers are ordered among themselves only, so as positions they get a stream of their own.
     order: StreamId,
+    /// The number at which `poll_backlog` next has something to decide. It is only a hint.
+    next_poll: AtomicU64,
 }
 
 impl<B: Backend> TimelineShared<B> {
@@ -30,6 +33,7 @@ impl<B: Backend> TimelineShared<B> {
             kept: Kept::new(),
             is_lazy,
             order: StreamId::unique(),
+            next_poll: AtomicU64::new(0),
         }
     }
 
@@ -50,8 +54,21 @@ impl<B: Backend> TimelineShared<B> {
 
     /// Drops the kept values whose work is known to have finished.
     #[inline]
-    pub(super) fn free_values(&self) {
+    pub(crate) fn free_values(&self) {
         self.kept.free_through(self.track.passed());
+    }
+
+    /// Retires finished events, for numbers that are recorded without `batching`.
+    #[inline]
+    pub(super) fn poll_backlog(&self, number: u64) -> Result<(), Error> {
+        if number < self.next_poll.load(Relaxed) { Ok(()) } else { self.poll_if_backlogged(number) }
+    }
+
+    #[cold]
+    fn poll_if_backlogged(&self, number: u64) -> Result<(), Error> {
+        let due = self.track.passed() + POLL_BACKLOG + 1;
+        self.next_poll.store(if number < due { due } else { number + POLL_BACKLOG }, Relaxed);
+        if number < due { Ok(()) } else { self.track.retire_finished() }
     }
 
     pub(super) fn flush(&self) -> Result<(), Error> {

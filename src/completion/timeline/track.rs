@@ -100,7 +100,12 @@ impl<B: Backend> Track<B> {
         let capture = || self.backend().capture(self.stream());
         // `Captured` means that a capture elsewhere, or one that has failed, bars the stream from
         // taking work. A wrong yes leaks a value, so any other failure gets a second try.
-        !matches!(capture().or_else(|_| capture()), Ok(None) | Err(Error::Captured))
+        match capture().or_else(|_| capture()) {
+            Ok(capture) => capture.is_some(),
+            Err(Error::Captured) => false,
+            // Nothing is replayed after a fault.
+            Err(error) => !self.backend().is_fault(&error),
+        }
     }
 
     /// Records an event for every number so far, unless they all have one.

@@ -72,10 +72,13 @@ fn marks_resolve_with_no_event_to_be_had(rig: &impl Rig) {
     assert!(!marks[0].wait_timeout(Duration::from_millis(1)).unwrap());
     assert_error!(timeline.flush(), Exhausted);
     assert_error!(marks[0].enqueue_wait(&other), Exhausted);
-    assert_error!(block_on(reactor.wait(marks[0].clone())), Exhausted);
+    let future = reactor.wait(marks[0].clone());
     drop(timeline);
-    blocks_until_open(gate, || marks[0].synchronize().unwrap());
+    blocks_until_open(gate, || block_on(future).unwrap());
     assert!(marks[99].is_complete().unwrap());
+
+    let (timeline, gate) = (Kind::Lazy.timeline(&pool, &stream), rig.shut(&stream));
+    blocks_until_open(gate, || timeline.mark().unwrap().synchronize().unwrap());
 }
 
 on_every_backend!(
