@@ -18,8 +18,19 @@ enum Outcome<S: Source> {
 }
 
 impl<S: Source> FreeList<S> {
+    /// All but the commonest case is out of line, which keeps callers small enough to be inlined.
     #[inline(always)]
     pub(crate) fn acquire(&self) -> Result<Lease<S>, S::Error> {
+        match active::pop_from_recent(self.depot.shelves_address()) {
+            // SAFETY: the token was taken out of this list, with its reference.
+            Some(token) => Ok(unsafe { Lease::from_token(token) }),
+            None => self.acquire_after_switch(),
+        }
+    }
+
+    /// Serves a thread that uses several lists in turn.
+    #[inline(never)]
+    fn acquire_after_switch(&self) -> Result<Lease<S>, S::Error> {
         match self.acquire_warm() {
             Some(lease) => Ok(lease),
             None => self.acquire_cold(),
@@ -28,8 +39,7 @@ impl<S: Source> FreeList<S> {
 
     #[inline(always)]
     pub(super) fn acquire_warm(&self) -> Option<Lease<S>> {
-        let depot = &self.depot;
-        let token = active::pop_private(depot.shelves_address(), || depot.id.index())?;
+        let token = active::switch_and_pop(self.depot.shelves_address(), self.depot.id.index())?;
         // SAFETY: the token was taken out of this list, with its reference.
         Some(unsafe { Lease::from_token(token) })
     }

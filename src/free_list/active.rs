@@ -82,20 +82,20 @@ pub(super) fn clear(list_id: usize) {
     set(list_id, None);
 }
 
-/// The warm acquire. Gives `None` if there is no shortcut, or its magazine is empty or flagged.
+/// The warm acquire. Gives `None` if the list with these shelves is not the one used last, or its
+/// magazine is empty or flagged.
 #[inline(always)]
-pub(super) fn pop_private(
-    shelves: NonNull<Shelves>,
-    list_id: impl FnOnce() -> usize,
-) -> Option<Token> {
-    // Two copies, so that the first has no test of the barrier.
-    match recent(shelves) {
-        Some(active) => active.keeper.pop_private(active.barrier),
-        None => switch(shelves, list_id()).and_then(|it| it.keeper.pop_private(it.barrier)),
-    }
+pub(super) fn pop_from_recent(shelves: NonNull<Shelves>) -> Option<Token> {
+    recent(shelves).and_then(|active| active.keeper.pop_private(active.barrier))
 }
 
-/// Like `pop_private`, but it fills all of `tokens` or gives `false`.
+/// Makes the list the one used last, and pops from it as `pop_from_recent` does.
+#[inline(always)]
+pub(super) fn switch_and_pop(shelves: NonNull<Shelves>, list_id: usize) -> Option<Token> {
+    switch(shelves, list_id).and_then(|active| active.keeper.pop_private(active.barrier))
+}
+
+/// The warm path of a batch. It fills all of `tokens`, or gives `false`.
 #[inline(always)]
 pub(super) fn pop_private_many(
     shelves: NonNull<Shelves>,

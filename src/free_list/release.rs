@@ -17,8 +17,10 @@ pub(super) unsafe fn release<S: Source>(token: Token) {
     unsafe {
         let shelves = depot_of::<S>(token).as_ref().shelves_address();
         match active::push_to_recent(shelves, token) {
-            Some(push) => finish::<S>(push, shelves, token),
-            None => release_after_switch::<S>(token),
+            Some(Push::Stored) => {}
+            Some(Push::StoredAfterClose) => release_closed::<S>(shelves),
+            // One call for both keeps this small enough to be inlined into every drop.
+            Some(Push::NoRoom) | None => release_after_switch::<S>(token),
         }
     }
 }
@@ -34,22 +36,10 @@ unsafe fn release_after_switch<S: Source>(token: Token) {
         let depot = depot_of::<S>(token).as_ref();
         let (shelves, list_id) = (depot.shelves_address(), depot.id.index());
         match active::switch_and_push(shelves, list_id, token) {
-            Some(push) => finish::<S>(push, shelves, token),
-            None => release_slow::<S>(token),
+            Some(Push::Stored) => {}
+            Some(Push::StoredAfterClose) => release_closed::<S>(shelves),
+            Some(Push::NoRoom) | None => release_slow::<S>(token),
         }
-    }
-}
-
-/// # Safety
-/// `push` came of pushing `token`, a lease on the `FreeList<S>` with these shelves.
-#[inline(always)]
-unsafe fn finish<S: Source>(push: Push, shelves: NonNull<Shelves>, token: Token) {
-    match push {
-        Push::Stored => {}
-        // SAFETY: the lease was not stored, so it is still ours.
-        Push::NoRoom => unsafe { release_slow::<S>(token) },
-        // SAFETY: the push saw that list closed.
-        Push::StoredAfterClose => unsafe { release_closed::<S>(shelves) },
     }
 }
 

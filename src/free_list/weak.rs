@@ -27,7 +27,8 @@ impl WeakList {
     /// This names a `FreeList<S>`, and the thread has used no list made after that one was freed.
     #[inline(always)]
     pub(crate) unsafe fn try_acquire<S: Source>(self) -> Option<Lease<S>> {
-        match active::pop_private(self.shelves, || self.list_id) {
+        let switch = || active::switch_and_pop(self.shelves, self.list_id);
+        match active::pop_from_recent(self.shelves).or_else(switch) {
             // SAFETY: the token came out of that list, with its reference.
             Some(token) => Some(unsafe { Lease::from_token(token) }),
             // SAFETY: passed on from the caller.

@@ -225,7 +225,7 @@ impl<B: Backend> Drop for PooledEvent<B> {
         if lease.reuse != ReuseState::Ready {
             release_tracked(lease);
         } else {
-            lease.forget_recording();
+            lease.forget_untracked_recording();
         }
     }
 }

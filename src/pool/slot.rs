@@ -125,15 +125,21 @@ impl<B: Backend> Slot<B> {
 
     #[inline]
     pub(super) fn forget_recording(&mut self) {
+        if self.seen_complete.load(Relaxed)
+            && let Some(Users::Streams { signal, .. }) = self.users.as_deref_mut()
+        {
+            *signal = None;
+        }
+        self.forget_untracked_recording();
+    }
+
+    /// All that `forget_recording` has to do for a slot that is `Ready`.
+    #[inline(always)]
+    pub(super) fn forget_untracked_recording(&mut self) {
         // An unrecorded release writes nothing, so the line can stay in several cores' caches.
         if self.stream.is_some() {
             self.stream = None;
-            if self.seen_complete.load(Relaxed) {
-                self.seen_complete.store(false, Relaxed);
-                if let Some(Users::Streams { signal, .. }) = self.users.as_deref_mut() {
-                    *signal = None;
-                }
-            }
+            self.seen_complete.store(false, Relaxed);
         }
     }
 

@@ -51,9 +51,11 @@ impl KeeperRef<'_> {
         let magazine = self.magazine;
         let bottom = magazine.bottom.load(Relaxed);
         // Acquire, with the swap in `take_oldest`: a thief has read a cell before we overwrite it.
-        let top = magazine.top.load(Acquire) & POSITION;
-        debug_assert!(top <= bottom && bottom - top <= CAPACITY, "a ring holds 0 to CAPACITY");
-        if bottom - top >= CAPACITY {
+        let top = magazine.top.load(Acquire);
+        // The cast drops the flags.
+        let len = u64::from(bottom.wrapping_sub(top) as u32);
+        debug_assert!(len <= CAPACITY, "a ring holds 0 to CAPACITY items");
+        if len >= CAPACITY {
             return false;
         }
         magazine.cell(bottom).store(token.as_ptr(), Relaxed);
