@@ -84,14 +84,9 @@ fn pools() {
         on_threads(1, |_, _| {
             let (host, before) = (Host::new(), live_bytes());
             let pools = Vec::from_iter((0..count).map(|_| empty_pool(&host)));
-            let cycle = |step: usize| drop(black_box(pools[step % count].acquire().unwrap()));
-            publish(
-                "pools",
-                "first-use-ns",
-                count,
-                time(|| (0..count).for_each(cycle)) / count as f64,
-            );
-            publish("pools", "warm-ns", count, time_per_step(80_000, cycle));
+            let lap = |_| pools.iter().for_each(|pool| drop(black_box(pool.acquire().unwrap())));
+            publish("pools", "first-use-ns", count, time(|| lap(0)) / count as f64);
+            publish("pools", "warm-ns", count, time_per_step(400_000 / count, lap) / count as f64);
             pools.iter().for_each(|pool| _ = pool.trim().unwrap());
             publish(
                 "pools",
