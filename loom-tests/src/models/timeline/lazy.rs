@@ -65,6 +65,21 @@ fn marks_from_two_threads_cover_the_work_of_both() {
     }
 }
 
+/// `Tracked` makes numbers with no event, even on an eager timeline.
+#[test]
+fn an_eager_mark_covers_the_work_of_every_lower_number() {
+    let records = explore(2, || {
+        let pool = pool(2);
+        let (timeline, stream) = timeline(Kind::Eager, &pool);
+        let (first_work, first) = launch(&timeline);
+        let unrecorded = || (stream.launch(), first.shared.unrecorded_mark().unwrap());
+        let (eager, racing) = race(|| timeline.mark().unwrap(), unrecorded);
+        assert_never_early(&stream, &[(first_work, eager), racing]);
+        stream.records()
+    });
+    assert_eq!(records, [2, 3]);
+}
+
 #[test]
 fn a_flush_covers_no_mark_whose_work_it_misses() {
     let records = explore(2, || {

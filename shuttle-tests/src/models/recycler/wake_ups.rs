@@ -8,6 +8,7 @@ use crate::completion::{FnFence, Recycler};
 use crate::models::{PLENTY, any_reactor, any_timeline, fault};
 use crate::rig::{
     Buffer, Device, Latch, dawdle, explore, in_threads, one_in, one_of, poll_once, race, reached,
+    spin_until,
 };
 
 #[test]
@@ -143,5 +144,19 @@ fn a_failing_fence_ends_every_hopeless_wait() {
         has_recovered.set();
         drop(take(&buffers, SMALL, &reactor).unwrap());
         assert_at_rest(&buffers);
+    });
+}
+
+/// The pool makes the value idle to get its event back, and tells no waiter.
+#[test]
+fn a_waiter_finds_a_value_that_an_exhausted_pool_has_freed() {
+    explore(1000, || {
+        let (device, reactor) = (Device::new(), any_reactor());
+        let (pool, stream, buffers) = (device.pool(1), device.stream(), buffers(SMALL, || false));
+        let held = buffers.take(SMALL).unwrap();
+        held.use_on(&stream);
+        held.release_after(pool.record(&stream).unwrap());
+        let get_the_event = || spin_until(|| pool.acquire().is_ok());
+        race(get_the_event, || drop(take(&buffers, SMALL, &reactor).unwrap()));
     });
 }
