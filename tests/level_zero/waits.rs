@@ -1,6 +1,6 @@
 //! How the back end learns that a list has passed a wait, and what that costs.
 
-use gpu_event_pool::Reactor;
+use gpu_event_pool::{Backend, Reactor};
 
 use crate::prelude::*;
 
@@ -48,7 +48,28 @@ fn a_busy_stream_dropped_by_a_callback_is_handed_on<const C: bool>(rig: &LevelZe
     eventually(|| lists_destroyed() == 1);
 }
 
+/// On Intel's driver that overlap marks unfinished work as done, but only now and then.
+fn the_list_is_never_asked_during_an_append<const C: bool>(rig: &LevelZeroRig<C>) {
+    let (stream, gpu, controls) = (rig.stream(), rig.backend(), rig.controls());
+    let questions = move || controls.calls(c"zeCommandListHostSynchronize");
+    std::thread::scope(|scope| {
+        let _gate = occupy(&stream);
+        scope.spawn(|| stream.synchronize().unwrap());
+        eventually(|| questions() > 1);
+        let linger = |_| {
+            let before = questions();
+            assert_eq!(on_threads(1, |_| gpu.is_idle(&stream).unwrap()), [false]);
+            std::thread::sleep(GLANCE);
+            assert_eq!(questions(), before);
+            0
+        };
+        // SAFETY: no event is lent.
+        unsafe { stream.append(None, &[], linger) }.unwrap();
+    });
+}
+
 with_events!(both: [
+    the_list_is_never_asked_during_an_append,
     pending_waits_do_not_use_up_max_events,
     passed_waits_do_not_pile_up_driver_objects,
     dropping_a_busy_stream_waits_and_frees_its_events,

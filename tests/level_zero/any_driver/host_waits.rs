@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread;
+use std::time::Duration;
 
 use gpu_event_pool::Backend;
 
@@ -23,13 +24,20 @@ fn unfinished_work_is_never_done_while_another_thread_waits<const C: bool>(rig: 
             let stop = Arc::clone(&stop);
             move || stop.store(true, Relaxed)
         });
+        // Only the newest append can make the list read as idle, so this comes after each one. The
+        // pause lets the other thread finish a call that overlapped it.
+        let assert_busy = || {
+            thread::sleep(Duration::from_micros(200));
+            assert!(!timeline.is_idle().unwrap());
+        };
         for _ in 0..300 {
             let (witness, gate) = (Witness::default(), rig.shut(&stream));
+            assert_busy();
             let event = pool.record(&stream).unwrap();
-            timeline.keep_until_done(witness.value()).unwrap();
+            assert_busy();
             assert!(!event.is_complete().unwrap());
-            assert!(!pool.backend().is_idle(&stream).unwrap());
-            assert!(!timeline.is_idle().unwrap());
+            timeline.keep_until_done(witness.value()).unwrap();
+            assert_busy();
             assert_eq!(witness.alive(), 1);
             gate.open();
             stream.synchronize().unwrap();
