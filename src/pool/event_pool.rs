@@ -59,6 +59,8 @@ impl<B: Backend> EventPool<B> {
     /// of those, trimming, or gathering a batch, the call waits until that ends or an event is idle.
     /// A thread's first calls on a pool may allocate.
     ///
+    /// Before it refuses, it polls the pool's timelines and recyclers for finished events.
+    ///
     /// # Errors
     /// [`Error::Exhausted`] if the pool is at its cap and every event is in use, and the driver's
     /// error if it cannot create events.
