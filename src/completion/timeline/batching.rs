@@ -16,7 +16,7 @@ use crate::sync::{AtomicU64, Instant, Mutex, try_lock};
 
 /// In a launch loop a query costs about half a launch, and a batch needs one. Longer batches would
 /// save little more, and learn of completion later.
-const LONGEST_BATCH: u64 = 32;
+pub(super) const LONGEST_BATCH: u64 = 32;
 /// Batches shrink to last no longer than this.
 const BATCH_TIME: Duration = Duration::from_millis(1);
 /// A device that keeps up has passed an event within this many further numbers.
@@ -24,7 +24,7 @@ const LAG: u64 = 8;
 /// The age, in numbers, at which an event is worth a query.
 const QUERY_AGE: u64 = 5;
 /// The most numbers between looks at the clock.
-const STEP: u64 = 8;
+const STEP: u64 = 14;
 /// Numbers for which one caller's short window keeps batches short.
 const WINDOW_MEMORY: u64 = 256;
 /// Numbers between checks of the device while the caller's own questions retire the events.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::batching::{Advice, Batching, POLL_BACKLOG, SLOW_WAIT};
+use super::batching::{Advice, Batching, LONGEST_BATCH, POLL_BACKLOG, SLOW_WAIT};
 use super::kept::Kept;
 use super::track::{Track, uncaptured};
 use crate::backend::{Backend, StreamId};
@@ -161,14 +161,15 @@ impl<B: Backend> TimelineShared<B> {
                 Err(_) if outlasts_failed_records => _ = self.track.is_idle()?,
                 Err(error) => return Err(error),
             }
-            let (began, oldest) =
-                (pace.waited(), self.is_lazy.then(|| self.track.oldest_pending()));
+            let began = pace.waited();
+            let covered = self.track.covered();
             let answer = self.track.ask(number, |event| match timeout {
                 Some(timeout) => event.wait_timeout(timeout.saturating_sub(began)),
                 None => event.synchronize().map(|()| true),
             });
-            if let Some(oldest) = oldest.filter(|_| pace.waited() - began >= SLOW_WAIT) {
-                self.batching.note_pending(&self.track, oldest);
+            // Its event is no newer than the last, and no more than a batch newer than the mark.
+            if self.is_lazy && pace.waited() - began >= SLOW_WAIT {
+                self.batching.note_pending(&self.track, Some(covered.min(number + LONGEST_BATCH)));
             }
             match answer {
                 Some(answer) => return answer,
