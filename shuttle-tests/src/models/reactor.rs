@@ -183,3 +183,32 @@ fn a_callback_may_use_the_reactor_and_drop_its_last_clone() {
     });
     assert_eq!(outcomes, ["in use", "shut down"]);
 }
+
+#[test]
+fn lazy_marks_resolve_with_the_pool_at_its_cap() {
+    explore(500, || {
+        let (device, reactor) = (Device::new(), any_reactor());
+        let pool = device.pool(1);
+        let timeline = pool.lazy_timeline(device.stream()).unwrap();
+        let _only = one_in(2).then(|| pool.acquire().unwrap());
+        in_threads(2, |_| {
+            let work = timeline.stream().launch();
+            outcome_of(&reactor, timeline.mark().unwrap()).unwrap();
+            assert!(work.is_finished());
+        });
+    });
+}
+
+#[test]
+fn a_lazy_mark_waits_for_nothing_queued_after_its_hand_over() {
+    explore(300, || {
+        let (device, reactor) = (Device::new(), any_reactor());
+        let timeline = device.pool(PLENTY).lazy_timeline(device.stream()).unwrap();
+        let work = timeline.stream().launch();
+        let future = reactor.wait(timeline.mark().unwrap());
+        let gate = timeline.stream().shut();
+        block_on(future).unwrap();
+        assert!(work.is_finished());
+        gate.finish();
+    });
+}

@@ -160,3 +160,16 @@ fn a_waiter_finds_a_value_that_an_exhausted_pool_has_freed() {
         race(get_the_event, || drop(take(&buffers, SMALL, &reactor).unwrap()));
     });
 }
+
+#[test]
+fn a_try_take_is_refused_only_once_every_value_is_spoken_for() {
+    explore(500, || {
+        let (buffers, loans) = (buffers(2 * SMALL, || false), std::sync::Mutex::new(Vec::new()));
+        in_threads(3, |_| {
+            let loan = buffers.try_take(SMALL).unwrap();
+            loans.lock().unwrap().extend(loan);
+        });
+        assert_eq!(loans.into_inner().unwrap().len(), 2);
+        assert_at_rest(&buffers);
+    });
+}
