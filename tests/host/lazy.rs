@@ -91,12 +91,12 @@ fn every_mark_is_recorded_and_asked_about_while_launches_are_slow() {
     let lab = Lab::new();
     let timeline = lazy(&lab);
     (0..100).for_each(|_| _ = timeline.mark().unwrap());
-    for launch in 0..22 {
+    for launch in 0..17 {
         thread::sleep(Duration::from_millis(2));
         let mark = timeline.mark().unwrap();
         timeline.stream().synchronize().unwrap();
         // It takes a few marks to notice the change of pace.
-        assert!(mark.is_complete().unwrap() || launch < 14);
+        assert!(mark.is_complete().unwrap() || launch < 9);
     }
 }
 

@@ -24,7 +24,7 @@ const LAG: u64 = 8;
 /// The age, in numbers, at which an event is worth a query.
 const QUERY_AGE: u64 = 5;
 /// The most numbers between looks at the clock.
-const STEP: u64 = 14;
+const STEP: u64 = 9;
 /// Numbers for which one caller's short window keeps batches short.
 const WINDOW_MEMORY: u64 = 256;
 /// Numbers between checks of the device while the caller's own questions retire the events.
