@@ -38,6 +38,12 @@ impl StreamPosition {
         (Self { stream, generation, earliest, latest: clock.fetch_add(1, Relaxed) }, result)
     }
 
+    /// A position that neither precedes nor follows any other.
+    #[inline]
+    pub(crate) fn anywhere(info: &StreamInfo) -> Self {
+        Self { stream: info.id, generation: info.generation, earliest: 0, latest: u64::MAX }
+    }
+
     pub(crate) fn shares_stream(&self, other: &Self) -> bool {
         (self.stream, self.generation) == (other.stream, other.generation)
     }

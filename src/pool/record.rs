@@ -25,13 +25,31 @@ impl<B: Backend> PooledEvent<B> {
 
     /// Like `record`, for a caller that has asked for the stream's description itself.
     #[inline]
-    pub(crate) fn record_described(
+    fn record_described(
         &mut self,
         stream: &B::Stream,
         info: Result<StreamInfo, Error>,
     ) -> Result<(), Error> {
         // SAFETY: `record_by` passes our own reusable event, once it has checked the stream.
         self.record_by(info, |backend, event| unsafe { backend.record(event, stream) })
+    }
+
+    /// Like `record_described`, for a caller that knows the order of its own events. Unless a reset
+    /// needs it, the event gets no position, which spares a shared write.
+    #[inline]
+    pub(crate) fn record_unordered(
+        &mut self,
+        stream: &B::Stream,
+        info: &StreamInfo,
+    ) -> Result<(), Error> {
+        if self.backend().reuse_rule() == ReuseRule::ExplicitReset || info.capture.is_some() {
+            return self.record_described(stream, Ok(*info));
+        }
+        self.begin_record(Ok(*info))?;
+        // SAFETY: `begin_record` has checked the stream, and left us a reusable event.
+        unsafe { self.backend().record(self.event(), stream) }?;
+        self.lease.set_recording(Recording::Queued(StreamPosition::anywhere(info)));
+        Ok(())
     }
 
     /// Like `record`, with `enqueue` in the place of `Backend::record` and under its contract.

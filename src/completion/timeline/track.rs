@@ -127,7 +127,7 @@ impl<B: Backend> Track<B> {
     #[inline]
     pub(super) fn record_through(&self, number: u64, pool: &EventPool<B>) -> Result<(), Error> {
         let recorded = pool.acquire().and_then(|mut event| {
-            event.record_described(self.stream(), Ok(self.info)).map(|()| event)
+            event.record_unordered(self.stream(), &self.info).map(|()| event)
         });
         let event = recorded.map_err(|error| self.explain_failure(error))?;
         let mut points = lock(&self.points);
