@@ -5,13 +5,14 @@ use std::ops::Deref;
 
 use super::cleanup_thread::defer_drop;
 use super::thread_role::ThreadRole;
+use super::user_code::sparing_captures;
 
 /// Drops a value that may own a context, or anything else as slow to destroy.
 pub(crate) fn drop_or_defer(value: impl Send + 'static) {
     if ThreadRole::current() >= ThreadRole::NoTeardown { defer_drop(value) } else { drop(value) }
 }
 
-/// A field that is dropped by [`drop_or_defer`].
+/// A field that is dropped by [`drop_or_defer`], and breaks no capture when it is.
 pub(crate) struct SlowToDrop<T: Send + 'static> {
     /// Taken only by `drop`.
     value: ManuallyDrop<T>,
@@ -42,8 +43,6 @@ impl<T: Send + 'static> Drop for SlowToDrop<T> {
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
         let value = unsafe { ManuallyDrop::take(&mut self.value) };
-        if self.may_defer {
-            drop_or_defer(value);
-        }
+        sparing_captures(|| if self.may_defer { drop_or_defer(value) } else { drop(value) });
     }
 }

@@ -137,6 +137,7 @@ fn a_value_that_is_only_read_forgets_streams_that_are_over() {
     let weights = Tracked::new(lab.buffer(), &lab.timeline(&pool));
     let (stuck, _gate) = lab.shut_stream();
     weights.read(&Kind::Lazy.timeline(&pool, &stuck)).unwrap().use_on(&stuck);
+    drop(stuck);
     let request = |_| {
         let timeline = lab.timeline(&pool);
         weights.read(&timeline).unwrap();

@@ -63,9 +63,11 @@ impl<B: Backend> TimelineShared<B> {
         self.poll_backlog(mark.number).map(|()| mark)
     }
 
-    /// Whether the timeline is gone and its stream has finished, so that it can be forgotten.
+    /// Whether the stream has finished and nobody can give it more work, so that it can be forgotten.
     pub(crate) fn is_over(&self) -> bool {
-        self.kept.is_closed() && matches!(self.track.is_idle(), Ok(true))
+        self.kept.is_closed()
+            && Arc::strong_count(self.track.stream()) == 1
+            && matches!(self.track.is_idle(), Ok(true))
     }
 
     /// Drops `value` after the work that the stream holds now. It never waits, and seldom records.

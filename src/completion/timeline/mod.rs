@@ -1,9 +1,10 @@
 //! A stream's progress as one rising number, so that most questions need no driver call.
 //!
-//! `track` is the truth: numbers, and the events that prove them. `batching` only decides when to
+//! `track` and its `events` are the truth: numbers, and what proves them. `batching` only decides when to
 //! record and ask. An eager timeline is a lazy one that records every mark.
 
 mod batching;
+mod events;
 mod handle;
 mod kept;
 mod mark;
@@ -91,7 +92,7 @@ impl<B: Backend> Timeline<B> {
             ));
         }
         let shared = Arc::new(TimelineShared::new(Track::new(pool, stream, info), is_lazy));
-        pool.holders().add(Arc::downgrade(&shared) as _);
+        pool.holders().add(Arc::downgrade(&shared.track.events) as _);
         let owner = Owner { shared, pool: pool.clone() };
         Ok(Self { owner: ManuallyDrop::new(owner) })
     }
@@ -221,7 +222,7 @@ impl<B: Backend> Drop for Owner<B> {
     fn drop(&mut self) {
         let (shared, track) = (&self.shared, &self.shared.track);
         let kept: Vec<_> = shared.kept.close().collect();
-        if ThreadRole::may_record() && track.has_uncovered_marks() {
+        if ThreadRole::may_record() && track.has_uncovered_marks(track.issued()) {
             let _ = track.flush();
         }
         shared.batching.allow_queries(track);

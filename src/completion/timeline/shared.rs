@@ -9,7 +9,7 @@ use crate::backend::{Backend, StreamId};
 use crate::completion::fence::Effort;
 use crate::deferred::StreamPosition;
 use crate::error::Error;
-use crate::pool::{EventHolder, PooledEvent};
+use crate::pool::PooledEvent;
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicU64, Pace};
 
@@ -188,12 +188,5 @@ impl<B: Backend> TimelineShared<B> {
         self.cover(number)?;
         let answer = track.ask(number, |event| event.enqueue_wait(stream).map(|()| false));
         answer.unwrap_or(Err(Error::NotRecorded)).map(drop)
-    }
-}
-
-impl<B: Backend> EventHolder for TimelineShared<B> {
-    fn release_finished(&self) {
-        // Whoever waits on a failing mark hears of it.
-        let _ = self.track.retire_finished();
     }
 }

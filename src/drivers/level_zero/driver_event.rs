@@ -156,12 +156,16 @@ impl DriverEvent {
     /// # Safety
     /// The event is of `device`, no list will signal it or wait on it, and it is not used again.
     pub(super) unsafe fn destroy(self: Arc<Self>, device: &Device) -> Result<(), Error> {
-        lock(ALL_EVENTS.get()).remove(&Arc::as_ptr(&self).addr());
         let list_fate = lock(&self.list_fate);
-        list_fate.check_exists().inspect_err(|_| device.leak(self.pool.unwrap_or(self.handle)))?;
-        // SAFETY: the caller's promise, and any list that it is linked to is alive.
-        let outcome = unsafe { device.destroy_event(self.handle, self.pool) };
+        let outcome = list_fate
+            .check_exists()
+            .inspect_err(|_| device.leak(self.pool.unwrap_or(self.handle)))
+            // SAFETY: the caller's promise, and any list that it is linked to is alive.
+            .and_then(|()| unsafe { device.destroy_event(self.handle, self.pool) });
         self.unlink();
+        drop(list_fate);
+        // Only now, so that a closing list finds the event and waits for the call above.
+        lock(ALL_EVENTS.get()).remove(&Arc::as_ptr(&self).addr());
         outcome
     }
 }

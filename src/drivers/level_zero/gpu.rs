@@ -149,7 +149,8 @@ impl LevelZero {
     ///
     /// # Safety
     /// As for [`adopt_stream`](Self::adopt_stream), except that `list` is valid until `owner` is
-    /// dropped.
+    /// dropped. Any thread may ask whether the list is idle until then, so append nothing to it
+    /// between the stream's drop and the owner's.
     pub unsafe fn adopt_stream_with_owner(
         &self,
         list: *mut c_void,

@@ -15,13 +15,15 @@ use crate::Error;
 const STATUS_CALL: &str = "zeDeviceGetStatus";
 const MILLISECONDS_BETWEEN_CHECKS: u64 = 100;
 
+/// Others may wait on our lists, so the driver may have met a hang that we have not. Process-wide,
+/// because one adoption's events may be recorded on another's lists.
+static HAS_SHARED_LISTS: AtomicBool = AtomicBool::new(false);
+
 /// Its atomics publish nothing but their own values, so they are all relaxed.
 #[derive(Debug)]
 pub(super) struct HangWatch {
     device: Handle,
     has_hung: AtomicBool,
-    /// Others may wait on our lists, so the driver may have met a hang that we have not.
-    has_shared_lists: AtomicBool,
     started: Instant,
     /// In milliseconds since `started`.
     next_check: AtomicU64,
@@ -31,8 +33,8 @@ impl HangWatch {
     /// # Safety
     /// The device is valid whenever this is asked.
     pub(super) unsafe fn new(device: Handle) -> Self {
-        let (has_hung, has_shared_lists, next_check) = Default::default();
-        Self { device, has_hung, has_shared_lists, started: Instant::now(), next_check }
+        let (has_hung, next_check) = Default::default();
+        Self { device, has_hung, started: Instant::now(), next_check }
     }
 
     /// Fails if a hang has been seen. It makes no driver call.
@@ -55,15 +57,15 @@ impl HangWatch {
 
     pub(super) fn note_shared_list(&self) {
         // Callers may ask for a raw list often, and every append reads this cache line.
-        if !self.has_shared_lists.load(Relaxed) {
-            self.has_shared_lists.store(true, Relaxed);
+        if !HAS_SHARED_LISTS.load(Relaxed) {
+            HAS_SHARED_LISTS.store(true, Relaxed);
         }
     }
 
     /// Fails if the driver's word that an event is signalled may only be the effect of a hang.
     #[inline]
     pub(super) fn confirm_signal(&self) -> Result<(), Error> {
-        if self.has_shared_lists.load(Relaxed) { self.check_now() } else { Ok(()) }
+        if HAS_SHARED_LISTS.load(Relaxed) { self.check_now() } else { Ok(()) }
     }
 
     /// The answer to give about work that the driver calls pending: `false`, or the hang.

@@ -44,7 +44,7 @@ impl LevelZeroStream {
     /// wait for it through [`synchronize`](Self::synchronize).
     ///
     /// A wait of your own can make Intel's driver call hung work finished. So from now on, each
-    /// completion in this context is checked against the device's status, which takes system calls.
+    /// completion in the process is checked against the device's status, which takes system calls.
     #[inline]
     pub fn raw(&self) -> *mut c_void {
         self.list.device.hang.note_shared_list();
