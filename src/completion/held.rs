@@ -127,6 +127,12 @@ impl<T: Send + 'static> Cleanup for Held<T> {
 #[derive(Default)]
 pub(super) struct Spent(Vec<Awaited>);
 
+impl Spent {
+    pub(super) fn drop_events(&mut self) {
+        self.0.extract_if(.., |fence| fence.pool_holders().is_some()).for_each(Awaited::discard);
+    }
+}
+
 impl Drop for Spent {
     fn drop(&mut self) {
         self.0.drain(..).for_each(Awaited::discard);

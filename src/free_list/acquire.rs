@@ -79,10 +79,12 @@ impl<S: Source> FreeList<S> {
         self.take_or_refuse(count).map(Leases::into_vec)
     }
 
-    /// The warm path of a batch. It is one step, so it needs no gather.
+    /// The warm path of a batch. It opens no gather, yet may hide items for a moment and then back
+    /// off, so it is not used at the cap, where that could get another thread refused.
     #[inline(always)]
     fn pop_at_once(&self, tokens: &mut [Token]) -> bool {
-        active::pop_private_many(self.depot.shelves_address(), self.depot.id.index(), tokens)
+        self.total() < self.max_items
+            && active::pop_private_many(self.depot.shelves_address(), self.depot.id.index(), tokens)
     }
 
     #[cold]

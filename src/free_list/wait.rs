@@ -11,7 +11,10 @@ use super::gather::Gather;
 use super::line::{Place, Standing};
 use super::search::Search;
 use super::{FreeList, Lease, Source};
-use crate::sync::Pace;
+use crate::sync::{LOOK_AROUND_EVERY, Pace};
+
+/// Their line can be far longer than that of turns.
+const WAITERS_LOOK_LESS_OFTEN: u32 = 10;
 
 impl<S: Source> FreeList<S> {
     pub(crate) fn waiting(&self) -> usize {
@@ -39,25 +42,42 @@ impl<S: Source> FreeList<S> {
         }
         let mut place = self.waiters.join();
         let (mut standing, mut pace) = (place.standing(), Pace::new());
+        let mut has_slept = false;
         loop {
             if standing == Standing::First {
                 self.source.release_held();
                 if let Some(lease) = self.look_as_first(&mut place)? {
                     return Ok(Some(lease));
                 }
+            } else if standing == Standing::Behind && has_slept {
+                self.offer_idle_items();
             }
             let left = limit.saturating_sub(pace.waited());
             if standing == Standing::Served || left.is_zero() {
                 return Ok(place.leave());
             }
             standing = if standing == Standing::Behind {
-                place.sleep_while(standing, (limit < Duration::MAX).then_some(left))
+                has_slept = true;
+                let look_around = LOOK_AROUND_EVERY.map(|period| period * WAITERS_LOOK_LESS_OFTEN);
+                let limits = look_around.into_iter().chain((limit < Duration::MAX).then_some(left));
+                place.sleep_while(standing, limits.min())
             } else if let Some(nap) = pace.nap().filter(|nap| !nap.is_zero()) {
                 place.sleep_while(standing, Some(nap.min(left)))
             } else {
                 pace.pause();
                 place.standing()
             };
+        }
+    }
+
+    /// Serves the line from further back, in case the first is stuck in a driver or a destructor.
+    fn offer_idle_items(&self) {
+        // The line may empty while we hold an item, which then goes back.
+        let mut gather = Gather::open(self);
+        while gather.leases.is_empty()
+            && let Some(lease) = self.take_cached().or_else(|| self.steal())
+        {
+            gather.leases.extend(self.waiters.offer(lease));
         }
     }
 

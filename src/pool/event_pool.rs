@@ -72,9 +72,9 @@ impl<B: Backend> EventPool<B> {
     /// Leases an unrecorded event, and at the cap waits up to `limit` for one. Gives `None` if none
     /// came. [`Duration::MAX`] waits for ever.
     ///
-    /// Waiters are served first come, first served. Other acquires, batches included, hand them
-    /// events before taking any, so they cannot starve a waiter. The limit does not cut short a
-    /// driver call that this thread makes.
+    /// Waiters are served first come, first served. Other acquires, batches included, may get ahead
+    /// now and then, but cannot starve a waiter. Waiting for another thread to grow the pool counts
+    /// against the limit, and a driver call that this thread makes is not cut short.
     ///
     /// ```
     /// # use gpu_event_pool::{EventPool, host::Host};

@@ -19,8 +19,8 @@ pub(crate) const GROWTH_ALLOWANCE: usize = 6;
 /// While a list has fewer resident caches than this, a new cache is resident from its first call.
 pub(crate) const INSTANT_RESIDENTS: usize = 8;
 
-/// Acquires and releases that any other cache makes as a visitor.
-pub(crate) const VISITS_BEFORE_RESIDENCE: u32 = 32;
+/// Acquires and releases that any other cache makes as a visitor. One large batch should fit.
+pub(crate) const VISITS_BEFORE_RESIDENCE: u32 = 512;
 
 /// Tries at the waiters' lock before an acquire goes ahead of them. They outlast its holder's few
 /// steps, unless that thread is preempted.

@@ -68,3 +68,40 @@ fn recording_again_in_flight_takes_one() {
     event.record(&stream).unwrap();
     assert_eq!(census(&pool), [0, 1, 1, 0]);
 }
+
+#[test]
+fn threads_that_all_find_the_pool_empty_are_all_served() {
+    for _ in 0..100 {
+        with_finished_events_held(|_, pool| {
+            let start = std::sync::Barrier::new(8);
+            on_threads(8, |_| {
+                start.wait();
+                pool.acquire().unwrap()
+            });
+        });
+    }
+}
+
+#[test]
+fn a_first_waiter_that_is_stuck_in_a_fence_holds_back_no_other() {
+    let lab = Lab::new();
+    let (pool, recycler, (stream, gate)) = (lab.full_pool(3), lab.recycler(2), lab.shut_stream());
+    let (stuck, is_stuck) = std::sync::mpsc::channel();
+    let (unstick, unstuck) = std::sync::mpsc::channel::<()>();
+    let unstuck = std::sync::Mutex::new(unstuck);
+    let slow = move || Ok(stuck.send(()).is_ok() && unstuck.lock().unwrap().recv().is_err());
+    let [first, second] = [(); 2].map(|()| recycler.take().unwrap());
+    let others = pool.acquire_many(2).unwrap();
+    first.release_after(pool.record(&stream).unwrap());
+    second.release_after(gpu_event_pool::FnFence::new(slow));
+    std::thread::scope(|scope| {
+        let _unstick = unstick;
+        scope.spawn(|| pool.acquire_timeout(PATIENCE).unwrap().unwrap());
+        is_stuck.recv().unwrap();
+        let behind = scope.spawn(|| pool.acquire_timeout(PATIENCE).unwrap());
+        eventually(|| pool.stats().waiting == 2);
+        drop(others);
+        assert!(behind.join().unwrap().is_some());
+    });
+    gate.open();
+}

@@ -64,12 +64,13 @@ fn an_explicit_reset_record_never_calls_the_allocator_once_warm() {
 #[test]
 fn threads_that_used_many_pools_briefly_leave_under_a_kilobyte_in_each() {
     in_own_process(|| {
-        for (threads, pools, uses) in [(1000, 100, 1), (100, 20, 10)] {
+        for (threads, pools, uses, batch) in [(1000, 100, 1, 1), (100, 20, 10, 1), (300, 10, 1, 48)]
+        {
             let pools = Vec::from_iter((0..pools).map(|_| EventPool::new(Host::new()).unwrap()));
             let (before, all_have_used_them) = (live_bytes(), Barrier::new(threads));
             on_threads(threads, |_| {
                 for pool in pools.iter().cycle().take(uses * pools.len()) {
-                    drop(pool.acquire().unwrap());
+                    drop(pool.acquire_many(batch).unwrap());
                 }
                 all_have_used_them.wait();
             });

@@ -19,7 +19,7 @@ use crate::deferred::catch_panic;
 use crate::error::Error;
 use crate::pool::EventHolder;
 use crate::sync::Ordering::Relaxed;
-use crate::sync::{AtomicBool, Mutex, Origin, lock, try_lock};
+use crate::sync::{AtomicBool, Mutex, MutexGuard, Origin, lock, try_lock};
 
 /// Threads beyond this many share shards.
 pub(super) const SHARDS: usize = 32;
@@ -38,6 +38,9 @@ pub(super) struct Store<T> {
     pub(super) line: CachePadded<Mutex<Line<T>>>,
     /// Written under the lock on `line`. While it is set, every take must queue.
     pub(super) has_waiters: Arc<CachePadded<AtomicBool>>,
+    /// Held until the events found for an exhausted pool are back in it, so that another of its
+    /// callers is not refused meanwhile.
+    serving_pool: Mutex<()>,
     /// The most that the values' sizes may total. In a plain recycler each has size 1.
     pub(super) budget: usize,
     /// Up to this total, a value may be made to spare threads from meeting.
@@ -88,6 +91,7 @@ impl<T: Send + 'static> Store<T> {
             homes: [const { OnceLock::new() }; SHARDS],
             line: CachePadded::new(Mutex::new(Line::new())),
             has_waiters: Arc::new(CachePadded::new(AtomicBool::new(false))),
+            serving_pool: Mutex::new(()),
             budget,
             spare_budget,
             origin: Origin::here(),
@@ -309,13 +313,17 @@ impl<T: Send + 'static> Store<T> {
 
 impl<T: Send + 'static> EventHolder for Store<T> {
     fn release_finished(&self) {
-        let mut errands = Errands::default();
-        for shard in self.shards().filter(|_| !self.origin.is_inherited()) {
-            // A closure that takes an event may be running under this very lock.
-            let shard = if is_in_closure() { try_lock(shard) } else { Some(lock(shard)) };
-            if let Some(mut shard) = shard {
-                shard.release_events(&mut errands);
-            }
+        // A closure that takes an event may be running under any of these locks.
+        fn lock_if_safe<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+            if is_in_closure() { try_lock(mutex) } else { Some(lock(mutex)) }
         }
+        if self.origin.is_inherited() {
+            return;
+        }
+        let mut errands = Errands::default();
+        let Some(_serving) = lock_if_safe(&self.serving_pool) else { return };
+        self.shards().filter_map(lock_if_safe).for_each(|mut it| it.release_events(&mut errands));
+        // The other fences may run users' destructors, so they go after the lock.
+        errands.spent.drop_events();
     }
 }

@@ -16,6 +16,10 @@ pub(crate) struct TrackEvents<B: Backend> {
     /// Every number up to this one has passed or has an event. Written under the lock.
     covered: AtomicU64,
     points: Mutex<Points<B>>,
+    /// Held from taking finished events out of `points` until they are back in the pool.
+    releasing: Mutex<()>,
+    /// Held for an exhausted pool's whole request, since the event being asked about stays leased.
+    serving_pool: Mutex<()>,
     resets: bool,
     pub(super) origin: Origin,
 }
@@ -26,6 +30,8 @@ impl<B: Backend> TrackEvents<B> {
             passed: CachePadded::new(AtomicU64::new(0)),
             covered: AtomicU64::new(0),
             points: Mutex::new(Points::new()),
+            releasing: Mutex::new(()),
+            serving_pool: Mutex::new(()),
             resets: backend.reuse_rule() == ReuseRule::ExplicitReset,
             origin: Origin::here(),
         }
@@ -145,6 +151,7 @@ impl<B: Backend> TrackEvents<B> {
         number: u64,
         is_complete: impl Fn(u64, &PooledEvent<B>) -> bool,
     ) {
+        let _releasing = lock(&self.releasing);
         let mut points = lock(&self.points);
         let done: Vec<_> = points.pass(number).collect();
         // Release, with `covered`. The lock makes us the only writer of both.
@@ -193,7 +200,10 @@ impl<B: Backend> TrackEvents<B> {
 
 impl<B: Backend> EventHolder for TrackEvents<B> {
     fn release_finished(&self) {
+        let _serving = lock(&self.serving_pool);
         // Whoever waits on a failing mark hears of it.
         let _ = self.retire_finished();
+        // Another thread's poll may have the events in hand.
+        drop(lock(&self.releasing));
     }
 }
