@@ -90,13 +90,15 @@ fn a_caller_who_keeps_finding_old_work_pending_gets_an_event_for_each_mark() {
 fn every_mark_is_recorded_and_asked_about_while_launches_are_slow() {
     let lab = Lab::new();
     let timeline = lazy(&lab);
-    (0..100).for_each(|_| _ = timeline.mark().unwrap());
-    for launch in 0..17 {
-        thread::sleep(Duration::from_millis(2));
-        let mark = timeline.mark().unwrap();
-        timeline.stream().synchronize().unwrap();
-        // It takes a few marks to notice the change of pace.
-        assert!(mark.is_complete().unwrap() || launch < 9);
+    // It takes a few marks to notice a change of pace, and more after a long run of quick ones.
+    for (quick_marks, unnoticed) in [(1, 2), (100, 8)] {
+        (0..quick_marks).for_each(|_| _ = timeline.mark().unwrap());
+        for launch in 0..16 {
+            thread::sleep(Duration::from_millis(2));
+            let mark = timeline.mark().unwrap();
+            timeline.stream().synchronize().unwrap();
+            assert!(mark.is_complete().unwrap() || launch < unnoticed);
+        }
     }
 }
 

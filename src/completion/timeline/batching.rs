@@ -24,7 +24,7 @@ const LAG: u64 = 8;
 /// The age, in numbers, at which an event is worth a query.
 const QUERY_AGE: u64 = 5;
 /// The most numbers between looks at the clock.
-const STEP: u64 = 9;
+const STEP: u64 = 8;
 /// Numbers for which one caller's short window keeps batches short.
 const WINDOW_MEMORY: u64 = 256;
 /// Numbers between checks of the device while the caller's own questions retire the events.
@@ -49,7 +49,7 @@ pub(super) enum Advice {
 pub(super) struct Batching {
     /// The number at which `step` next has something to decide.
     next_step: AtomicU64,
-    /// Numbers up to this one have an event that is old enough to ask about.
+    /// Numbers up to this one have an event that may be asked about, whatever its age.
     askable: AtomicU64,
     /// The last poll that was put off: its number, and the newest number at the time.
     put_off: [AtomicU64; 2],
@@ -93,21 +93,33 @@ impl Batching {
         }
     }
 
-    /// Records if the batch that `number` has joined is long enough.
+    /// Calls `record` if the batch that `number` has joined is long enough.
     #[inline]
     pub(super) fn after_issue<B: Backend>(
         &self,
         track: &Track<B>,
         number: u64,
+        record: impl FnOnce() -> Result<(), Error>,
     ) -> Result<(), Error> {
-        if number < self.next_step.load(Relaxed) { Ok(()) } else { self.step(track, number) }
+        if number < self.next_step.load(Relaxed) {
+            Ok(())
+        } else {
+            self.step(track, number, record)
+        }
     }
 
     #[inline(never)]
-    fn step<B: Backend>(&self, track: &Track<B>, number: u64) -> Result<(), Error> {
+    fn step<B: Backend>(
+        &self,
+        track: &Track<B>,
+        number: u64,
+        record: impl FnOnce() -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let Some(mut state) = try_lock(&self.state) else { return Ok(()) };
         self.allow_queries(track);
         let now = Moment(number, Instant::now());
+        // Steps lengthen by degrees, so that one quick mark among slow ones hides few.
+        let step = (2 * number.saturating_sub(state.last_step.0)).clamp(1, STEP);
         let usual_batch = state.usual_batch(now);
         // Other calls may be making all the records, so this cannot wait for one of ours.
         let mut outcome = Ok(());
@@ -118,13 +130,13 @@ impl Batching {
         }
         let unrecorded = number.saturating_sub(track.covered().max(state.last_attempt));
         if unrecorded < usual_batch && !state.is_device_behind {
-            self.next_step.store(number + STEP.min(usual_batch - unrecorded), Relaxed);
+            self.next_step.store(number + step.min(usual_batch - unrecorded), Relaxed);
             return outcome;
         }
         let batch = if state.is_device_behind { 1 } else { usual_batch };
-        self.next_step.store(number + QUERY_AGE.min(batch), Relaxed);
+        self.next_step.store(number + step.min(batch), Relaxed);
         state.last_attempt = number;
-        match track.flush() {
+        match record() {
             Ok(()) if batch < QUERY_AGE => self.allow_queries(track),
             Ok(()) => {}
             // The numbers stay good without an event, and a refusal is too dear to ask for each time.
@@ -153,6 +165,9 @@ impl Batching {
             return Advice::Ask;
         }
         let ([last_number, last_issued], issued) = (&self.put_off, track.issued());
+        if (number..=issued.saturating_sub(QUERY_AGE)).contains(&track.covered()) {
+            return Advice::Ask;
+        }
         let issued_before = last_issued.load(Relaxed);
         // Rising numbers are one pass over a queue of marks, not a spin.
         if issued_before == issued && number <= last_number.load(Relaxed) {
@@ -182,13 +197,15 @@ impl Batching {
     pub(super) fn note_wait<B: Backend>(&self, track: &Track<B>, number: u64) {
         let issued = track.issued();
         let window = issued.saturating_sub(number);
-        let limit = window - LAG.min(window / 2);
+        let limit = window - QUERY_AGE.min(window / 2);
         if (1..LONGEST_BATCH).contains(&limit)
             && let Some(mut state) = try_lock(&self.state)
             && limit <= state.window_limit.0
         {
             state.window_limit = (limit, issued + WINDOW_MEMORY);
-            self.next_step.fetch_min(issued + limit, Relaxed);
+            if limit < STEP {
+                self.next_step.fetch_min(issued + limit, Relaxed);
+            }
         }
     }
 }

@@ -22,7 +22,7 @@ impl<B: Backend> AnyTimeline for TimelineShared<B> {
         if ThreadRole::may_record() {
             // Whoever waits on the mark tries again, and hears of a failure.
             let _ = if self.is_lazy {
-                self.batching.after_issue(&self.track, number)
+                self.batching.after_issue(&self.track, number, || self.track.flush())
             } else {
                 self.poll_backlog(number).and(self.track.flush())
             };
@@ -80,7 +80,7 @@ impl<B: Backend> TimelineShared<B> {
             Ok(()) if !ThreadRole::may_record() => {}
             Ok(()) => {
                 // A later call on the timeline tries again, and reports a failure.
-                let _ = self.batching.after_issue(&self.track, number);
+                let _ = self.batching.after_issue(&self.track, number, || self.track.flush());
                 self.free_values();
             }
             Err(value) => ThreadRole::NoWaiting.run(|| self.drop_after(number, value)),

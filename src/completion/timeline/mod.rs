@@ -149,7 +149,9 @@ impl<B: Backend> Timeline<B> {
     fn after_issue(&self, number: u64) -> Result<(), Error> {
         let Owner { shared, pool } = &*self.owner;
         let outcome = if shared.is_lazy {
-            shared.batching.after_issue(&shared.track, number)
+            shared
+                .batching
+                .after_issue(&shared.track, number, || shared.track.record_through(number, pool))
         } else {
             shared.poll_backlog(number).and_then(|()| shared.track.record_through(number, pool))
         };

@@ -11,7 +11,7 @@ use crate::deferred::StreamPosition;
 use crate::error::Error;
 use crate::pool::PooledEvent;
 use crate::sync::Ordering::Relaxed;
-use crate::sync::{AtomicU64, Pace};
+use crate::sync::{AtomicU64, Instant, Pace};
 
 pub(crate) struct TimelineShared<B: Backend> {
     pub(crate) track: Track<B>,
@@ -161,14 +161,13 @@ impl<B: Backend> TimelineShared<B> {
                 Err(_) if outlasts_failed_records => _ = self.track.is_idle()?,
                 Err(error) => return Err(error),
             }
-            let began = pace.waited();
-            let covered = self.track.covered();
+            let (began, covered) = (self.is_lazy.then(Instant::now), self.track.covered());
             let answer = self.track.ask(number, |event| match timeout {
-                Some(timeout) => event.wait_timeout(timeout.saturating_sub(began)),
+                Some(timeout) => event.wait_timeout(timeout.saturating_sub(pace.waited())),
                 None => event.synchronize().map(|()| true),
             });
             // Its event is no newer than the last, and no more than a batch newer than the mark.
-            if self.is_lazy && pace.waited() - began >= SLOW_WAIT {
+            if began.is_some_and(|began| began.elapsed() >= SLOW_WAIT) {
                 self.batching.note_pending(&self.track, Some(covered.min(number + LONGEST_BATCH)));
             }
             match answer {
