@@ -255,12 +255,14 @@ fn a_ready_value_is_found_in_few_queries_among_a_thousand_stuck_streams() {
 #[test]
 fn try_take_waits_for_the_factory_while_there_is_capacity() {
     let _watchdog = Watchdog::start();
-    let recycler = Recycler::new(8, || {
-        thread::sleep(Duration::from_millis(2));
-        Ok(())
-    });
-    let loans = on_threads(12, |_| recycler.try_take().unwrap());
-    assert_eq!(loans.iter().flatten().count(), 8);
+    for _ in 0..50 {
+        let recycler = Recycler::new(8, || {
+            thread::sleep(Duration::from_micros(200));
+            Ok(())
+        });
+        let loans = on_threads(12, |_| recycler.try_take().unwrap());
+        assert_eq!(loans.iter().flatten().count(), 8);
+    }
 }
 
 #[test]

@@ -112,7 +112,7 @@ impl<T> Line<T> {
     /// Whether a waiter is sure of a new value once other threads have had their turn at the factory.
     pub(super) fn lacks_only_factory(&self, ticket: u64, budget: usize) -> bool {
         let mut needs = self.waiters.range(..=ticket).map(|(_, waiter)| waiter.size);
-        !matches!(self.maker, Maker::Nobody | Maker::PromisedToTask)
+        self.maker != Maker::PromisedToTask
             && needs.try_fold(budget - self.used, usize::checked_sub).is_some()
     }
 

@@ -205,14 +205,11 @@ impl<T: Send + 'static> Ticket<'_, T> {
             let mut line = lock(&store.line);
             grant = self.pick_up(&mut line);
             let has_hope = self.number.is_some_and(|it| line.lacks_only_factory(it, store.budget));
-            let has_room = line.maker == Maker::Nobody && self.size <= store.budget - line.used;
             drop(line);
-            if has_hope {
-                grant = self.wait_for_grant(RECHECK);
-            } else if grant.is_none() {
-                // The factory may have come free just now.
-                grant = Some(has_room.then(|| self.look(None, false))??);
+            if !has_hope {
+                break;
             }
+            grant = self.wait_for_grant(RECHECK);
         }
         grant.map(|grant| self.redeem(grant))
     }
