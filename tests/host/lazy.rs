@@ -134,8 +134,9 @@ fn a_failed_record_completes_nothing_and_is_tried_again() {
     let lab = Lab::new();
     let (timeline, other, reactor) = (lazy(&lab), lab.stream(), Reactor::new().unwrap());
     let gate = shut(timeline.stream());
-    let mark = unrecorded_mark(&lab, &timeline);
     lab.steps.fail_always(Step::Record);
+    // A mark that tries to record fails, so the one that succeeds has no event.
+    let mark = std::iter::repeat_with(|| timeline.mark()).find_map(Result::ok).unwrap();
     assert_driver_error(timeline.flush(), INJECTED);
     assert_driver_error(mark.synchronize(), INJECTED);
     assert_driver_error(mark.wait_timeout(PATIENCE), INJECTED);
