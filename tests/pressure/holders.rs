@@ -1,5 +1,6 @@
 //! Finished events inside a quiet timeline or recycler serve every way of asking for one.
 
+use std::sync::{Arc, Barrier, Mutex, mpsc};
 use std::time::Duration;
 
 use crate::lab::*;
@@ -73,7 +74,7 @@ fn recording_again_in_flight_takes_one() {
 fn threads_that_all_find_the_pool_empty_are_all_served() {
     for _ in 0..100 {
         with_finished_events_held(|_, pool| {
-            let start = std::sync::Barrier::new(8);
+            let start = Barrier::new(8);
             on_threads(8, |_| {
                 start.wait();
                 pool.acquire().unwrap()
@@ -86,9 +87,9 @@ fn threads_that_all_find_the_pool_empty_are_all_served() {
 fn a_first_waiter_that_is_stuck_in_a_fence_holds_back_no_other() {
     let lab = Lab::new();
     let (pool, recycler, (stream, gate)) = (lab.full_pool(3), lab.recycler(2), lab.shut_stream());
-    let (stuck, is_stuck) = std::sync::mpsc::channel();
-    let (unstick, unstuck) = std::sync::mpsc::channel::<()>();
-    let unstuck = std::sync::Mutex::new(unstuck);
+    let (stuck, is_stuck) = mpsc::channel();
+    let (unstick, unstuck) = mpsc::channel::<()>();
+    let unstuck = Mutex::new(unstuck);
     let slow = move || Ok(stuck.send(()).is_ok() && unstuck.lock().unwrap().recv().is_err());
     let [first, second] = [(); 2].map(|()| recycler.take().unwrap());
     let others = pool.acquire_many(2).unwrap();
@@ -104,4 +105,31 @@ fn a_first_waiter_that_is_stuck_in_a_fence_holds_back_no_other() {
         assert!(behind.join().unwrap().is_some());
     });
     gate.open();
+}
+
+/// A runtime that lent the stream may destroy it as soon as the timeline and its marks are gone.
+#[test]
+fn a_pool_that_is_asking_a_timeline_does_not_keep_its_stream() {
+    let lab = Lab::new();
+    let (pool, stream) = (lab.full_pool(1), lab.stream());
+    let timeline = pool.timeline(Arc::clone(&stream)).unwrap();
+    let mark = timeline.mark().unwrap();
+    stream.synchronize().unwrap();
+    let (stuck, is_stuck) = mpsc::channel();
+    let (unstick, unstuck) = mpsc::channel::<()>();
+    let unstuck = Mutex::new(unstuck);
+    lab.steps.intercept(Step::Query, move |call| {
+        if call == 1 {
+            stuck.send(()).unwrap();
+            unstuck.lock().unwrap().recv().unwrap_err();
+        }
+        Ok(())
+    });
+    std::thread::scope(|scope| {
+        let _unstick = unstick;
+        scope.spawn(|| pool.acquire().unwrap());
+        is_stuck.recv().unwrap();
+        drop((timeline, mark));
+        assert_eq!(Arc::strong_count(&stream), 1);
+    });
 }

@@ -10,6 +10,8 @@ use crate::prelude::*;
 use crate::support::Gate;
 use crate::support::level_zero::loader::LOADER;
 
+const DEVICE_LOST: u32 = 0x7000_0001;
+
 /// Repeats a call that does not wait, for as long as it says "not yet".
 fn until_answered(mut is_done: impl FnMut() -> Result<bool, Error>) -> Result<bool, Error> {
     let mut answer = Ok(false);
@@ -68,7 +70,6 @@ fn every_wait_and_poll_ends_with_the_loss<const C: bool>(_: &LevelZeroRig<C>) {
 }
 
 fn hung_work_that_the_driver_now_calls_finished_is_not<const C: bool>(_: &LevelZeroRig<C>) {
-    const DEVICE_LOST: u32 = 0x7000_0001;
     // A context for each question, so that neither relies on the other having seen the hang.
     let rigs = [(); 2].map(|()| LevelZeroRig::<C>::new());
     let (streams, pool) = (rigs.each_ref().map(Rig::stream), rigs[0].pool());
@@ -83,6 +84,22 @@ fn hung_work_that_the_driver_now_calls_finished_is_not<const C: bool>(_: &LevelZ
     assert_lost(until_answered(|| event.is_complete()));
     assert_lost(until_answered(|| rigs[1].backend().is_idle(&streams[1])));
     assert_lost(pool.record(&streams[0]));
+}
+
+fn hung_work_is_not_finished_for_another_adoption_either<const C: bool>(rig: &LevelZeroRig<C>) {
+    let (stream, gpu) = (rig.stream(), rig.backend());
+    let (driver, device, context) = (gpu.raw_driver(), gpu.raw_device(), gpu.raw_context());
+    // SAFETY: the owner keeps the handles valid.
+    let adopted = unsafe { LevelZero::adopt_with_owner(driver, device, context, gpu) }.unwrap();
+    let adopted = if C { adopted.with_counter_based_events().unwrap() } else { adopted };
+    let pool = EventPool::new(adopted).unwrap();
+    let _gate = rig.shut(&stream);
+    let event = pool.record(&stream).unwrap();
+    simulated_gpu::report_hang();
+    // SAFETY: the list is alive, and nothing is being appended.
+    let own_wait = unsafe { (LOADER.zeCommandListHostSynchronize)(stream.raw(), u64::MAX) };
+    assert_eq!(own_wait, DEVICE_LOST);
+    assert_lost(until_answered(|| event.is_complete()));
 }
 
 /// The stand-in aborts if the work, once let go, touches memory that has been freed.
@@ -133,6 +150,7 @@ fn a_hung_borrowed_list_is_given_back<const C: bool>(rig: &LevelZeroRig<C>) {
 on_intel_driver!(both: [
     every_wait_and_poll_ends_with_the_loss,
     hung_work_that_the_driver_now_calls_finished_is_not,
+    hung_work_is_not_finished_for_another_adoption_either,
     nothing_is_freed_under_work_that_may_still_run,
     work_seen_to_finish_before_the_hang_stays_finished,
     a_hung_borrowed_list_is_given_back,
@@ -140,9 +158,12 @@ on_intel_driver!(both: [
 
 /// There, even ordinary events read as signalled after such a wait.
 mod max {
-    use super::hung_work_that_the_driver_now_calls_finished_is_not;
+    use super::*;
     on_intel_driver!(
-        both: [hung_work_that_the_driver_now_calls_finished_is_not],
+        both: [
+            hung_work_that_the_driver_now_calls_finished_is_not,
+            hung_work_is_not_finished_for_another_adoption_either,
+        ],
         crate::intel_driver::run_on_max
     );
 }
