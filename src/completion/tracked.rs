@@ -17,8 +17,9 @@ type Stream<B> = Arc<TimelineShared<B>>;
 /// A value, such as a device buffer, that makes each stream wait for the uses it conflicts with.
 ///
 /// Ask for the value with [`read`](Self::read) or [`write`](Self::write) in the launch that uses it,
-/// naming that launch's timeline. An event is recorded only when the value changes stream. It
-/// covers all that the old stream holds by then, so the new one may wait for more than it needs.
+/// naming that launch's timeline, and keep that timeline until the launch is queued. An event is
+/// recorded only when the value changes stream. It covers all that the old stream holds by then, so
+/// the new one may wait for more than it needs.
 ///
 /// Dropping it never waits. Its timelines keep the value, as with [`Timeline::keep_until_done`],
 /// until a later call on them finds every use finished. If a timeline is gone, the cleanup thread
@@ -64,9 +65,14 @@ impl<B: Backend> Uses<B> {
         Self { writer, written: None, readers: SmallVec::new() }
     }
 
-    /// Gives the readers that are over. A value that is read on one short-lived stream after another
+    /// Gives the readers that it forgets. A value that is read on one short-lived stream after another
     /// would otherwise keep them all.
     fn add_reader(&mut self, stream: &Stream<B>) -> Vec<Stream<B>> {
+        // A stream that is wrapped anew for each read may never be idle, but needs only one entry.
+        let is_older_handle = |it: &&mut Stream<B>| it.shares_stream(stream) && it.is_abandoned();
+        if let Some(older) = self.readers.iter_mut().find(is_older_handle) {
+            return vec![mem::replace(older, Arc::clone(stream))];
+        }
         let mut forgotten = Vec::new();
         if self.readers.len() == self.readers.capacity() && self.readers.spilled() {
             let over = self.readers.iter().filter(|reader| reader.is_over());
@@ -104,7 +110,7 @@ impl<T: Send + 'static, B: Backend> Tracked<T, B> {
         let stream = timeline.shared();
         stream.check_usable()?;
         let mut uses = lock(&self.uses);
-        if !uses.readers.iter().any(|reader| reader.shares_stream(stream)) {
+        if !uses.readers.iter().any(|reader| reader.shares_handle(stream)) {
             let writer = uses.writer.clone().filter(|writer| !writer.shares_stream(stream));
             if let Some(writer) = &writer {
                 let written = uses.written.take().map_or_else(|| writer.unrecorded_mark(), Ok)?;

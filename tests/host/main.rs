@@ -15,6 +15,7 @@ mod recycler;
 mod refusal;
 mod shutdown;
 mod sized;
+mod stream_handles;
 mod streams;
 mod sweep;
 mod timeline;

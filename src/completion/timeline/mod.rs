@@ -123,7 +123,7 @@ impl<B: Backend> Timeline<B> {
     }
 
     /// Keeps `value` until the work that the stream holds now has finished. A later call on this
-    /// timeline then drops it.
+    /// timeline, or on a [`Tracked`](crate::Tracked) that has used it, then drops the value.
     ///
     /// Nothing else does. So do not keep a [`Recycled`](crate::Recycled) here, or a take that needs
     /// it waits for ever: use [`used_on`](crate::Recycled::used_on).
