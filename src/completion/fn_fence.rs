@@ -51,8 +51,9 @@ pub struct FnFence<F> {
 impl<F: Fn() -> Result<bool, Error> + Send + Sync + 'static> FnFence<F> {
     /// Makes a fence that completes when `is_done` first gives `Ok(true)`.
     ///
-    /// Any thread may call `is_done`, even one whose `acquire` has found a pool exhausted. So it should be
-    /// quick, and must not wait, take a lock that such a thread holds, or use a recycler that holds this fence.
+    /// Any thread may call `is_done`, even one whose `acquire` has found a pool exhausted. So it
+    /// should be quick, and must not wait, take a lock that such a thread holds, or use a recycler
+    /// that holds this fence. Its drop may use that recycler, but must not wait for a value.
     /// In a reactor or a recycler, its panic counts as [`Error::Driver`].
     pub fn new(is_done: F) -> Self {
         Self { drops_user_values: std::mem::needs_drop::<F>(), ..Self::quick_to_drop(is_done) }

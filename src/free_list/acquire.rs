@@ -3,6 +3,8 @@
 //! Threads normally search side by side. When they get in each other's way, by reclaiming at once
 //! or by holding parts of batches, they take turns instead, so that each gets an answer soon.
 
+use std::time::Duration;
+
 use super::active;
 use super::gather::{Gather, Leases};
 use super::line::Standing;
@@ -90,15 +92,26 @@ impl<S: Source> FreeList<S> {
     #[cold]
     fn take_or_refuse(&self, count: usize) -> Result<Leases<S>, S::Error> {
         let mut outcome = self.take(count);
-        // This runs users' destructors, which may acquire, so no turn or gather is held here.
-        if matches!(outcome, Outcome::Exhausted) && self.source.release_held() {
-            outcome = self.take(count);
+        if matches!(outcome, Outcome::Exhausted) {
+            outcome = self.take_from_holders(count);
         }
         match outcome {
             Outcome::Served(leases) => Ok(leases),
             Outcome::Exhausted => Err(self.source.exhausted()),
             Outcome::Failed(error) => Err(error),
         }
+    }
+
+    fn take_from_holders(&self, count: usize) -> Outcome<S> {
+        let (mut pace, mut served) = (Pace::new(), None);
+        // The thread in our way may be stuck, and items that come idle meanwhile must be served.
+        let mut keep_waiting = || {
+            served = served.take().or_else(|| pace.nap().and_then(|_| self.gather_idle(count)));
+            served.is_none() && pace.pause_within(Duration::MAX)
+        };
+        // This runs users' destructors, which may acquire, so no turn or gather is held here.
+        let has_holders = self.source.release_held(&mut keep_waiting);
+        served.unwrap_or_else(|| if has_holders { self.take(count) } else { Outcome::Exhausted })
     }
 
     fn take(&self, count: usize) -> Outcome<S> {

@@ -62,7 +62,8 @@ pub(crate) trait Source: Sized + Send + Sync + 'static {
     }
 
     /// Asks those who lease items to release what they no longer need. Gives whether there are any.
-    fn release_held(&self) -> bool {
+    /// While another thread is in the way, it calls `keep_waiting`, which pauses or gives `false`.
+    fn release_held(&self, _keep_waiting: &mut dyn FnMut() -> bool) -> bool {
         false
     }
 

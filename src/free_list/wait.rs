@@ -45,7 +45,8 @@ impl<S: Source> FreeList<S> {
         let mut has_slept = false;
         loop {
             if standing == Standing::First {
-                self.source.release_held();
+                // A holder that is busy now is asked again in the next round.
+                self.source.release_held(&mut || false);
                 if let Some(lease) = self.look_as_first(&mut place)? {
                     return Ok(Some(lease));
                 }

@@ -11,7 +11,7 @@ use super::stats::Stats;
 use super::teardown;
 use super::timer::Timer;
 use crate::free_list::{Owner, Source};
-use crate::sync::{Arc, Weak};
+use crate::sync::{Arc, Pace, Weak};
 use crate::{Backend, Error};
 
 /// A pool of driver events. Clones share it.
@@ -172,7 +172,8 @@ impl<B: Backend> EventPool<B> {
     pub fn trim(&self) -> Result<usize, Error> {
         let shared = self.list.source();
         shared.check_process()?;
-        shared.release_held();
+        let mut pace = Pace::new();
+        shared.release_held(&mut || pace.pause_within(Duration::MAX));
         // SAFETY: this is the parking's own list, and we own it.
         unsafe { shared.parking.reclaim_all(&self.list) };
         self.list.trim()

@@ -4,13 +4,29 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use crate::deferred::drop_without_waiting;
-use crate::sync::{AtomicBool, Mutex, lock};
+use crate::sync::{AtomicBool, Mutex, MutexGuard, lock, try_lock};
 
 /// A timeline or a recycler. When it goes quiet nobody polls it, so an exhausted pool does.
 // `pub` because the sealed side of `Fence` names it; this module is private.
 pub trait EventHolder: Send + Sync {
     /// Releases the events whose work has finished. It must not wait for a stream or take an event.
-    fn release_finished(&self);
+    ///
+    /// Another thread may be stuck in the driver with those events, so it never blocks on one. It
+    /// calls `keep_waiting`, which pauses, and leaves them alone if that gives `false`.
+    fn release_finished(&self, keep_waiting: &mut dyn FnMut() -> bool);
+}
+
+/// How a holder takes a lock that may be held across a driver call.
+pub(crate) fn lock_while<'a, T>(
+    mutex: &'a Mutex<T>,
+    keep_waiting: &mut dyn FnMut() -> bool,
+) -> Option<MutexGuard<'a, T>> {
+    loop {
+        let guard = try_lock(mutex);
+        if guard.is_some() || !keep_waiting() {
+            return guard;
+        }
+    }
 }
 
 pub struct Holders {
@@ -48,7 +64,7 @@ impl Holders {
     }
 
     /// Asks every holder. Gives whether there was any, and so whether events may have come back.
-    pub(super) fn release_finished(&self) -> bool {
+    pub(super) fn release_finished(&self, keep_waiting: &mut dyn FnMut() -> bool) -> bool {
         if !self.has_any.load(Relaxed) {
             return false;
         }
@@ -58,7 +74,7 @@ impl Holders {
             self.has_any.store(!all.is_empty(), Relaxed);
             all.iter().filter_map(Weak::upgrade).collect()
         };
-        holders.iter().for_each(|holder| holder.release_finished());
+        holders.iter().for_each(|holder| holder.release_finished(keep_waiting));
         let has_any = !holders.is_empty();
         drop_without_waiting(holders);
         has_any

@@ -123,8 +123,8 @@ impl<B: Backend> Source for PoolShared<B> {
         self.parking.reclaimed()
     }
 
-    fn release_held(&self) -> bool {
-        !self.origin.is_inherited() && self.holders.release_finished()
+    fn release_held(&self, keep_waiting: &mut dyn FnMut() -> bool) -> bool {
+        !self.origin.is_inherited() && self.holders.release_finished(keep_waiting)
     }
 
     fn exhausted(&self) -> Error {

@@ -1,11 +1,11 @@
 //! `SizedRecycler`'s sizes, budget and fairness.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use gpu_event_pool::{Reactor, SizedRecycler};
+use gpu_event_pool::{FnFence, Reactor, SizedRecycler};
 
 use crate::lab::*;
 
@@ -143,4 +143,46 @@ fn forty_threads_with_random_sizes_keep_to_the_budget() {
         }
     });
     assert_eq!(recycler.take(BUDGET).unwrap().bytes, recycler.stats().bytes);
+}
+
+#[test]
+fn try_take_waits_for_the_factory_if_idle_values_can_make_room() {
+    let _watchdog = Watchdog::start();
+    let (open, opened) = mpsc::channel::<()>();
+    let recycler = SizedRecycler::new(4096, move |bytes| {
+        if bytes == 512 {
+            opened.recv().unwrap_err();
+        }
+        Ok(bytes)
+    });
+    drop([(); 4].map(|()| recycler.take(1024).unwrap()));
+    thread::scope(|scope| {
+        let gate = Gate::new(move || drop(open));
+        let _small = scope.spawn(|| recycler.take(512).unwrap());
+        eventually(|| recycler.stats().idle == 3);
+        assert!(recycler.try_take(4096).unwrap().is_none());
+        assert!(blocks_until_open(gate, || recycler.try_take(2048).unwrap().is_some()));
+    });
+}
+
+/// The take that finds the fence complete has the next turn at the factory when it drops the fence.
+#[test]
+fn a_fence_may_try_to_take_as_it_is_dropped() {
+    struct TakesWhenDropped(Arc<SizedRecycler<usize>>);
+    impl Drop for TakesWhenDropped {
+        fn drop(&mut self) {
+            self.0.try_take(256).unwrap();
+        }
+    }
+    let _watchdog = Watchdog::start();
+    for pending_polls in 0..6 {
+        let recycler = Arc::new(SizedRecycler::new(2048, Ok));
+        let (taker, polls) = (TakesWhenDropped(Arc::clone(&recycler)), AtomicUsize::new(0));
+        recycler.take(1024).unwrap().release_after(FnFence::new(move || {
+            let _owned = &taker;
+            Ok(polls.fetch_add(1, SeqCst) >= pending_polls)
+        }));
+        assert_eq!(*recycler.take(1536).unwrap(), 1536);
+        assert_eq!(Arc::strong_count(&recycler), 1);
+    }
 }

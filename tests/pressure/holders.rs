@@ -1,6 +1,6 @@
 //! Finished events inside a quiet timeline or recycler serve every way of asking for one.
 
-use std::sync::{Arc, Barrier, Mutex, mpsc};
+use std::sync::{Barrier, Mutex, mpsc};
 use std::time::Duration;
 
 use crate::lab::*;
@@ -105,31 +105,4 @@ fn a_first_waiter_that_is_stuck_in_a_fence_holds_back_no_other() {
         assert!(behind.join().unwrap().is_some());
     });
     gate.open();
-}
-
-/// A runtime that lent the stream may destroy it as soon as the timeline and its marks are gone.
-#[test]
-fn a_pool_that_is_asking_a_timeline_does_not_keep_its_stream() {
-    let lab = Lab::new();
-    let (pool, stream) = (lab.full_pool(1), lab.stream());
-    let timeline = pool.timeline(Arc::clone(&stream)).unwrap();
-    let mark = timeline.mark().unwrap();
-    stream.synchronize().unwrap();
-    let (stuck, is_stuck) = mpsc::channel();
-    let (unstick, unstuck) = mpsc::channel::<()>();
-    let unstuck = Mutex::new(unstuck);
-    lab.steps.intercept(Step::Query, move |call| {
-        if call == 1 {
-            stuck.send(()).unwrap();
-            unstuck.lock().unwrap().recv().unwrap_err();
-        }
-        Ok(())
-    });
-    std::thread::scope(|scope| {
-        let _unstick = unstick;
-        scope.spawn(|| pool.acquire().unwrap());
-        is_stuck.recv().unwrap();
-        drop((timeline, mark));
-        assert_eq!(Arc::strong_count(&stream), 1);
-    });
 }

@@ -9,5 +9,6 @@ mod holders;
 mod lab;
 mod parked;
 mod rivals;
+mod stuck_holders;
 mod trim;
 mod waiting;

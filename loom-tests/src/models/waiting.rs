@@ -62,7 +62,7 @@ fn a_waiter_that_briefly_has_two_items_gets_nobody_refused() {
 fn a_holder_that_registers_during_a_refusal_is_asked_by_the_next() {
     struct Holder<T>(Mutex<Option<T>>);
     impl<T: Send> EventHolder for Holder<T> {
-        fn release_finished(&self) {
+        fn release_finished(&self, _: &mut dyn FnMut() -> bool) {
             let held = self.0.lock().unwrap().take();
             drop(held);
         }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use crate::completion::reactor::{Completion, Inbox};
 use crate::error::Error;
 use crate::sync::thread::ThreadId;
-use crate::sync::{Condvar, Instant};
+use crate::sync::{Condvar, Instant, thread};
 
 const REMINDER_INTERVAL: Duration = Duration::from_millis(1);
 
@@ -35,6 +35,8 @@ pub(super) struct Waiter {
     pub(super) size: usize,
     /// The index of its thread's shard.
     pub(super) home: usize,
+    /// The thread that joined. A task may since have moved.
+    thread: ThreadId,
     pub(super) signal: Signal,
 }
 
@@ -42,8 +44,8 @@ pub(super) struct Waiter {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Maker {
     Nobody,
-    /// A permit is on its way.
-    Promised,
+    /// A permit is on its way to this thread.
+    Promised(ThreadId),
     /// The same, to a task that may not run for a long time.
     PromisedToTask,
     Thread(ThreadId),
@@ -92,7 +94,8 @@ impl<T> Line<T> {
 
     pub(super) fn join(&mut self, size: usize, home: usize) -> u64 {
         self.tickets += 1;
-        self.waiters.insert(self.tickets, Waiter { size, home, signal: Signal::None });
+        let thread = thread::current().id();
+        self.waiters.insert(self.tickets, Waiter { size, home, thread, signal: Signal::None });
         self.by_size.insert((size, self.tickets));
         self.tickets
     }
@@ -110,25 +113,30 @@ impl<T> Line<T> {
     }
 
     /// Whether a waiter is sure of a new value once other threads have had their turn at the factory.
-    pub(super) fn lacks_only_factory(&self, ticket: u64, budget: usize) -> bool {
+    pub(super) fn lacks_only_factory(&self, ticket: u64, room: usize) -> bool {
         let mut needs = self.waiters.range(..=ticket).map(|(_, waiter)| waiter.size);
-        self.maker != Maker::PromisedToTask
-            && needs.try_fold(budget - self.used, usize::checked_sub).is_some()
+        let is_turn_coming = match self.maker {
+            Maker::PromisedToTask => false,
+            // A fence's destructor may be calling from inside the very take that has the permit.
+            Maker::Promised(taker) => taker != thread::current().id(),
+            Maker::Nobody | Maker::Thread(_) => true,
+        };
+        is_turn_coming && needs.try_fold(room, usize::checked_sub).is_some()
     }
 
     /// Ends a waiter's wait. A task's waker goes to `wakers`, to be woken with no lock held.
     pub(super) fn grant(&mut self, ticket: u64, grant: Grant<T>, wakers: &mut Vec<Waker>) {
+        let is_permit = matches!(grant, Grant::Permit(_));
         self.grants.insert(ticket, grant);
-        let is_permit = matches!(self.grants.get(&ticket), Some(Grant::Permit(_)));
-        let signal = self.leave(ticket).map(|waiter| waiter.signal);
+        let Waiter { signal, thread, .. } = self.leave(ticket).expect("only waiters get grants");
         if is_permit {
-            let is_task = matches!(signal, Some(Signal::Task(..)));
-            self.maker = if is_task { Maker::PromisedToTask } else { Maker::Promised };
+            let is_task = matches!(signal, Signal::Task(..));
+            self.maker = if is_task { Maker::PromisedToTask } else { Maker::Promised(thread) };
         }
         match signal {
-            Some(Signal::Thread(condition)) => condition.notify_one(),
-            Some(Signal::Task(waker, _)) => wakers.push(waker),
-            Some(Signal::None) | None => {}
+            Signal::Thread(condition) => condition.notify_one(),
+            Signal::Task(waker, _) => wakers.push(waker),
+            Signal::None => {}
         }
     }
 

@@ -17,9 +17,9 @@ use crate::completion::fn_fence::{FnFence, is_in_closure};
 use crate::completion::reactor::Completion;
 use crate::deferred::catch_panic;
 use crate::error::Error;
-use crate::pool::EventHolder;
+use crate::pool::{EventHolder, lock_while};
 use crate::sync::Ordering::Relaxed;
-use crate::sync::{AtomicBool, Mutex, MutexGuard, Origin, lock, try_lock};
+use crate::sync::{AtomicBool, Mutex, Origin, lock, try_lock};
 
 /// Threads beyond this many share shards.
 pub(super) const SHARDS: usize = 32;
@@ -194,6 +194,11 @@ impl<T: Send + 'static> Store<T> {
         Some(value)
     }
 
+    /// The total size of the idle values that could be dropped to make one of this size.
+    pub(super) fn evictable_for(&self, size: usize) -> usize {
+        self.shards().map(|shard| lock(shard).idle_size_except(size)).sum()
+    }
+
     /// Reserves room for a new value. Gives the idle values that must go to make it.
     fn make_room(
         self: &Arc<Self>,
@@ -207,9 +212,7 @@ impl<T: Send + 'static> Store<T> {
         if room < size {
             let is_other = |other| other != size;
             self.shards().for_each(|shard| lock(shard).collect_all(is_other, &mut round.errands));
-            if self.shards().map(|shard| lock(shard).idle_size_except(size)).sum::<usize>()
-                < size - room
-            {
+            if self.evictable_for(size) < size - room {
                 return None;
             }
             // The nearest larger size goes first, since one of those is enough.
@@ -312,17 +315,17 @@ impl<T: Send + 'static> Store<T> {
 }
 
 impl<T: Send + 'static> EventHolder for Store<T> {
-    fn release_finished(&self) {
-        // A closure that takes an event may be running under any of these locks.
-        fn lock_if_safe<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
-            if is_in_closure() { try_lock(mutex) } else { Some(lock(mutex)) }
-        }
+    fn release_finished(&self, keep_waiting: &mut dyn FnMut() -> bool) {
         if self.origin.is_inherited() {
             return;
         }
         let mut errands = Errands::default();
-        let Some(_serving) = lock_if_safe(&self.serving_pool) else { return };
-        self.shards().filter_map(lock_if_safe).for_each(|mut it| it.release_events(&mut errands));
+        // A closure that takes an event may be running under any of these locks.
+        let keep_waiting = &mut || !is_in_closure() && keep_waiting();
+        let Some(_serving) = lock_while(&self.serving_pool, keep_waiting) else { return };
+        for mut shard in self.shards().filter_map(|shard| lock_while(shard, keep_waiting)) {
+            shard.release_events(&mut errands);
+        }
         // The other fences may run users' destructors, so they go after the lock.
         errands.spent.drop_events();
     }

@@ -204,7 +204,8 @@ impl<T: Send + 'static> Ticket<'_, T> {
         while grant.is_none() {
             let mut line = lock(&store.line);
             grant = self.pick_up(&mut line);
-            let has_hope = self.number.is_some_and(|it| line.lacks_only_factory(it, store.budget));
+            let room = store.budget - line.used + store.evictable_for(self.size);
+            let has_hope = self.number.is_some_and(|it| line.lacks_only_factory(it, room));
             drop(line);
             if !has_hope {
                 break;

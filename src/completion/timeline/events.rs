@@ -6,7 +6,7 @@ use super::points::Points;
 use crate::backend::{Backend, ReuseRule};
 use crate::deferred::drop_without_waiting;
 use crate::error::Error;
-use crate::pool::{EventHolder, PooledEvent};
+use crate::pool::{EventHolder, PooledEvent, lock_while};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{Arc, AtomicU64, Mutex, Origin, lock};
 
@@ -16,8 +16,6 @@ pub(crate) struct TrackEvents<B: Backend> {
     /// Every number up to this one has passed or has an event. Written under the lock.
     covered: AtomicU64,
     points: Mutex<Points<B>>,
-    /// Held from taking finished events out of `points` until they are back in the pool.
-    releasing: Mutex<()>,
     /// Held for an exhausted pool's whole request, since the event being asked about stays leased.
     serving_pool: Mutex<()>,
     resets: bool,
@@ -30,7 +28,6 @@ impl<B: Backend> TrackEvents<B> {
             passed: CachePadded::new(AtomicU64::new(0)),
             covered: AtomicU64::new(0),
             points: Mutex::new(Points::new()),
-            releasing: Mutex::new(()),
             serving_pool: Mutex::new(()),
             resets: backend.reuse_rule() == ReuseRule::ExplicitReset,
             origin: Origin::here(),
@@ -151,14 +148,15 @@ impl<B: Backend> TrackEvents<B> {
         number: u64,
         is_complete: impl Fn(u64, &PooledEvent<B>) -> bool,
     ) {
-        let _releasing = lock(&self.releasing);
         let mut points = lock(&self.points);
         let done: Vec<_> = points.pass(number).collect();
         // Release, with `covered`. The lock makes us the only writer of both.
         self.covered.store(points.covered(), Release);
         // Release, with `passed`.
         self.passed.store(number.max(self.passed.load(Relaxed)), Release);
+        points.releases_under_way += 1;
         drop(points);
+        let _release = ReleaseUnderWay(&self.points);
         // Only a reset needs the event's state, and would otherwise ask the driver for it.
         for point in done.iter().take_while(|_| self.resets) {
             if let Some(event) = point.event().filter(|event| is_complete(point.number, event)) {
@@ -198,12 +196,22 @@ impl<B: Backend> TrackEvents<B> {
     }
 }
 
+/// Ends a release's count, even if the back end panics.
+struct ReleaseUnderWay<'a, B: Backend>(&'a Mutex<Points<B>>);
+
+impl<B: Backend> Drop for ReleaseUnderWay<'_, B> {
+    fn drop(&mut self) {
+        lock(self.0).releases_under_way -= 1;
+    }
+}
+
 impl<B: Backend> EventHolder for TrackEvents<B> {
-    fn release_finished(&self) {
-        let _serving = lock(&self.serving_pool);
+    fn release_finished(&self, keep_waiting: &mut dyn FnMut() -> bool) {
+        let Some(serving) = lock_while(&self.serving_pool, keep_waiting) else { return };
         // Whoever waits on a failing mark hears of it.
         let _ = self.retire_finished();
+        drop(serving);
         // Another thread's poll may have the events in hand.
-        drop(lock(&self.releasing));
+        while lock(&self.points).releases_under_way > 0 && keep_waiting() {}
     }
 }

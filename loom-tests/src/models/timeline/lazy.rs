@@ -164,6 +164,18 @@ fn marks_share_the_one_event_of_a_pool_at_its_cap() {
 }
 
 #[test]
+fn an_acquire_at_the_cap_waits_for_the_events_that_a_poll_is_releasing() {
+    explore(2, || {
+        let pool = pool(2);
+        let (timeline, stream) = timeline(Kind::Slow, &pool);
+        let [_first, (_, second)] = [launch(&timeline), launch(&timeline)];
+        stream.finish(ALL);
+        let (is_complete, event) = race(|| poll_twice(&second), || pool.acquire());
+        assert!(is_complete && event.is_ok());
+    });
+}
+
+#[test]
 fn with_no_event_to_be_had_an_idle_stream_proves_a_mark() {
     let seen = explore(1, || {
         let (pool, output) = (pool(1), Data::new());

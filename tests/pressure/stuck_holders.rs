@@ -1,0 +1,87 @@
+//! Other threads, while one is stuck in the driver with a timeline's or a recycler's events.
+
+use std::sync::Arc;
+
+use gpu_event_pool::Reactor;
+
+use crate::lab::*;
+use crate::rivals::stick_in;
+
+/// Runs `ask` once for each kind of holder, while another thread is stuck in a query of the one
+/// event that it holds. `ask` gets the pool's other event, and the gate that frees that thread.
+fn while_a_holder_is_stuck(ask: impl Fn(&Pool, Event, Gate)) {
+    for is_timeline in [true, false] {
+        let lab = Lab::new();
+        let (pool, recycler) = (lab.full_pool(2), lab.recycler(1));
+        let (timeline, spare) = (lab.timeline(&pool), pool.acquire().unwrap());
+        let _mark = is_timeline.then(|| timeline.mark().unwrap());
+        if !is_timeline {
+            recycler.take().unwrap().release_after(pool.record(timeline.stream()).unwrap());
+        }
+        timeline.stream().synchronize().unwrap();
+        let (stuck, gate) = stick_in(&lab, Step::Query, Ok(()), &pool, |pool| drop(pool.acquire()));
+        ask(&pool, spare, gate);
+        stuck.join().unwrap();
+    }
+}
+
+#[test]
+fn a_waiter_keeps_its_limit() {
+    while_a_holder_is_stuck(|pool, _spare, _gate| {
+        assert!(pool.acquire_timeout(GLANCE).unwrap().is_none());
+    });
+}
+
+#[test]
+fn every_kind_of_acquire_gets_an_event_that_comes_idle() {
+    let acquires: [fn(&Pool) -> Event; 3] = [
+        |pool| pool.acquire().unwrap(),
+        |pool| pool.acquire_many(1).unwrap().remove(0),
+        |pool| pool.acquire_timeout(PATIENCE).unwrap().unwrap(),
+    ];
+    for acquire in acquires {
+        while_a_holder_is_stuck(|pool, spare, _gate| {
+            drop(blocks_until_open(Gate::new(move || drop(spare)), || acquire(pool)));
+        });
+    }
+}
+
+#[test]
+fn an_acquire_is_not_refused_the_events_that_a_poll_is_releasing() {
+    let lab = Lab::new();
+    let pool = lab.full_pool(2);
+    let timeline = lab.timeline(&pool);
+    let [_first, second] = [(); 2].map(|()| timeline.mark().unwrap());
+    timeline.stream().synchronize().unwrap();
+    let (poll, gate) = stick_in(&lab, Step::Reset, Ok(()), &pool, move |_| second.is_complete());
+    drop(blocks_until_open(gate, || pool.acquire().unwrap()));
+    assert!(poll.join().unwrap().unwrap());
+}
+
+#[test]
+fn a_reactor_goes_on_with_the_same_timeline() {
+    let lab = Lab::new();
+    let (pool, reactor) = (lab.pool(), Reactor::new().unwrap());
+    let timeline = lab.timeline(&pool);
+    let [_first, second, third] = [(); 3].map(|()| timeline.mark().unwrap());
+    timeline.stream().synchronize().unwrap();
+    let (poll, gate) = stick_in(&lab, Step::Reset, Ok(()), &pool, move |_| second.is_complete());
+    block_on(reactor.wait(third)).unwrap();
+    gate.open();
+    assert!(poll.join().unwrap().unwrap());
+}
+
+/// A runtime that lent the stream may destroy it as soon as the timeline and its marks are gone.
+#[test]
+fn a_pool_that_is_asking_a_timeline_does_not_keep_its_stream() {
+    let lab = Lab::new();
+    let (pool, stream) = (lab.full_pool(1), lab.stream());
+    let timeline = pool.timeline(Arc::clone(&stream)).unwrap();
+    let mark = timeline.mark().unwrap();
+    stream.synchronize().unwrap();
+    let (acquire, gate) = stick_in(&lab, Step::Query, Ok(()), &pool, Pool::acquire);
+    drop((timeline, mark));
+    assert_eq!(Arc::strong_count(&stream), 1);
+    gate.open();
+    assert!(acquire.join().unwrap().is_ok());
+}
