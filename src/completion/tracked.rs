@@ -56,7 +56,8 @@ struct Uses<B: Backend> {
     writer: Option<Stream<B>>,
     /// Covers the write. The first reader on another stream makes it, and later ones share it.
     written: Option<Mark<B>>,
-    /// The streams that have read since. Each is ordered after the write.
+    /// The streams that have read since. Each is ordered after the write. Every live timeline has
+    /// its own entry, because another on the same stream may be forgotten first.
     readers: SmallVec<[Stream<B>; 2]>,
 }
 
@@ -68,9 +69,9 @@ impl<B: Backend> Uses<B> {
     /// Gives the readers that it forgets. A value that is read on one short-lived stream after another
     /// would otherwise keep them all.
     fn add_reader(&mut self, stream: &Stream<B>) -> Vec<Stream<B>> {
-        // A stream that is wrapped anew for each read may never be idle, but needs only one entry.
-        let is_older_handle = |it: &&mut Stream<B>| it.shares_stream(stream) && it.is_abandoned();
-        if let Some(older) = self.readers.iter_mut().find(is_older_handle) {
+        // A stream that gets a new timeline for each read may never be idle, but needs only one entry.
+        let is_replaced = |it: &&mut Stream<B>| it.shares_stream(stream) && it.is_gone();
+        if let Some(older) = self.readers.iter_mut().find(is_replaced) {
             return vec![mem::replace(older, Arc::clone(stream))];
         }
         let mut forgotten = Vec::new();
@@ -110,7 +111,7 @@ impl<T: Send + 'static, B: Backend> Tracked<T, B> {
         let stream = timeline.shared();
         stream.check_usable()?;
         let mut uses = lock(&self.uses);
-        if !uses.readers.iter().any(|reader| reader.shares_handle(stream)) {
+        if !uses.readers.iter().any(|reader| Arc::ptr_eq(reader, stream)) {
             let writer = uses.writer.clone().filter(|writer| !writer.shares_stream(stream));
             if let Some(writer) = &writer {
                 let written = uses.written.take().map_or_else(|| writer.unrecorded_mark(), Ok)?;

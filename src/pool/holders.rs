@@ -4,27 +4,59 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use crate::deferred::drop_without_waiting;
-use crate::sync::{AtomicBool, Mutex, MutexGuard, lock, try_lock};
+use crate::sync::{AtomicBool, Mutex, lock};
 
 /// A timeline or a recycler. When it goes quiet nobody polls it, so an exhausted pool does.
 // `pub` because the sealed side of `Fence` names it; this module is private.
 pub trait EventHolder: Send + Sync {
     /// Releases the events whose work has finished. It must not wait for a stream or take an event.
     ///
-    /// Another thread may be stuck in the driver with those events, so it never blocks on one. It
-    /// calls `keep_waiting`, which pauses, and leaves them alone if that gives `false`.
+    /// Another thread may be stuck in the driver with those events. To wait for it, this calls
+    /// `keep_waiting`, which pauses, and leaves them alone if that gives `false`.
     fn release_finished(&self, keep_waiting: &mut dyn FnMut() -> bool);
 }
 
-/// How a holder takes a lock that may be held across a driver call.
-pub(crate) fn lock_while<'a, T>(
-    mutex: &'a Mutex<T>,
-    keep_waiting: &mut dyn FnMut() -> bool,
-) -> Option<MutexGuard<'a, T>> {
-    loop {
-        let guard = try_lock(mutex);
-        if guard.is_some() || !keep_waiting() {
-            return guard;
+/// A holder's searches for finished events. One runs at a time, because the events that it has in
+/// hand are hidden from any other, and it serves everyone who asked before it began.
+pub(crate) struct Searches(Mutex<SearchCounts>);
+
+struct SearchCounts {
+    begun: u64,
+    ended: u64,
+}
+
+impl Searches {
+    pub(crate) fn new() -> Self {
+        Self(Mutex::new(SearchCounts { begun: 0, ended: 0 }))
+    }
+
+    /// Runs `search`, or waits for another thread's. That takes two searches' time at most.
+    pub(crate) fn run_or_await(
+        &self,
+        keep_waiting: &mut dyn FnMut() -> bool,
+        search: impl FnOnce(),
+    ) {
+        /// Ends the search even if it panics.
+        struct Running<'a>(&'a Searches);
+        impl Drop for Running<'_> {
+            fn drop(&mut self) {
+                lock(&self.0.0).ended += 1;
+            }
+        }
+        let mut counts = lock(&self.0);
+        let wanted = counts.begun + 1;
+        while counts.ended < wanted {
+            if counts.ended == counts.begun {
+                counts.begun += 1;
+                drop(counts);
+                let _running = Running(self);
+                return search();
+            }
+            drop(counts);
+            if !keep_waiting() {
+                return;
+            }
+            counts = lock(&self.0);
         }
     }
 }

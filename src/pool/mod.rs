@@ -26,7 +26,7 @@ pub use builder::Builder;
 pub use event::{PooledEvent, Status};
 pub use event_pool::EventPool;
 pub(crate) use event_pool::WeakPool;
-pub(crate) use holders::lock_while;
+pub(crate) use holders::Searches;
 pub use holders::{EventHolder, Holders};
 #[allow(unused_imports, reason = "only back ends with graphs use it")]
 pub(crate) use shared::GraphLease;

@@ -146,23 +146,31 @@ fn forty_threads_with_random_sizes_keep_to_the_budget() {
 }
 
 #[test]
-fn try_take_waits_for_the_factory_if_idle_values_can_make_room() {
-    let _watchdog = Watchdog::start();
-    let (open, opened) = mpsc::channel::<()>();
-    let recycler = SizedRecycler::new(4096, move |bytes| {
-        if bytes == 512 {
-            opened.recv().unwrap_err();
-        }
-        Ok(bytes)
-    });
-    drop([(); 4].map(|()| recycler.take(1024).unwrap()));
-    thread::scope(|scope| {
-        let gate = Gate::new(move || drop(open));
-        let _small = scope.spawn(|| recycler.take(512).unwrap());
-        eventually(|| recycler.stats().idle == 3);
-        assert!(recycler.try_take(4096).unwrap().is_none());
-        assert!(blocks_until_open(gate, || recycler.try_take(2048).unwrap().is_some()));
-    });
+fn try_take_waits_for_the_factory_if_finished_values_can_make_room() {
+    for kind in [None, Some(Kind::Eager), Some(Kind::Lazy)] {
+        let (lab, (open, opened)) = (Lab::new(), mpsc::channel::<()>());
+        let timeline = kind.map(|kind| kind.timeline(&lab.pool(), &lab.stream()));
+        let recycler = SizedRecycler::new(4096, move |bytes| {
+            if bytes == 512 {
+                opened.recv().unwrap_err();
+            }
+            Ok(bytes)
+        });
+        let loans = [(); 3].map(|()| recycler.take(1024).unwrap());
+        thread::scope(|scope| {
+            let gate = Gate::new(move || drop(open));
+            let _small = scope.spawn(|| recycler.take(512).unwrap());
+            eventually(|| recycler.stats().total == 4);
+            for mut loan in loans {
+                timeline.iter().for_each(|timeline| loan.used_on(timeline));
+            }
+            timeline.iter().for_each(|timeline| timeline.stream().synchronize().unwrap());
+            assert!(blocks_until_open(gate, || {
+                assert!(recycler.try_take(4096).unwrap().is_none());
+                recycler.try_take(2048).unwrap().is_some()
+            }));
+        });
+    }
 }
 
 /// The take that finds the fence complete has the next turn at the factory when it drops the fence.

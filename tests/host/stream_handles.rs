@@ -152,11 +152,14 @@ fn a_busy_stream_that_is_wrapped_for_each_read_is_remembered_once() {
     let lab = Lab::new();
     let pool = EventPool::new(Rewrapping(lab.host.clone())).unwrap();
     let (stream, gate) = lab.shut_stream();
-    let mut weights = Tracked::new(lab.buffer(), &through_new_handle(&pool, &lab.stream()));
-    weights.host().unwrap();
+    let loader = through_new_handle(&pool, &lab.stream());
+    let mut weights = [(); 2].map(|()| Tracked::new(lab.buffer(), &loader));
     for _ in 0..200 {
-        weights.read(&through_new_handle(&pool, &stream)).unwrap().use_on(&stream);
+        let handle = Arc::new(Arc::clone(&stream));
+        for weight in &weights {
+            weight.read(&pool.timeline(Arc::clone(&handle)).unwrap()).unwrap().use_on(&stream);
+        }
     }
     assert_eq!(Arc::strong_count(&stream), 2);
-    assert!(blocks_until_open(gate, || !weights.host().unwrap().is_in_use()));
+    assert!(blocks_until_open(gate, || !weights[0].host().unwrap().is_in_use()));
 }

@@ -1,11 +1,12 @@
 //! Other threads, while one is stuck in the driver with a timeline's or a recycler's events.
 
 use std::sync::Arc;
+use std::thread;
 
 use gpu_event_pool::Reactor;
 
 use crate::lab::*;
-use crate::rivals::stick_in;
+use crate::rivals::{stick_in, while_threads_repeat};
 
 /// Runs `ask` once for each kind of holder, while another thread is stuck in a query of the one
 /// event that it holds. `ask` gets the pool's other event, and the gate that frees that thread.
@@ -56,6 +57,23 @@ fn an_acquire_is_not_refused_the_events_that_a_poll_is_releasing() {
     let (poll, gate) = stick_in(&lab, Step::Reset, Ok(()), &pool, move |_| second.is_complete());
     drop(blocks_until_open(gate, || pool.acquire().unwrap()));
     assert!(poll.join().unwrap().unwrap());
+}
+
+#[test]
+fn a_refusal_gets_through_while_others_keep_a_slow_holder_busy() {
+    let lab = Lab::new();
+    let pool = lab.full_pool(1);
+    let timeline = lab.timeline(&pool);
+    let (_gate, _mark) = (shut(timeline.stream()), timeline.mark().unwrap());
+    lab.steps.intercept(Step::Query, |_| {
+        thread::sleep(GLANCE / 4);
+        Ok(())
+    });
+    let refuse = |_| assert_exhausted(pool.acquire());
+    let queries = |_| lab.steps.calls_in(Step::Query, || refuse(0));
+    let most = while_threads_repeat(4, refuse, || (0..20).map(queries).max());
+    // Two are needed, and the rest allow for this thread's own naps and preemption.
+    assert!(most < Some(100), "{most:?}");
 }
 
 #[test]

@@ -17,7 +17,7 @@ use crate::completion::fn_fence::{FnFence, is_in_closure};
 use crate::completion::reactor::Completion;
 use crate::deferred::catch_panic;
 use crate::error::Error;
-use crate::pool::{EventHolder, lock_while};
+use crate::pool::{EventHolder, Searches};
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicBool, Mutex, Origin, lock, try_lock};
 
@@ -38,9 +38,8 @@ pub(super) struct Store<T> {
     pub(super) line: CachePadded<Mutex<Line<T>>>,
     /// Written under the lock on `line`. While it is set, every take must queue.
     pub(super) has_waiters: Arc<CachePadded<AtomicBool>>,
-    /// Held until the events found for an exhausted pool are back in it, so that another of its
-    /// callers is not refused meanwhile.
-    serving_pool: Mutex<()>,
+    /// On behalf of exhausted pools.
+    searches: Searches,
     /// The most that the values' sizes may total. In a plain recycler each has size 1.
     pub(super) budget: usize,
     /// Up to this total, a value may be made to spare threads from meeting.
@@ -91,7 +90,7 @@ impl<T: Send + 'static> Store<T> {
             homes: [const { OnceLock::new() }; SHARDS],
             line: CachePadded::new(Mutex::new(Line::new())),
             has_waiters: Arc::new(CachePadded::new(AtomicBool::new(false))),
-            serving_pool: Mutex::new(()),
+            searches: Searches::new(),
             budget,
             spare_budget,
             origin: Origin::here(),
@@ -194,6 +193,12 @@ impl<T: Send + 'static> Store<T> {
         Some(value)
     }
 
+    /// Makes idle the finished values that could be dropped to make one of this size.
+    pub(super) fn collect_other_sizes(&self, size: usize, round: &mut Round) {
+        let is_other = |other| other != size;
+        self.shards().for_each(|shard| lock(shard).collect_all(is_other, &mut round.errands));
+    }
+
     /// The total size of the idle values that could be dropped to make one of this size.
     pub(super) fn evictable_for(&self, size: usize) -> usize {
         self.shards().map(|shard| lock(shard).idle_size_except(size)).sum()
@@ -210,8 +215,7 @@ impl<T: Send + 'static> Store<T> {
         let mut room = self.budget - line.used;
         let mut evicted = Vec::new();
         if room < size {
-            let is_other = |other| other != size;
-            self.shards().for_each(|shard| lock(shard).collect_all(is_other, &mut round.errands));
+            self.collect_other_sizes(size, round);
             if self.evictable_for(size) < size - room {
                 return None;
             }
@@ -320,13 +324,19 @@ impl<T: Send + 'static> EventHolder for Store<T> {
             return;
         }
         let mut errands = Errands::default();
-        // A closure that takes an event may be running under any of these locks.
-        let keep_waiting = &mut || !is_in_closure() && keep_waiting();
-        let Some(_serving) = lock_while(&self.serving_pool, keep_waiting) else { return };
-        for mut shard in self.shards().filter_map(|shard| lock_while(shard, keep_waiting)) {
-            shard.release_events(&mut errands);
+        let mut search = |is_in_closure: bool| {
+            for shard in self.shards() {
+                let shard = if is_in_closure { try_lock(shard) } else { Some(lock(shard)) };
+                shard.into_iter().for_each(|mut shard| shard.release_events(&mut errands));
+            }
+            // The other fences may run users' destructors, so they go after the search.
+            errands.spent.drop_events();
+        };
+        // A closure that takes an event may be running inside a search, or under a shard's lock.
+        if is_in_closure() {
+            search(true)
+        } else {
+            self.searches.run_or_await(keep_waiting, || search(false))
         }
-        // The other fences may run users' destructors, so they go after the lock.
-        errands.spent.drop_events();
     }
 }

@@ -202,6 +202,7 @@ impl<T: Send + 'static> Ticket<'_, T> {
         const RECHECK: Duration = Duration::from_millis(1);
         let (store, mut grant) = (&self.owner.store, self.look_once_more());
         while grant.is_none() {
+            self.collect_other_sizes();
             let mut line = lock(&store.line);
             grant = self.pick_up(&mut line);
             let room = store.budget - line.used + store.evictable_for(self.size);
@@ -213,6 +214,16 @@ impl<T: Send + 'static> Ticket<'_, T> {
             grant = self.wait_for_grant(RECHECK);
         }
         grant.map(|grant| self.redeem(grant))
+    }
+
+    /// No round does this while the factory is busy.
+    fn collect_other_sizes(&self) {
+        let (store, mut round) = (&self.owner.store, Round::default());
+        store.collect_other_sizes(self.size, &mut round);
+        if !round.errands.unrecorded.is_empty() {
+            round.record_marks(true);
+            store.collect_other_sizes(self.size, &mut round);
+        }
     }
 
     fn wait_for_grant(&mut self, limit: Duration) -> Option<Grant<T>> {

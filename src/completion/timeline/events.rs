@@ -6,7 +6,7 @@ use super::points::Points;
 use crate::backend::{Backend, ReuseRule};
 use crate::deferred::drop_without_waiting;
 use crate::error::Error;
-use crate::pool::{EventHolder, PooledEvent, lock_while};
+use crate::pool::{EventHolder, PooledEvent, Searches};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{Arc, AtomicU64, Mutex, Origin, lock};
 
@@ -16,8 +16,8 @@ pub(crate) struct TrackEvents<B: Backend> {
     /// Every number up to this one has passed or has an event. Written under the lock.
     covered: AtomicU64,
     points: Mutex<Points<B>>,
-    /// Held for an exhausted pool's whole request, since the event being asked about stays leased.
-    serving_pool: Mutex<()>,
+    /// On behalf of an exhausted pool.
+    searches: Searches,
     resets: bool,
     pub(super) origin: Origin,
 }
@@ -28,7 +28,7 @@ impl<B: Backend> TrackEvents<B> {
             passed: CachePadded::new(AtomicU64::new(0)),
             covered: AtomicU64::new(0),
             points: Mutex::new(Points::new()),
-            serving_pool: Mutex::new(()),
+            searches: Searches::new(),
             resets: backend.reuse_rule() == ReuseRule::ExplicitReset,
             origin: Origin::here(),
         }
@@ -154,9 +154,9 @@ impl<B: Backend> TrackEvents<B> {
         self.covered.store(points.covered(), Release);
         // Release, with `passed`.
         self.passed.store(number.max(self.passed.load(Relaxed)), Release);
-        points.releases_under_way += 1;
+        let ticket = points.releases.begin();
         drop(points);
-        let _release = ReleaseUnderWay(&self.points);
+        let _release = ReleaseUnderWay { points: &self.points, ticket };
         // Only a reset needs the event's state, and would otherwise ask the driver for it.
         for point in done.iter().take_while(|_| self.resets) {
             if let Some(event) = point.event().filter(|event| is_complete(point.number, event)) {
@@ -196,22 +196,24 @@ impl<B: Backend> TrackEvents<B> {
     }
 }
 
-/// Ends a release's count, even if the back end panics.
-struct ReleaseUnderWay<'a, B: Backend>(&'a Mutex<Points<B>>);
+/// Ends a release, even if the back end panics.
+struct ReleaseUnderWay<'a, B: Backend> {
+    points: &'a Mutex<Points<B>>,
+    ticket: u64,
+}
 
 impl<B: Backend> Drop for ReleaseUnderWay<'_, B> {
     fn drop(&mut self) {
-        lock(self.0).releases_under_way -= 1;
+        lock(self.points).releases.end(self.ticket);
     }
 }
 
 impl<B: Backend> EventHolder for TrackEvents<B> {
     fn release_finished(&self, keep_waiting: &mut dyn FnMut() -> bool) {
-        let Some(serving) = lock_while(&self.serving_pool, keep_waiting) else { return };
         // Whoever waits on a failing mark hears of it.
-        let _ = self.retire_finished();
-        drop(serving);
-        // Another thread's poll may have the events in hand.
-        while lock(&self.points).releases_under_way > 0 && keep_waiting() {}
+        self.searches.run_or_await(keep_waiting, || _ = self.retire_finished());
+        // Other threads' polls may have the events in hand. Later ones cannot keep us here.
+        let newest = lock(&self.points).releases.newest();
+        while !lock(&self.points).releases.have_ended_up_to(newest) && keep_waiting() {}
     }
 }

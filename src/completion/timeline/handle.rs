@@ -63,19 +63,17 @@ impl<B: Backend> TimelineShared<B> {
         self.poll_backlog(mark.number).map(|()| mark)
     }
 
-    /// Stricter than `shares_stream`: a driver's stream may have many handles, with separate lives.
-    pub(crate) fn shares_handle(&self, other: &Self) -> bool {
-        Arc::ptr_eq(self.track.stream(), other.track.stream())
+    /// Whether the last clone of the `Timeline` has been dropped.
+    pub(crate) fn is_gone(&self) -> bool {
+        self.kept.is_closed()
     }
 
-    /// Whether nobody can queue more work through this timeline or its handle to the stream.
-    pub(crate) fn is_abandoned(&self) -> bool {
-        self.kept.is_closed() && Arc::strong_count(self.track.stream()) == 1
-    }
-
-    /// Whether it is abandoned and its work has finished, so that it can be forgotten.
+    /// Whether the stream has finished and this handle can give it no more work, so that it can be
+    /// forgotten.
     pub(crate) fn is_over(&self) -> bool {
-        self.is_abandoned() && matches!(self.track.is_idle(), Ok(true))
+        self.is_gone()
+            && Arc::strong_count(self.track.stream()) == 1
+            && matches!(self.track.is_idle(), Ok(true))
     }
 
     /// Drops `value` after the work that the stream holds now. It never waits, and seldom records.

@@ -9,6 +9,7 @@ mod handle;
 mod kept;
 mod mark;
 mod points;
+mod releases;
 mod shared;
 mod track;
 

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::releases::Releases;
 use crate::backend::Backend;
 use crate::error::Error;
 use crate::pool::PooledEvent;
@@ -48,14 +49,20 @@ pub(super) struct Points<B: Backend> {
     is_orphaned: bool,
     /// Why the last record failed, unless one has succeeded since.
     pub(super) failure: Option<Box<Error>>,
-    /// How many threads have taken finished events from here that are not yet back in the pool.
-    pub(super) releases_under_way: usize,
+    pub(super) releases: Releases,
 }
 
 impl<B: Backend> Points<B> {
     pub(super) fn new() -> Self {
         let (points, marks) = Default::default();
-        Self { passed: 0, points, marks, is_orphaned: false, failure: None, releases_under_way: 0 }
+        Self {
+            passed: 0,
+            points,
+            marks,
+            is_orphaned: false,
+            failure: None,
+            releases: Releases::default(),
+        }
     }
 
     /// The highest number that has passed or has an event.

@@ -176,6 +176,18 @@ fn an_acquire_at_the_cap_waits_for_the_events_that_a_poll_is_releasing() {
 }
 
 #[test]
+fn two_acquires_at_the_cap_both_get_a_quiet_timelines_events() {
+    explore(2, || {
+        let pool = pool(2);
+        let (timeline, stream) = timeline(Kind::Slow, &pool);
+        let _marks = [launch(&timeline), launch(&timeline)];
+        stream.finish(ALL);
+        let (first, second) = race(|| pool.acquire(), || pool.acquire());
+        assert!(first.is_ok() && second.is_ok());
+    });
+}
+
+#[test]
 fn with_no_event_to_be_had_an_idle_stream_proves_a_mark() {
     let seen = explore(1, || {
         let (pool, output) = (pool(1), Data::new());
