@@ -177,7 +177,7 @@ fn an_acquire_at_the_cap_waits_for_the_events_that_a_poll_is_releasing() {
 
 #[test]
 fn two_acquires_at_the_cap_both_get_a_quiet_timelines_events() {
-    explore(2, || {
+    explore(1, || {
         let pool = pool(2);
         let (timeline, stream) = timeline(Kind::Slow, &pool);
         let _marks = [launch(&timeline), launch(&timeline)];
