@@ -121,7 +121,7 @@ fn forty_threads_with_random_sizes_keep_to_the_budget() {
         [Kind::Eager, Kind::Lazy, Kind::Lazy].map(|kind| kind.timeline(&pool, &lab.stream()));
     on_threads(40, |seed| {
         let mut random = fastrand::Rng::with_seed(seed as u64);
-        for _ in 0..30 {
+        for _ in 0..100 {
             let most = BUDGET >> random.u32(..6);
             let bytes = random.usize(..=most);
             let value = match random.u8(..10) {

@@ -70,7 +70,10 @@ fn threads_that_used_many_pools_briefly_leave_under_a_kilobyte_in_each() {
             let (before, all_have_used_them) = (live_bytes(), Barrier::new(threads));
             on_threads(threads, |_| {
                 for pool in pools.iter().cycle().take(uses * pools.len()) {
-                    drop(pool.acquire_many(batch).unwrap());
+                    match batch {
+                        1 => drop(pool.acquire().unwrap()),
+                        _ => drop(pool.acquire_many(batch).unwrap()),
+                    }
                 }
                 all_have_used_them.wait();
             });

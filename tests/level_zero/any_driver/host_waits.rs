@@ -28,6 +28,7 @@ fn unfinished_work_is_never_done_while_another_thread_waits<const C: bool>(rig: 
         // pause lets the other thread finish a call that overlapped it.
         let assert_busy = || {
             thread::sleep(Duration::from_micros(200));
+            assert!(!pool.backend().is_idle(&stream).unwrap());
             assert!(!timeline.is_idle().unwrap());
         };
         for _ in 0..300 {
