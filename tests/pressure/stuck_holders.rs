@@ -9,8 +9,8 @@ use crate::lab::*;
 use crate::rivals::{stick_in, while_threads_repeat};
 
 /// Runs `ask` once for each kind of holder, while another thread is stuck in a query of the one
-/// event that it holds. `ask` gets the pool's other event, and the gate that frees that thread.
-fn while_a_holder_is_stuck(ask: impl Fn(&Pool, Event, Gate)) {
+/// event that it holds. `ask` gets the pool's other event.
+fn while_a_holder_is_stuck(ask: impl Fn(&Pool, Event)) {
     for is_timeline in [true, false] {
         let lab = Lab::new();
         let (pool, recycler) = (lab.full_pool(2), lab.recycler(1));
@@ -21,14 +21,15 @@ fn while_a_holder_is_stuck(ask: impl Fn(&Pool, Event, Gate)) {
         }
         timeline.stream().synchronize().unwrap();
         let (stuck, gate) = stick_in(&lab, Step::Query, Ok(()), &pool, |pool| drop(pool.acquire()));
-        ask(&pool, spare, gate);
+        ask(&pool, spare);
+        gate.open();
         stuck.join().unwrap();
     }
 }
 
 #[test]
 fn a_waiter_keeps_its_limit() {
-    while_a_holder_is_stuck(|pool, _spare, _gate| {
+    while_a_holder_is_stuck(|pool, _spare| {
         assert!(pool.acquire_timeout(GLANCE).unwrap().is_none());
     });
 }
@@ -41,7 +42,7 @@ fn every_kind_of_acquire_gets_an_event_that_comes_idle() {
         |pool| pool.acquire_timeout(PATIENCE).unwrap().unwrap(),
     ];
     for acquire in acquires {
-        while_a_holder_is_stuck(|pool, spare, _gate| {
+        while_a_holder_is_stuck(|pool, spare| {
             drop(blocks_until_open(Gate::new(move || drop(spare)), || acquire(pool)));
         });
     }

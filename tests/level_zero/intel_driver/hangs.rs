@@ -10,7 +10,13 @@ use crate::prelude::*;
 use crate::support::Gate;
 use crate::support::level_zero::loader::LOADER;
 
-const DEVICE_LOST: u32 = 0x7000_0001;
+/// A runtime's own wait on the list, after which the driver may call hung work finished.
+fn meet_the_hang_in_a_raw_wait(stream: &LevelZeroStream) {
+    const DEVICE_LOST: u32 = 0x7000_0001;
+    // SAFETY: the list is alive, and no caller is appending to it.
+    let result = unsafe { (LOADER.zeCommandListHostSynchronize)(stream.raw(), u64::MAX) };
+    assert_eq!(result, DEVICE_LOST);
+}
 
 /// Repeats a call that does not wait, for as long as it says "not yet".
 fn until_answered(mut is_done: impl FnMut() -> Result<bool, Error>) -> Result<bool, Error> {
@@ -76,11 +82,7 @@ fn hung_work_that_the_driver_now_calls_finished_is_not<const C: bool>(_: &LevelZ
     let _gates = [0, 1].map(|index| rigs[index].shut(&streams[index]));
     let event = pool.record(&streams[0]).unwrap();
     simulated_gpu::report_hang();
-    // SAFETY: the lists are alive, and nothing is being appended.
-    let own_wait = |index: usize| unsafe {
-        (LOADER.zeCommandListHostSynchronize)(streams[index].raw(), u64::MAX)
-    };
-    assert_eq!(on_threads(2, own_wait), [DEVICE_LOST; 2]);
+    on_threads(2, |index| meet_the_hang_in_a_raw_wait(&streams[index]));
     assert_lost(until_answered(|| event.is_complete()));
     assert_lost(until_answered(|| rigs[1].backend().is_idle(&streams[1])));
     assert_lost(pool.record(&streams[0]));
@@ -96,9 +98,7 @@ fn hung_work_is_not_finished_for_another_adoption_either<const C: bool>(rig: &Le
     let _gate = rig.shut(&stream);
     let event = pool.record(&stream).unwrap();
     simulated_gpu::report_hang();
-    // SAFETY: the list is alive, and nothing is being appended.
-    let own_wait = unsafe { (LOADER.zeCommandListHostSynchronize)(stream.raw(), u64::MAX) };
-    assert_eq!(own_wait, DEVICE_LOST);
+    meet_the_hang_in_a_raw_wait(&stream);
     assert_lost(until_answered(|| event.is_complete()));
 }
 
