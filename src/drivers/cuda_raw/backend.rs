@@ -52,9 +52,9 @@ impl RawCuda {
     /// # Safety
     /// `context` is a `CUcontext` or null. It is not destroyed until everything made from this back
     /// end is gone, and [`wait_for_cleanup`](crate::wait_for_cleanup) has then given `true`. That
-    /// includes clones, streams, pools, leases, marks, and an entry in a [`Pools`](super::Pools). The driver lets go of a
-    /// graph's leases some time after the graph is destroyed, so wait until the pool's `stats` count
-    /// none before you drop it.
+    /// includes clones, streams, pools, leases, marks, and an entry in a [`Pools`](super::Pools).
+    /// The driver lets go of a graph's leases some time after the graph is destroyed, so wait until
+    /// the pool's `stats` count none before you drop it.
     ///
     /// From CUDA 12.0 on, a primary context may be reset while none of these is in a call or has
     /// work pending, and none wraps a created stream.
