@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::timer_slack::PreciseTimers;
+use super::timer_slack;
 
 /// Long enough to cover a short kernel's trip to the device and back.
 pub(crate) const SPIN_TIME: Duration = Duration::from_micros(200);
@@ -19,8 +19,6 @@ pub(crate) struct Pace {
     spin: Duration,
     /// When the first pause began. The clock is not read for waits that never pause.
     since: Option<Instant>,
-    /// Set by the first nap, and undone when the wait ends.
-    precise_timers: Option<PreciseTimers>,
 }
 
 impl Pace {
@@ -29,7 +27,7 @@ impl Pace {
     }
 
     pub(crate) fn spinning_for(spin: Duration) -> Self {
-        Self { spin, since: None, precise_timers: None }
+        Self { spin, since: None }
     }
 
     /// Begins a new wait.
@@ -45,10 +43,7 @@ impl Pace {
     /// How long to sleep before the next poll, or `None` while it is too early to sleep.
     pub(crate) fn nap(&mut self) -> Option<Duration> {
         let waited = self.waited();
-        (waited >= self.spin).then(|| {
-            self.precise_timers.get_or_insert_with(PreciseTimers::begin);
-            nap_after(waited)
-        })
+        (waited >= self.spin).then(|| nap_after(waited))
     }
 
     /// Like `nap`, for work that nobody is waiting for.
@@ -67,7 +62,7 @@ impl Pace {
             return false;
         }
         match self.nap() {
-            Some(nap) => std::thread::sleep(nap.min(left)),
+            Some(nap) => timer_slack::sleep(nap.min(left)),
             None => std::thread::yield_now(),
         }
         true

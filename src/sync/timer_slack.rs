@@ -1,27 +1,32 @@
-//! Linux lets a sleep run 50 µs over by default, which is half of a short nap.
+//! Sleeps that end on time. Linux lets one run 50 µs over by default, which is half of a short nap.
+//!
+//! That allowance, the timer slack, is lowered only for the sleep itself. A new thread inherits it,
+//! and between two naps we run callbacks, factories and destructors, any of which may start one.
 
-use std::marker::PhantomData;
+use std::time::Duration;
 
-/// While this lives, the thread's sleeps end on time.
-pub(super) struct PreciseTimers {
-    /// The thread's own setting in nanoseconds, if we changed it.
-    original: Option<usize>,
-    _stays_on_its_thread: PhantomData<*const ()>,
+use super::{Condvar, MutexGuard, locks};
+
+pub(super) fn sleep(time: Duration) {
+    without_slack(|| std::thread::sleep(time));
 }
 
-impl PreciseTimers {
-    pub(super) fn begin() -> Self {
-        let original = slack::get().filter(|&slack| slack > 1).inspect(|_| slack::set(1));
-        Self { original, _stays_on_its_thread: PhantomData }
-    }
+/// Unlocks, sleeps until notified or for at most `limit`, and locks again. It may wake early.
+pub(crate) fn sleep_on<'a, T>(
+    condition: &Condvar,
+    guard: MutexGuard<'a, T>,
+    limit: Option<Duration>,
+) -> MutexGuard<'a, T> {
+    let sleep = || locks::sleep_on(condition, guard, limit);
+    if limit.is_some() { without_slack(sleep) } else { sleep() }
 }
 
-impl Drop for PreciseTimers {
-    fn drop(&mut self) {
-        if let Some(original) = self.original {
-            slack::set(original);
-        }
-    }
+fn without_slack<R>(sleep: impl FnOnce() -> R) -> R {
+    let Some(usual) = slack::get().filter(|&slack| slack > 1) else { return sleep() };
+    slack::set(1);
+    let result = sleep();
+    slack::set(usual);
+    result
 }
 
 #[cfg(all(target_os = "linux", not(miri)))]
@@ -48,4 +53,15 @@ mod slack {
     }
 
     pub(super) fn set(_: usize) {}
+}
+
+#[cfg(all(test, target_os = "linux", not(miri)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_slack_is_low_during_a_sleep_and_restored_after_it() {
+        slack::set(77_000);
+        assert_eq!((without_slack(slack::get), slack::get()), (Some(1), Some(77_000)));
+    }
 }

@@ -81,29 +81,3 @@ fn it_outlives_a_destructor_that_panics_or_waits_for_it() {
         assert_eq!(Vec::from_iter(answers), [false; 3]);
     });
 }
-
-#[test]
-#[cfg(target_os = "linux")]
-fn a_wait_leaves_the_callers_timer_slack_as_it_was() {
-    use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
-
-    use gpu_event_pool::Fence;
-    const OWN: libc::c_ulong = 77_000;
-    static DURING: AtomicI32 = AtomicI32::new(0);
-    // SAFETY: the option takes no pointer.
-    let slack = || unsafe { libc::prctl(libc::PR_GET_TIMERSLACK) };
-    // SAFETY: as above.
-    assert_eq!(unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, OWN) }, 0);
-    let never = || {
-        FnFence::new(move || {
-            DURING.store(slack(), Relaxed);
-            Ok(slack() == 1)
-        })
-    };
-    never().synchronize().unwrap();
-    assert_eq!((DURING.swap(0, Relaxed), slack()), (1, OWN as i32));
-    let recycler = Recycler::new(1, || Ok(()));
-    recycler.take().unwrap().release_after(never());
-    recycler.take().unwrap();
-    assert_eq!((DURING.load(Relaxed), slack()), (1, OWN as i32));
-}

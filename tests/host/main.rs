@@ -19,5 +19,6 @@ mod stream_handles;
 mod streams;
 mod sweep;
 mod timeline;
+mod timer_slack;
 mod tracked;
 mod waiting_takes;
