@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
-use std::thread;
 use std::time::Duration;
+use std::{iter, thread};
 
 use gpu_event_pool::backend::ReuseRule;
-use gpu_event_pool::{Mark, Reactor, Timeline, Tracked};
+use gpu_event_pool::{Error, Mark, Reactor, Timeline, Tracked};
 
 use crate::lab::*;
 
@@ -22,6 +22,24 @@ fn unrecorded_mark(lab: &Lab, timeline: &Timeline<Audited>) -> Mark<Audited> {
         if lab.steps.calls(Step::Record) == records {
             return mark;
         }
+    }
+}
+
+/// Calls `issue` on a lazy timeline whose stream is shut. A pause can make that call record, so this
+/// tries new streams until it has not.
+fn without_a_record<T>(
+    lab: &Lab,
+    pool: &Pool,
+    issue: impl Fn(&Timeline<Audited>) -> T,
+) -> (Timeline<Audited>, Gate, T) {
+    loop {
+        let (stream, gate) = lab.shut_stream();
+        let timeline = Kind::Lazy.timeline(pool, &stream);
+        let (records, issued) = (lab.steps.calls(Step::Record), issue(&timeline));
+        if lab.steps.calls(Step::Record) == records {
+            return (timeline, gate, issued);
+        }
+        drain(&stream, gate);
     }
 }
 
@@ -174,33 +192,41 @@ fn an_unrecorded_mark_gives_captured_until_the_capture_ends() {
 #[test]
 fn a_drop_during_a_capture_frees_earlier_values_after_it() {
     let lab = Lab::new();
-    let timeline = lazy(&lab);
-    let gate = shut(timeline.stream());
-    timeline.keep_until_done(lab.buffer_used_on(timeline.stream())).unwrap();
-    let is_recorded = lab.steps.calls(Step::Record) > 0;
+    let (timeline, gate, ()) = without_a_record(&lab, &lab.pool(), |timeline| {
+        timeline.keep_until_done(lab.buffer_used_on(timeline.stream())).unwrap()
+    });
     lab.steps.is_capturing.store(true, Relaxed);
-    // With an event the drop would rightly wait, so the gate must open first.
-    let gate = (!is_recorded).then_some(gate);
-    drop(timeline);
-    assert_eq!(lab.ledger.buffers.get(), usize::from(gate.is_some()));
+    assert_eq!(lab.steps.calls_in(Step::Record, || drop(timeline)), 0);
+    assert_eq!(lab.ledger.buffers.get(), 1);
     lab.steps.is_capturing.store(false, Relaxed);
-    drop(gate);
+    gate.open();
     eventually(|| lab.ledger.buffers.get() == 0);
 }
 
 #[test]
 fn a_fault_ends_every_wait_on_an_unrecorded_mark() {
-    let lab = Lab::new();
-    let ((stream, gate), pool) = (lab.doomed_stream(), lab.full_pool(2));
-    let timeline = Kind::Lazy.timeline(&pool, &stream);
-    drain(&stream, gate);
-    // The later rounds find the pool exhausted by the earlier ones' events.
-    for _ in 0..4 {
-        let Ok(mark) = timeline.mark() else { continue };
-        assert_driver_error(mark.synchronize(), FAULT);
-        assert_driver_error(mark.is_complete().and_then(|_| mark.is_complete()), FAULT);
+    type Wait = fn(&Mark<Audited>) -> Result<(), Error>;
+    let waits: [Wait; 4] = [
+        |mark| mark.synchronize(),
+        |mark| mark.wait_timeout(PATIENCE).map(drop),
+        |mark| {
+            eventually(|| !matches!(mark.is_complete(), Ok(false)));
+            mark.is_complete().map(drop)
+        },
+        |mark| block_on(Reactor::new()?.wait(mark.clone())),
+    ];
+    for (wait, is_exhausted) in waits.into_iter().flat_map(|wait| [(wait, false), (wait, true)]) {
+        let lab = Lab::new();
+        let pool = lab.full_pool(16);
+        let (timeline, gate, mark) = without_a_record(&lab, &pool, |timeline| {
+            timeline.stream().launch(|| panic_quietly()).unwrap();
+            timeline.mark().unwrap()
+        });
+        let _leases = is_exhausted.then(|| Vec::from_iter(iter::from_fn(|| pool.acquire().ok())));
+        drain(timeline.stream(), gate);
+        assert_driver_error(wait(&mark), FAULT);
+        assert_driver_error(timeline.is_idle(), FAULT);
     }
-    assert_driver_error(timeline.poll(), FAULT);
 }
 
 #[test]
