@@ -26,14 +26,12 @@ mod table;
 mod thrift;
 mod trim;
 mod wait;
-mod weak;
 
 use std::ptr::{self, NonNull};
 
 pub(crate) use close::Owner;
 use crossbeam_utils::CachePadded;
 pub(crate) use lease::{Detached, Lease};
-pub(crate) use weak::WeakList;
 
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicPtr, AtomicU64, AtomicUsize, Mutex};

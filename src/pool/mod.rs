@@ -14,8 +14,6 @@ mod record;
 #[allow(dead_code, reason = "only back ends with graphs use it")]
 mod replay;
 mod shared;
-#[allow(dead_code, reason = "only back ends with a registry of pools use it")]
-mod shortcut;
 mod slot;
 mod source;
 mod stats;
@@ -30,7 +28,5 @@ pub(crate) use holders::Searches;
 pub use holders::{EventHolder, Holders};
 #[allow(unused_imports, reason = "only back ends with graphs use it")]
 pub(crate) use shared::GraphLease;
-#[allow(unused_imports, reason = "only back ends with a registry of pools use it")]
-pub(crate) use shortcut::Shortcut;
 pub use stats::Stats;
 pub use timer::Timer;

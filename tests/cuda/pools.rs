@@ -83,7 +83,6 @@ fn a_thread_that_used_a_removed_pool_neither_keeps_it_nor_uses_it_again() {
 fn each_set_and_context_gets_its_own_events_when_used_in_turn() {
     let gpu = &Gpu::new();
     let streams = [gpu.stream(), gpu.foreign_stream()];
-    // Twelve is more than a thread remembers.
     for count in [1, 2, 12] {
         let mut sets: Vec<_> = (0..count).map(|_| Pools::new()).collect();
         for _ in 0..5 {
@@ -119,6 +118,26 @@ fn removals_race_with_records() {
     });
     drop(pools);
     assert_eq!(Arc::strong_count(&gpu.context), users);
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_thread_that_uses_one_context_keeps_no_other_contexts_pool() {
+    let gpu = &Gpu::new();
+    let (pools, other, is_over) = (Pools::new(), gpu.second_context(), AtomicBool::new(false));
+    let refusals = thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_over.load(Relaxed) {
+                drop(pools.acquire(&gpu.context).unwrap());
+            }
+        });
+        let close_anew =
+            || pools.pool(other).map(drop).and_then(|()| pools.remove(other).unwrap().close());
+        let refusals = (0..200).filter(|_| close_anew().is_err()).count();
+        is_over.store(true, Relaxed);
+        refusals
+    });
+    assert_eq!(refusals, 0);
 }
 
 #[test]

@@ -142,18 +142,3 @@ fn recording_again_grows_a_pool_that_is_being_dropped() {
         stream.finish_all();
     });
 }
-
-#[test]
-fn a_shortcut_races_the_last_pool_clone() {
-    let was_served = explore(3, || {
-        let pool = pool(Immediate, 1);
-        drop(lease(&pool));
-        let shortcut = pool.shortcut();
-        // SAFETY: it is this pool's, and the model makes no other.
-        let acquire = || unsafe { shortcut.try_acquire::<Device>() }.is_some();
-        let (was_served, ()) = race(acquire, || drop(pool));
-        assert_eq!(items_alive(), 0);
-        was_served
-    });
-    assert_eq!(was_served, [false, true]);
-}

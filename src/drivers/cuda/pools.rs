@@ -1,12 +1,11 @@
 //! A pool for each of cudarc's contexts.
 
-use std::any::Any;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use cudarc::driver::{CudaContext, CudaStream};
 
 use super::backend::{Cuda, handle_of};
-use crate::drivers::cuda_core::{Context, PoolKey, PoolTable};
+use crate::drivers::cuda_core::{Context, PoolTable};
 use crate::error::Error;
 use crate::pool::{Builder, EventPool, PooledEvent};
 
@@ -49,19 +48,16 @@ impl Pools {
     /// As for [`pool`](Self::pool) and [`EventPool::record`].
     #[inline]
     pub fn record(&self, stream: &CudaStream) -> Result<PooledEvent<Cuda>, Error> {
-        self.0.record(stream.context(), stream)
+        self.with_pool(stream.context(), |pool| pool.record(stream))
     }
 
     /// Leases an unrecorded event from the context's pool.
     ///
-    /// After a reset, pass a new `CudaContext`. With an old one this gives leases that cannot be
-    /// recorded, until some other call finds the reset.
-    ///
     /// # Errors
     /// As for [`pool`](Self::pool) and [`EventPool::acquire`].
-    #[inline(always)]
+    #[inline]
     pub fn acquire(&self, context: &Arc<CudaContext>) -> Result<PooledEvent<Cuda>, Error> {
-        self.0.acquire(context)
+        self.with_pool(context, EventPool::acquire)
     }
 
     /// A clone of the context's pool.
@@ -69,40 +65,28 @@ impl Pools {
     /// # Errors
     /// As for [`Builder::build`], if the pool has to be made. The next call tries again.
     pub fn pool(&self, context: &Arc<CudaContext>) -> Result<EventPool<Cuda>, Error> {
-        self.0.pool(context)
+        self.with_pool(context, |pool| Ok(pool.clone()))
     }
 
     /// Takes out the context's pool. The context is let go once that pool and its handles are gone.
     pub fn remove(&self, context: &CudaContext) -> Option<EventPool<Cuda>> {
         self.0.remove(handle_of(context))
     }
+
+    #[inline]
+    fn with_pool<R>(
+        &self,
+        context: &Arc<CudaContext>,
+        action: impl FnOnce(&EventPool<Cuda>) -> Result<R, Error>,
+    ) -> Result<R, Error> {
+        // SAFETY: the result is used only while `context` is borrowed.
+        let core = unsafe { Context::new(handle_of(context)) }?;
+        self.0.with_pool(&core, || Cuda::new(Arc::clone(context)), action)
+    }
 }
 
 impl Default for Pools {
     fn default() -> Self {
         Self::new()
-    }
-}
-
-impl PoolKey for Arc<CudaContext> {
-    type Backend = Cuda;
-
-    /// The handle would not do, because it stays the same across a reset.
-    #[inline(always)]
-    fn number(&self) -> u64 {
-        Arc::as_ptr(self).addr() as u64
-    }
-
-    fn pin(&self) -> Option<Weak<dyn Any>> {
-        Some(Arc::<CudaContext>::downgrade(self))
-    }
-
-    fn context(&self) -> Result<Context, Error> {
-        // SAFETY: the result is used only while we are borrowed.
-        unsafe { Context::new(handle_of(self)) }
-    }
-
-    fn backend(&self) -> Cuda {
-        Cuda::new(Arc::clone(self))
     }
 }

@@ -16,7 +16,7 @@ const STREAM_NON_BLOCKING: u32 = 1;
 pub struct Context {
     pub(crate) handle: Handle,
     /// Changes with each reset. `None` on a driver that has no ids.
-    pub(crate) id: Option<u64>,
+    id: Option<u64>,
 }
 
 impl Context {

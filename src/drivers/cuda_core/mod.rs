@@ -8,7 +8,6 @@ mod event;
 mod graph;
 mod host_function;
 mod pool_table;
-mod shortcuts;
 mod stream;
 
 pub(super) use backend::{CudaBackend, impl_backend};
@@ -16,5 +15,5 @@ pub(super) use context::Context;
 pub(super) use driver::{Handle, install_capture_guard, is_available, is_fault};
 pub(super) use event::Event;
 pub use host_function::in_host_function;
-pub(super) use pool_table::{PoolKey, PoolTable};
+pub(super) use pool_table::PoolTable;
 pub(super) use stream::{KnownGeneration, Stream};

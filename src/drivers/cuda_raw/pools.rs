@@ -1,10 +1,7 @@
 //! A pool for each borrowed context.
 
-use std::any::Any;
-use std::sync::Weak;
-
 use super::backend::{RawCuda, RawStream};
-use crate::drivers::cuda_core::{Context, CudaBackend, PoolKey, PoolTable};
+use crate::drivers::cuda_core::{CudaBackend, PoolTable};
 use crate::error::Error;
 use crate::pool::{Builder, EventPool, PooledEvent};
 
@@ -52,16 +49,17 @@ impl Pools {
     /// As for [`pool`](Self::pool) and [`EventPool::record`].
     #[inline]
     pub fn record(&self, stream: &RawStream) -> Result<PooledEvent<RawCuda>, Error> {
-        self.0.record(stream.backend(), stream)
+        let context = stream.backend();
+        self.0.with_pool(context.core_context(), || context.clone(), |pool| pool.record(stream))
     }
 
     /// Leases an unrecorded event from the context's pool.
     ///
     /// # Errors
     /// As for [`pool`](Self::pool) and [`EventPool::acquire`].
-    #[inline(always)]
+    #[inline]
     pub fn acquire(&self, context: &RawCuda) -> Result<PooledEvent<RawCuda>, Error> {
-        self.0.acquire(context)
+        self.0.with_pool(context.core_context(), || context.clone(), EventPool::acquire)
     }
 
     /// A clone of the context's pool.
@@ -69,7 +67,7 @@ impl Pools {
     /// # Errors
     /// As for [`Builder::build`], if the pool has to be made. The next call tries again.
     pub fn pool(&self, context: &RawCuda) -> Result<EventPool<RawCuda>, Error> {
-        self.0.pool(context)
+        self.0.with_pool(context.core_context(), || context.clone(), |pool| Ok(pool.clone()))
     }
 
     /// Takes out the context's pool. The context is let go once that pool and its handles are gone.
@@ -81,28 +79,5 @@ impl Pools {
 impl Default for Pools {
     fn default() -> Self {
         Self::new()
-    }
-}
-
-impl PoolKey for RawCuda {
-    type Backend = Self;
-
-    #[inline(always)]
-    fn number(&self) -> u64 {
-        let Context { handle, id } = *self.core_context();
-        // Either every context has an id, or none has.
-        id.unwrap_or(handle.0.addr() as u64)
-    }
-
-    fn pin(&self) -> Option<Weak<dyn Any>> {
-        None
-    }
-
-    fn context(&self) -> Result<Context, Error> {
-        Ok(*self.core_context())
-    }
-
-    fn backend(&self) -> Self {
-        self.clone()
     }
 }
