@@ -102,7 +102,7 @@ pub enum Error {
 
 /// What to do about a driver's error, going by the words that drivers use in their names.
 fn advice(name: &str) -> &'static str {
-    const SHORTAGES: &[&str] = &["MEMORY", "OUT_OF_RESOURCES"];
+    const SHORTAGES: &[&str] = &["MEMORY", "OUT_OF_RESOURCES", "OutOfMemory", "OutOfResources"];
     const FAULTS: &[&str] = &[
         "ILLEGAL_ADDRESS",
         "ILLEGAL_INSTRUCTION",
@@ -122,8 +122,14 @@ fn advice(name: &str) -> &'static str {
         "REQUIRES_RESET",
         "CONTEXT_IS_DESTROYED",
         "WORK_PANICKED",
+        "IllegalAddress",
+        "LaunchFailure",
+        "LaunchTimeOut",
+        "Assert",
+        "NotCorrectable",
     ];
-    const DEAD_HANDLES: &[&str] = &["_HANDLE", "INVALID_CONTEXT", "DEINITIALIZED"];
+    const DEAD_HANDLES: &[&str] =
+        &["_HANDLE", "INVALID_CONTEXT", "DEINITIALIZED", "InvalidHandle", "ContextIsDestroyed"];
     let is_any = |words: &[&str]| words.iter().any(|word| name.contains(word));
     if is_any(FAULTS) {
         "; the device has faulted, so replace the context"

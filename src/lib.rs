@@ -30,6 +30,7 @@
 //! | [`host`] | always | Worker threads on the CPU |
 //! | `cuda` | `cuda`, on by default | NVIDIA GPUs, through cudarc 0.19 |
 //! | `cuda_raw` | `cuda-raw` | NVIDIA GPUs, through bare handles |
+//! | `hip` | `hip` | AMD GPUs, through bare handles; not yet run on hardware |
 //! | `level_zero` | `level-zero` | Intel GPUs; not yet run on hardware |
 //! | [`backend`] | always | The trait for adding your own |
 

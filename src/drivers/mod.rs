@@ -6,8 +6,10 @@ pub mod cuda;
 mod cuda_core;
 #[cfg(feature = "cuda-raw")]
 pub mod cuda_raw;
+#[cfg(feature = "hip")]
+pub mod hip;
 pub mod host;
 #[cfg(feature = "level-zero")]
 pub mod level_zero;
-#[cfg(any(feature = "cuda-raw", feature = "level-zero"))]
+#[cfg(any(feature = "cuda-raw", feature = "hip", feature = "level-zero"))]
 mod symbols;

@@ -1,0 +1,88 @@
+//! `Backend` for HIP.
+
+use std::ffi::c_void;
+use std::time::Duration;
+
+use super::event::Event;
+use super::gpu::{Hip, HipStream};
+use super::runtime;
+use crate::backend::{Backend, BlockSpec, ReuseRule, StreamInfo};
+use crate::error::Error;
+
+// SAFETY: streams are in order, and each method reports what the runtime says. It lets an event be
+// recorded again or destroyed in flight. `Stream::info` says why a reused address is harmless.
+unsafe impl Backend for Hip {
+    type Stream = HipStream;
+    type Block = ();
+    type Event = Event;
+    type Ticket = ();
+    type Raw = *mut c_void;
+
+    fn reuse_rule(&self) -> ReuseRule {
+        ReuseRule::Immediate
+    }
+
+    fn shares_context(&self, other: &Self) -> bool {
+        self.device == other.device
+    }
+
+    fn is_fault(&self, error: &Error) -> bool {
+        runtime::is_fault(error)
+    }
+
+    fn raw(&self, event: &Event) -> *mut c_void {
+        event.raw()
+    }
+
+    fn stream_info(&self, stream: &HipStream) -> Result<StreamInfo, Error> {
+        stream.core.info(self.device)
+    }
+
+    fn capture(&self, stream: &HipStream) -> Result<Option<u64>, Error> {
+        stream.core.capture()
+    }
+
+    fn is_idle(&self, stream: &HipStream) -> Result<bool, Error> {
+        stream.core.is_idle()
+    }
+
+    fn create_block(&self, _: &BlockSpec) -> Result<(), Error> {
+        Ok(())
+    }
+
+    unsafe fn create_event(&self, (): &mut (), _: &BlockSpec, _: usize) -> Result<Event, Error> {
+        Event::create(self.device)
+    }
+
+    unsafe fn destroy_event(&self, event: Event) -> Result<(), Error> {
+        event.destroy()
+    }
+
+    unsafe fn destroy_block(&self, (): ()) -> Result<(), Error> {
+        Ok(())
+    }
+
+    unsafe fn reset(&self, _: &Event) -> Result<(), Error> {
+        Err(Error::unsupported("HIP events have no reset; record them again"))
+    }
+
+    unsafe fn record(&self, event: &Event, stream: &HipStream) -> Result<(), Error> {
+        event.record(&stream.core)
+    }
+
+    unsafe fn enqueue_wait(&self, event: &Event, stream: &HipStream) -> Result<(), Error> {
+        event.enqueue_wait(&stream.core)
+    }
+
+    unsafe fn has_passed(&self, (): &()) -> Result<bool, Error> {
+        Err(Error::unsupported("HIP waits are not tracked; record an event after the wait"))
+    }
+
+    unsafe fn query(&self, event: &Event) -> Result<bool, Error> {
+        event.is_complete()
+    }
+
+    unsafe fn elapsed(&self, start: &Event, end: &Event) -> Result<Option<Duration>, Error> {
+        end.elapsed_since(start)
+    }
+}
