@@ -3,6 +3,7 @@
 //! ```sh
 //! cargo test --test conformance
 //! cargo test --test conformance -- --ignored ::cuda
+//! GPU_MAX_HW_QUEUES=8 cargo test --test conformance --features hip -- --ignored ::hip::
 //! cargo test --test conformance --features level-zero -- --ignored --test-threads=1 ::level_zero
 //! ```
 //!
@@ -25,6 +26,10 @@ macro_rules! on_every_backend {
         #[cfg(feature = "cuda")]
         on_every_backend!(
             @one cuda_raw, crate::support::RawCudaRig, [#[ignore = "needs an NVIDIA GPU"]], $($scenario)+
+        );
+        #[cfg(feature = "hip")]
+        on_every_backend!(
+            @one hip, crate::support::hip::HipRig, [#[ignore = "needs HIP and an AMD GPU; or run .ci/amd-driver"]], $($scenario)+
         );
         #[cfg(feature = "level-zero")]
         level_zero_tests!($($scenario)+);
@@ -51,6 +56,7 @@ mod leases;
 mod reactor;
 mod recycler;
 mod reuse;
+mod shared_waits;
 mod sizing;
 mod teardown;
 mod threads;

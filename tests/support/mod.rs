@@ -7,6 +7,8 @@ pub mod checks;
 pub mod deadline;
 #[cfg(feature = "cuda")]
 pub mod gpu;
+#[cfg(feature = "hip")]
+pub mod hip;
 #[cfg(feature = "level-zero")]
 pub mod level_zero;
 mod rigs;
