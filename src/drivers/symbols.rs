@@ -1,15 +1,25 @@
 //! Tables of driver functions, loaded at run time. A missing one is an error when called, not a panic.
 
+use std::env::consts::DLL_SUFFIX;
+
 use libloading::Library;
 
 /// Opens the first of these libraries that exists. It stays loaded for good.
+///
+/// Other platforms' names are skipped: a file that has one is not the driver, and may be anything.
 ///
 /// # Safety
 /// Their initialisers are sound to run.
 pub(crate) unsafe fn open(names: &[&str]) -> Option<&'static Library> {
     // SAFETY: passed on from the caller.
-    let library = names.iter().find_map(|name| unsafe { Library::new(*name) }.ok())?;
+    let library =
+        named_for(DLL_SUFFIX, names).find_map(|name| unsafe { Library::new(name) }.ok())?;
     Some(Box::leak(Box::new(library)))
+}
+
+fn named_for<'a>(suffix: &str, names: &[&'a str]) -> impl Iterator<Item = &'a str> {
+    // A version may follow the suffix.
+    names.iter().copied().filter(move |name| name.contains(suffix))
 }
 
 /// Declares a table, with one method for each function. The methods turn a result code other than
@@ -66,5 +76,17 @@ pub(crate) fn is_ready(
     match outcome {
         Err(crate::Error::Driver { code, .. }) if code == not_ready.into() => Ok(false),
         outcome => outcome.map(|()| true),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_platform_tries_only_its_own_names() {
+        let names = ["libcuda.so.1", "libcuda.so", "nvcuda.dll"];
+        let tried = |suffix| Vec::from_iter(named_for(suffix, &names));
+        assert_eq!([tried(".so"), tried(".dll"), tried(".dylib")], [&names[..2], &names[2..], &[]]);
     }
 }
