@@ -16,6 +16,7 @@ use super::stream::LevelZeroStream;
 use crate::backend::{BlockSpec, ReuseRule, StreamInfo};
 use crate::{Backend, Error};
 
+#[allow(unnameable_types, reason = "opaque; generic code names it through `Backend`")]
 pub struct Block {
     /// A host-visible `ze_event_pool`, or `None` for counter-based events that need no pool.
     pool: Option<Handle>,
@@ -157,7 +158,8 @@ unsafe impl Backend for LevelZero {
 
     unsafe fn elapsed(&self, start: &Event, end: &Event) -> Result<Option<Duration>, Error> {
         let ticks = |event: &Event| {
-            // It may be complete only by inference, and the driver would then end its link unguarded.
+            // The pool may know that it is complete from a later event. Reading its time writes to the
+            // list that signalled it, so first end that link with a query, which holds the lock.
             event.driver_event.query(&self.device)?;
             let mut result = ze_kernel_timestamp_result_t::default();
             // SAFETY: it is a complete timing event, linked to no list, and `result` is ours.

@@ -2,14 +2,14 @@
 
 use std::collections::HashSet;
 use std::sync::Mutex;
+use std::time::Duration;
 use std::{fmt, mem, ptr};
 
 use super::abi::*;
-use super::clock::Clock;
 use super::discovery;
-use super::hang::HangWatch;
+use super::hang::HangCheck;
+use super::list_keeper::Queue;
 use super::loader::{Handle, LOADER, create};
-use super::queues::Queue;
 use crate::Error;
 use crate::sync::{Origin, lock};
 
@@ -17,7 +17,7 @@ use crate::sync::{Origin, lock};
 pub(super) enum Ownership {
     /// We made it, and we destroy it.
     Ours,
-    /// This value of the caller's. The mutex only makes it `Sync`.
+    /// The owner that the caller handed over. The mutex only makes it `Sync`.
     Owner { _value: Mutex<Box<dyn Send>> },
     /// The caller, for only as long as the safety contract says.
     Borrowed,
@@ -38,7 +38,7 @@ pub(super) struct Device {
     pub(super) handle: Handle,
     pub(super) context: Handle,
     pub(super) clock: Clock,
-    pub(super) hang: HangWatch,
+    pub(super) hang: HangCheck,
     pub(super) origin: Origin,
     pub(super) ownership: Ownership,
     /// Objects that must stay, because they or their events could not be destroyed. The API forbids
@@ -86,7 +86,7 @@ impl Device {
             valid_bits: properties.kernelTimestampValidBits,
         };
         // SAFETY: passed on from the caller.
-        let hang = unsafe { HangWatch::new(handle) };
+        let hang = unsafe { HangCheck::new(handle) };
         let (origin, leaked) = (Origin::here(), Mutex::default());
         Ok(Self { driver, handle, context, clock, hang, origin, ownership, leaked })
     }
@@ -168,7 +168,8 @@ impl Device {
     /// Destroys a pool, unless one of its events is left.
     ///
     /// # Safety
-    /// Each of its events is destroyed, or has had it leaked. It is not used again.
+    /// Each of its events has been destroyed, unless the pool was passed to `leak`. It is not used
+    /// again.
     pub(super) unsafe fn destroy_pool(&self, pool: Handle) -> Result<(), Error> {
         if lock(&self.leaked).contains(&pool) {
             return Ok(());
@@ -222,5 +223,43 @@ impl fmt::Debug for Device {
             .field("handle", &self.handle.0)
             .field("context", &self.context.0)
             .finish_non_exhaustive()
+    }
+}
+
+/// The device's timestamp counter.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Clock {
+    ticks_per_second: u64,
+    valid_bits: u32,
+}
+
+impl Clock {
+    /// The time between two readings. The counter wraps, so unless their order is known, more than
+    /// half its range means that `end` came first.
+    pub(super) fn between(self, start: u64, end: u64, is_ordered: bool) -> Option<Duration> {
+        let mask = u64::MAX >> (64 - self.valid_bits.clamp(1, 64));
+        let ticks = Some(end.wrapping_sub(start) & mask)
+            .filter(|&ticks| is_ordered || ticks <= mask / 2)?;
+        let rate = self.ticks_per_second.max(1);
+        let nanoseconds = u128::from(ticks % rate) * 1_000_000_000 / u128::from(rate);
+        Some(Duration::new(ticks / rate, nanoseconds as u32))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CLOCK: Clock = Clock { ticks_per_second: 19_200_000, valid_bits: 32 };
+
+    #[test]
+    fn an_interval_may_span_the_wrap() {
+        assert_eq!(CLOCK.between((1 << 32) - 96, 96, false), Some(Duration::from_micros(10)));
+    }
+
+    #[test]
+    fn only_a_known_order_allows_more_than_half_the_range() {
+        assert_eq!(CLOCK.between(0, 200 * 19_200_000, true), Some(Duration::from_secs(200)));
+        assert_eq!(CLOCK.between(0, 200 * 19_200_000, false), None);
     }
 }

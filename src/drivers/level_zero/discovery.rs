@@ -31,8 +31,8 @@ fn drivers() -> Result<Vec<Handle>, Error> {
     if let Some(drivers) = current.ok().filter(|drivers| !drivers.is_empty()) {
         return Ok(drivers);
     }
-    // The deprecated pair must not be mixed with `zeInitDrivers`. That gave no GPU driver here, so
-    // the loader or the driver is too old for anyone in this process to be using it.
+    // A process must not use both `zeInitDrivers` and the deprecated `zeInit`. The former found no
+    // GPU driver, so it cannot be working for anyone else in this process either.
     // SAFETY: the flag is valid, and the call may be repeated.
     unsafe { LOADER.zeInit(ZE_INIT_FLAG_GPU_ONLY) }.map_err(|_| no_gpu())?;
     // SAFETY: `enumerate` passes a count and room for that many.

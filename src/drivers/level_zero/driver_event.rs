@@ -164,7 +164,7 @@ impl DriverEvent {
             .and_then(|()| unsafe { device.destroy_event(self.handle, self.pool) });
         self.unlink();
         drop(list_fate);
-        // Only now, so that a closing list finds the event and waits for the call above.
+        // Had we removed it earlier, a closing list could miss it and be destroyed during that call.
         lock(ALL_EVENTS.get()).remove(&Arc::as_ptr(&self).addr());
         outcome
     }

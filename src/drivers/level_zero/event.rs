@@ -17,6 +17,7 @@ use super::list::{List, Ticket};
 use crate::Error;
 use crate::sync::lock;
 
+#[allow(unnameable_types, reason = "opaque; generic code names it through `Backend`")]
 pub struct Event {
     pub(super) driver_event: Arc<DriverEvent>,
     /// The stream id and position of the latest signal. The lease orders all access to them.

@@ -23,8 +23,8 @@ impl LevelZero {
     /// Opens a GPU, counted from 0 across all drivers, in a new context.
     ///
     /// # Errors
-    /// [`Error::Unavailable`] with no loader or no such device, and [`Error::Driver`] if a driver
-    /// call fails.
+    /// [`Error::Unavailable`] with no loader, one older than 1.10, or no such device, and
+    /// [`Error::Driver`] if a driver call fails.
     pub fn new(ordinal: usize) -> Result<Self, Error> {
         Device::open(ordinal).map(Self::on)
     }
@@ -36,7 +36,8 @@ impl LevelZero {
     /// cost.
     ///
     /// # Errors
-    /// [`Error::Unavailable`] with no loader, and [`Error::Driver`] if the driver refuses the device.
+    /// [`Error::Unavailable`] with no loader or one older than 1.10, and [`Error::Driver`] if the
+    /// driver refuses the device.
     ///
     /// # Safety
     /// The handles are valid and belong together. They outlive the result and everything made from
@@ -76,7 +77,7 @@ impl LevelZero {
         Self { device: Arc::new(device), pool_flags: 0, counter_based: None }
     }
 
-    /// Whether there is a loader with a GPU.
+    /// Whether there is a loader, of version 1.10 or later, with a GPU.
     pub fn is_available() -> bool {
         discovery::gpus().is_ok()
     }
@@ -101,7 +102,7 @@ impl LevelZero {
         let support = unsafe { CounterBasedSupport::of(self.device.driver) }?;
         if !support.without_pool && !support.in_pool {
             return Err(Error::unsupported(
-                "the driver has no counter-based events; update it, or use ordinary events",
+                "the driver has no counter-based events; update it and the loader, or use ordinary events",
             ));
         }
         self.counter_based = Some(support);

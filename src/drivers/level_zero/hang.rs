@@ -4,6 +4,7 @@
 //! the hang it may call that work finished. Only `zeDeviceGetStatus` tells the truth, at the price of
 //! a system call for each engine.
 
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Instant;
@@ -11,17 +12,19 @@ use std::time::Instant;
 use super::abi::ZE_RESULT_ERROR_DEVICE_LOST;
 use super::loader::{Handle, LOADER, is_device_lost};
 use crate::Error;
+use crate::sync::{PerProcess, lock};
 
 const STATUS_CALL: &str = "zeDeviceGetStatus";
 const MILLISECONDS_BETWEEN_CHECKS: u64 = 100;
 
-/// Others may wait on our lists, so the driver may have met a hang that we have not. Process-wide,
-/// because one adoption's events may be recorded on another's lists.
+/// Set once a runtime has the handle of one of our lists. Its own wait on that list may meet a hang
+/// before we do, and "signalled" can no longer be trusted. The flag is process-wide, because a
+/// context may be adopted twice, and one's events recorded on the other's lists.
 static HAS_SHARED_LISTS: AtomicBool = AtomicBool::new(false);
 
 /// Its atomics publish nothing but their own values, so they are all relaxed.
 #[derive(Debug)]
-pub(super) struct HangWatch {
+pub(super) struct HangCheck {
     device: Handle,
     has_hung: AtomicBool,
     started: Instant,
@@ -29,7 +32,7 @@ pub(super) struct HangWatch {
     next_check: AtomicU64,
 }
 
-impl HangWatch {
+impl HangCheck {
     /// # Safety
     /// The device is valid whenever this is asked.
     pub(super) unsafe fn new(device: Handle) -> Self {
@@ -46,10 +49,17 @@ impl HangWatch {
         Ok(())
     }
 
-    /// Asks the driver. One that cannot say leaves it to its queries to report a loss.
+    /// Asks the driver. Errors other than a loss are ignored, since some drivers lack the call.
+    ///
+    /// The driver checks each engine in turn, and on a Max or an Xe2 it answers every 11th of those
+    /// checks with "no hang", whatever it found. So we ask twice. All threads share the driver's
+    /// count, and the lock keeps ours from moving it on to the next wrong answer in between.
     pub(super) fn check_now(&self) -> Result<(), Error> {
+        static ASKING: PerProcess<Mutex<()>> = PerProcess::new();
         // SAFETY: the promise made to `new`.
-        if unsafe { LOADER.zeDeviceGetStatus(self.device) }.is_err_and(|e| is_device_lost(&e)) {
+        let ask = || unsafe { LOADER.zeDeviceGetStatus(self.device) };
+        let _asking = lock(ASKING.get());
+        if (0..2).any(|_| ask().is_err_and(|error| is_device_lost(&error))) {
             self.has_hung.store(true, Relaxed);
         }
         self.check_known()

@@ -28,8 +28,9 @@ pub(super) struct List {
     newest: AtomicU64,
     /// The last position that has a ticket or an ack.
     tracked: AtomicU64,
-    /// Zero, or a position for which the next append should add an ack, since a list that is kept
-    /// busy is never seen idle. It publishes nothing.
+    /// A position that someone is waiting for and that no ack follows, or zero. Only an idle list
+    /// could prove it, and a busy one may never be idle, so the next append adds an ack. It
+    /// publishes nothing.
     wants_ack: AtomicU64,
     /// Positions up to this one have run.
     passed: AtomicU64,
@@ -37,11 +38,11 @@ pub(super) struct List {
     acks: Mutex<Option<Acks>>,
 }
 
-/// The right to append.
-type Turn<'a> = RwLockWriteGuard<'a, ()>;
+type AppendGuard<'a> = RwLockWriteGuard<'a, ()>;
 
-/// One append on a list.
+/// Finds out whether a list has passed one append: a wait, or a counter-based signal.
 #[derive(Clone)]
+#[allow(unnameable_types, reason = "opaque; generic code names it through `Backend`")]
 pub struct Ticket {
     list: Arc<List>,
     pub(super) position: u64,
@@ -59,9 +60,9 @@ impl List {
     /// Runs `append` with no other append in progress, and gives its position.
     #[inline]
     pub(super) fn append(&self, append: impl FnOnce() -> Result<(), Error>) -> Result<u64, Error> {
-        let turn = self.begin_append()?;
+        let guard = self.begin_append()?;
         append()?;
-        Ok(self.next_position(&turn))
+        Ok(self.next_position(&guard))
     }
 
     /// Like `append`, with an ack after it.
@@ -89,40 +90,40 @@ impl List {
     }
 
     #[inline]
-    fn begin_append(&self) -> Result<Turn<'_>, Error> {
+    fn begin_append(&self) -> Result<AppendGuard<'_>, Error> {
         self.device.hang.check_known()?;
-        let turn = self.appending.write().unwrap_or_else(PoisonError::into_inner);
+        let guard = self.appending.write().unwrap_or_else(PoisonError::into_inner);
         if self.wants_ack.load(Relaxed) != 0 {
-            self.append_wanted_ack(&turn);
+            self.append_wanted_ack(&guard);
         }
-        Ok(turn)
+        Ok(guard)
     }
 
     #[inline]
-    fn next_position(&self, _: &Turn<'_>) -> u64 {
+    fn next_position(&self, _: &AppendGuard<'_>) -> u64 {
         let position = self.newest.load(Relaxed) + 1;
         self.newest.store(position, Relaxed);
         position
     }
 
     #[cold]
-    fn append_wanted_ack(&self, turn: &Turn<'_>) {
+    fn append_wanted_ack(&self, guard: &AppendGuard<'_>) {
         if !self.is_known_passed(self.wants_ack.swap(0, Relaxed)) {
             // After a failure, whoever wanted it asks again.
             // SAFETY: appends are locked out, and the ack is unsignalled.
-            let _ = self.with_ack(turn, |ack| unsafe { self.barrier(ack, None) }.map(|()| true));
+            let _ = self.with_ack(guard, |ack| unsafe { self.barrier(ack, None) }.map(|()| true));
         }
     }
 
-    /// Lends `append` an ack to signal last. It gives whether it did so.
+    /// Lends `append` an ack to signal after its work. `append` gives whether it queued that signal.
     fn with_ack(
         &self,
-        turn: &Turn<'_>,
+        guard: &AppendGuard<'_>,
         append: impl FnOnce(Handle) -> Result<bool, Error>,
     ) -> Result<u64, Error> {
         let ack = self.while_open(|acks| acks.take(&self.device))?;
         let outcome = append(ack);
-        let position = self.next_position(turn);
+        let position = self.next_position(guard);
         self.while_open(|acks| {
             match outcome {
                 Ok(true) => acks.appended(ack, position),

@@ -87,9 +87,18 @@ impl Loader {
         Error::driver(call, code.into(), name)
     }
 
+    /// Refuses a loader that lacks the newest function that we cannot do without. With such a loader
+    /// records would work, but no stream could be waited for or destroyed.
     pub(super) fn require(&self) -> Result<(), Error> {
-        let reason = "no Level Zero loader; install libze1 (Debian, Ubuntu) or level-zero";
-        self.zeInit.map(drop).ok_or_else(|| Error::unavailable(reason))
+        let problem = match (self.zeInit, self.zeCommandListHostSynchronize) {
+            (Some(_), Some(_)) => return Ok(()),
+            (Some(_), None) => "the Level Zero loader is too old",
+            (None, _) => "no Level Zero loader",
+        };
+        Err(Error::unavailable(format!(
+            "{problem}; install version 1.10 or later of level-zero or libze1 \
+             (Debian 13 has one, and Debian 12 does not)"
+        )))
     }
 
     pub(super) fn has_counter_based_create(&self) -> bool {

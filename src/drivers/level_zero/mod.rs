@@ -17,8 +17,6 @@ mod abi;
 mod acks;
 mod append;
 mod backend;
-mod clock;
-mod closing;
 mod device;
 mod discovery;
 mod driver_event;
@@ -28,7 +26,6 @@ mod hang;
 mod list;
 mod list_keeper;
 mod loader;
-mod queues;
 mod stream;
 
 pub use append::Append;

@@ -41,6 +41,7 @@ static int serve(unsigned long request, void *argument) {
     case REQUEST(GEM_CLOSE): return close_buffer(argument);
     case REQUEST(I915_GEM_EXECBUFFER2): return engine_submit(argument);
     case REQUEST(I915_GEM_WAIT): return engine_wait_for_buffer(argument);
+    case REQUEST(I915_GET_RESET_STATS): return engine_get_reset_stats(argument);
     case REQUEST(I915_GEM_CREATE):
     case REQUEST(I915_GEM_CREATE_EXT): {
         struct drm_i915_gem_create *create = argument;
@@ -57,9 +58,6 @@ static int serve(unsigned long request, void *argument) {
         return 0;
     case REQUEST(I915_GEM_VM_CREATE):
         ((struct drm_i915_gem_vm_control *)argument)->vm_id = ++address_spaces;
-        return 0;
-    case REQUEST(I915_GET_RESET_STATS):
-        ((struct drm_i915_reset_stats *)argument)->batch_active = gpu_reports_hang();
         return 0;
     case REQUEST(I915_REG_READ):
         ((struct drm_i915_reg_read *)argument)->val = gpu_ticks();

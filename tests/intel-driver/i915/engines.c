@@ -11,7 +11,7 @@ enum { MOST_ENGINES = 4096 };
 
 struct engine {
     uint32_t id;
-    bool has_thread;
+    bool has_thread, is_running, has_hung;
     struct batch *oldest, *newest;
     pthread_cond_t has_work;
     struct registers registers;
@@ -40,6 +40,7 @@ _Noreturn static void *serve(void *argument) {
             pthread_cond_wait(&engine->has_work, &kernel_lock);
         struct batch *batch = engine->oldest;
         engine->oldest = batch->next;
+        engine->is_running = true;
 
         pthread_mutex_unlock(&kernel_lock);
         run_batch(batch, &engine->registers, engine->id);
@@ -48,6 +49,7 @@ _Noreturn static void *serve(void *argument) {
         for (uint32_t i = 0; i < batch->binding_count; i++)
             buffer_end_batch(batch->bindings[i].buffer);
         free(batch);
+        engine->is_running = false;
         pthread_cond_broadcast(&batch_ended);
     }
 }
@@ -99,4 +101,19 @@ int engine_wait_for_buffer(const struct drm_i915_gem_wait *request) {
         pthread_cond_wait(&batch_ended, &kernel_lock);
     }
     return 0;
+}
+
+int engine_get_reset_stats(struct drm_i915_reset_stats *request) {
+    if (request->ctx_id >= next_id)
+        return ENOENT;
+    request->batch_active = engines[request->ctx_id].has_hung;
+    return 0;
+}
+
+// Like the kernel, this blames a hang only on the contexts that have work now. They run on.
+EXPORTED void i915sim_report_hang(void) {
+    pthread_mutex_lock(&kernel_lock);
+    for (uint32_t id = 1; id < next_id; id++)
+        engines[id].has_hung |= engines[id].is_running || engines[id].oldest;
+    pthread_mutex_unlock(&kernel_lock);
 }

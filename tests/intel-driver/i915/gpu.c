@@ -19,7 +19,6 @@ static const struct gpu_model MODELS[] = {
 const struct gpu_model *gpu;
 bool gpu_is_traced;
 
-static atomic_bool reports_hang;
 static _Atomic uint64_t cache_flushes;
 
 void gpu_choose_model(void) {
@@ -39,8 +38,6 @@ uint64_t gpu_ticks(void) {
            (uint64_t)now.tv_nsec * TICKS_PER_SECOND / 1000000000;
 }
 
-bool gpu_reports_hang(void) { return reports_hang; }
-
 void gpu_count_cache_flush(void) { cache_flushes++; }
 
 void gpu_fail(const char *format, ...) {
@@ -52,9 +49,6 @@ void gpu_fail(const char *format, ...) {
     va_end(arguments);
     abort();
 }
-
-// While set, the reset statistics show a hang. The engines run on, like those that did not hang.
-EXPORTED void i915sim_report_hang(bool is_hung) { reports_hang = is_hung; }
 
 // The number of commands run so far that flush the data cache.
 EXPORTED uint64_t i915sim_cache_flushes(void) { return cache_flushes; }

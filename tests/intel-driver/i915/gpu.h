@@ -24,7 +24,6 @@ extern bool gpu_is_traced;
 
 void gpu_choose_model(void);
 uint64_t gpu_ticks(void);
-bool gpu_reports_hang(void);
 void gpu_count_cache_flush(void);
 
 // Ends the process, for what would crash a real GPU or is not simulated.

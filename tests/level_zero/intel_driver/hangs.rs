@@ -88,18 +88,43 @@ fn hung_work_that_the_driver_now_calls_finished_is_not<const C: bool>(_: &LevelZ
     assert_lost(pool.record(&streams[0]));
 }
 
-fn hung_work_is_not_finished_for_another_adoption_either<const C: bool>(rig: &LevelZeroRig<C>) {
-    let (stream, gpu) = (rig.stream(), rig.backend());
+/// It knows nothing of what other pools have seen of the device.
+fn pool_of_a_new_adoption<const C: bool>(rig: &LevelZeroRig<C>) -> EventPool<LevelZero> {
+    let gpu = rig.backend();
     let (driver, device, context) = (gpu.raw_driver(), gpu.raw_device(), gpu.raw_context());
     // SAFETY: the owner keeps the handles valid.
     let adopted = unsafe { LevelZero::adopt_with_owner(driver, device, context, gpu) }.unwrap();
     let adopted = if C { adopted.with_counter_based_events().unwrap() } else { adopted };
-    let pool = EventPool::new(adopted).unwrap();
+    EventPool::builder(adopted).max_events(1).build().unwrap()
+}
+
+fn hung_work_is_not_finished_for_another_adoption_either<const C: bool>(rig: &LevelZeroRig<C>) {
+    let (stream, pool) = (rig.stream(), pool_of_a_new_adoption(rig));
     let _gate = rig.shut(&stream);
     let event = pool.record(&stream).unwrap();
     simulated_gpu::report_hang();
     meet_the_hang_in_a_raw_wait(&stream);
     assert_lost(until_answered(|| event.is_complete()));
+}
+
+/// On a Max, the driver hides a hang from every 11th check of an engine. Each adoption here must find
+/// the hang for itself, and they are enough to meet every step of that count.
+fn hung_work_is_not_finished_however_the_drivers_checks_fall<const C: bool>(rig: &LevelZeroRig<C>) {
+    const THREADS: usize = 4;
+    const EACH: usize = 22;
+    let stream = rig.stream();
+    let pools = Vec::from_iter((0..(THREADS + 1) * EACH).map(|_| pool_of_a_new_adoption(rig)));
+    let _gate = rig.shut(&stream);
+    let events = Vec::from_iter(pools.iter().map(|pool| pool.record(&stream).unwrap()));
+    simulated_gpu::report_hang();
+    meet_the_hang_in_a_raw_wait(&stream);
+    let ask = |part: usize| {
+        for event in &events[part * EACH..][..EACH] {
+            assert_lost(until_answered(|| event.is_complete()));
+        }
+    };
+    ask(THREADS);
+    on_threads(THREADS, ask);
 }
 
 /// The stand-in aborts if the work, once let go, touches memory that has been freed.
@@ -163,6 +188,7 @@ mod max {
         both: [
             hung_work_that_the_driver_now_calls_finished_is_not,
             hung_work_is_not_finished_for_another_adoption_either,
+            hung_work_is_not_finished_however_the_drivers_checks_fall,
         ],
         crate::intel_driver::run_on_max
     );

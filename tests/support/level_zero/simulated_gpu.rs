@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use super::loader::functions;
 
 functions!(Exports {
-    i915sim_report_hang(bool);
+    i915sim_report_hang();
     i915sim_cache_flushes() -> u64;
     check_freed_memory();
 });
@@ -16,10 +16,10 @@ static EXPORTS: LazyLock<Exports> = LazyLock::new(|| {
         .expect("this needs Intel's driver and the check of freed memory; run .ci/intel-driver")
 });
 
-/// From now on the whole device reports a hang. Work that is not held back still runs.
+/// From now on the queues that have work report a hang. Work that is not held back still runs.
 pub fn report_hang() {
-    // SAFETY: it only sets a flag.
-    unsafe { (EXPORTS.i915sim_report_hang)(true) }
+    // SAFETY: it only sets flags.
+    unsafe { (EXPORTS.i915sim_report_hang)() }
 }
 
 pub fn cache_flushes() -> u64 {
