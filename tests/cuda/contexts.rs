@@ -105,13 +105,19 @@ fn events_from_before_a_reset_never_reach_the_driver() {
     });
 }
 
-/// A green context with a few of the device's multiprocessors. It is never destroyed.
 fn green_context(gpu: &Gpu) -> sys::CUcontext {
+    green_context_and_stream(gpu).0
+}
+
+/// A green context with a few of the device's multiprocessors, and a stream made by the call that
+/// only green contexts have. Neither is ever destroyed.
+fn green_context_and_stream(gpu: &Gpu) -> (sys::CUcontext, sys::CUstream) {
     /// Room for a `CUdevResource`, whose layout depends on the CUDA version.
     type Resource = [u64; 64];
     type Handle = *mut c_void;
     const MULTIPROCESSORS: c_uint = 1;
     const WITH_DEFAULT_STREAM: c_uint = 1;
+    const NON_BLOCKING: c_uint = 1;
     macro_rules! call {
         ($name:literal $(, $argument:expr => $type:ty)*) => {{
             let function = driver_function::<unsafe extern "system" fn($($type),*) -> c_uint>($name);
@@ -120,7 +126,7 @@ fn green_context(gpu: &Gpu) -> sys::CUcontext {
     }
     let (device, mut groups) = (gpu.context.cu_device(), 1);
     let [mut whole, mut part, mut rest]: [Resource; 3] = [[0; 64]; 3];
-    let [mut description, mut green, mut context] = [ptr::null_mut(); 3];
+    let [mut description, mut green, mut context, mut stream] = [ptr::null_mut(); 4];
     // SAFETY: the types follow `cuda.h`, and the outputs are ours.
     unsafe {
         call!("cuDeviceGetDevResource", device => c_int, &mut whole => *mut Resource, MULTIPROCESSORS => c_uint);
@@ -134,8 +140,32 @@ fn green_context(gpu: &Gpu) -> sys::CUcontext {
             WITH_DEFAULT_STREAM => c_uint
         );
         call!("cuCtxFromGreenCtx", &mut context => *mut Handle, green => Handle);
+        call!("cuGreenCtxStreamCreate", &mut stream => *mut Handle, green => Handle, NON_BLOCKING => c_uint, 0 => c_int);
     }
-    context.cast()
+    (context.cast(), stream.cast())
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_green_contexts_own_stream_can_be_wrapped_even_in_a_capture() {
+    in_own_process(|| {
+        let rig = &RawCudaRig::new();
+        let (context, handle) = green_context_and_stream(&rig.0);
+        // SAFETY: the context and the stream last as long as the process.
+        let wrap = || unsafe { cuda_raw::RawStream::new(handle.cast()) }.unwrap();
+        assert_eq!(wrap().backend().context(), context.cast());
+        cuda_raw::Pools::new().record(&wrap()).unwrap().synchronize().unwrap();
+        // SAFETY: as above.
+        let through_primary = unsafe { rig.backend().stream(handle.cast()) }.unwrap();
+        rig.pool().record(&through_primary).unwrap().synchronize().unwrap();
+
+        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
+        // SAFETY: as above.
+        unsafe { result::stream::begin_capture(handle, mode) }.unwrap();
+        assert_eq!(wrap().backend().context(), context.cast());
+        // SAFETY: as above.
+        unsafe { result::stream::end_capture(handle) }.unwrap();
+    });
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The core's handles, as cudarc owns them.
+//! A context and its streams, as cudarc owns them.
 
 use std::fmt;
 use std::sync::Arc;

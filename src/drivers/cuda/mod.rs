@@ -23,4 +23,4 @@ pub use cudarc;
 pub use event_fence::EventFence;
 pub use pools::Pools;
 
-pub use super::cuda_core::in_host_function;
+pub use super::cuda_core::{CudaBackend, in_host_function};

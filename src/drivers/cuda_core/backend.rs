@@ -1,16 +1,34 @@
-//! What a layer tells the core, and the `Backend` that it gets in return.
+//! The one implementation of `Backend` that `Cuda` and `RawCuda` share.
 
 use super::context::Context;
 use super::event::Event;
 use super::stream::Stream;
 use crate::backend::Backend;
 
-/// `Cuda` or `RawCuda`. It is sealed.
+/// `Cuda` or `RawCuda`, for code that is generic over the two. No other type can implement it.
+///
+/// ```
+/// use gpu_event_pool::cuda_raw::CudaBackend;
+/// use gpu_event_pool::{Error, EventPool, PooledEvent};
+///
+/// /// # Safety
+/// /// No other thread touches the stream's capture.
+/// unsafe fn after_each_replay<B: CudaBackend>(
+///     pool: &EventPool<B>,
+///     stream: &B::Stream,
+/// ) -> Result<PooledEvent<B>, Error> {
+///     let mut event = pool.acquire()?;
+///     // SAFETY: passed on from the caller.
+///     unsafe { event.record_external(stream) }.map(|()| event)
+/// }
+/// ```
 pub trait CudaBackend: Backend<Block = (), Event = Event> {
     /// The context of this back end's events.
+    #[doc(hidden)]
     fn core_context(&self) -> &Context;
 
     /// The handles behind one of its streams.
+    #[doc(hidden)]
     fn core_stream(stream: &Self::Stream) -> Stream<'_>;
 }
 

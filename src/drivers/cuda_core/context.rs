@@ -1,4 +1,4 @@
-//! One life of a CUDA context.
+//! A CUDA context, from its creation or reset until the next reset.
 //!
 //! A primary context keeps its handle across a reset, which destroys its events. Giving one of those
 //! to the driver may crash, so every use of an event first checks the context's id.
@@ -13,6 +13,7 @@ const STREAM_NON_BLOCKING: u32 = 1;
 
 /// Whoever holds one also keeps its handle valid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(unnameable_types, reason = "it seals `CudaBackend`")]
 pub struct Context {
     pub(crate) handle: Handle,
     /// Changes with each reset. `None` on a driver that has no ids.
@@ -20,7 +21,7 @@ pub struct Context {
 }
 
 impl Context {
-    /// The present life of that context.
+    /// The context as it is now, until its next reset.
     ///
     /// # Safety
     /// `handle` is null, or stays valid while the result and its copies are used.
@@ -95,7 +96,8 @@ unsafe fn primary_of(context: Handle) -> Result<Handle, Error> {
     if let Some(primary) = KNOWN.read().unwrap_or_else(PoisonError::into_inner).get(&id) {
         return Ok(*primary);
     }
-    // Only a stream can say. Asking the default one would invalidate captures on blocking streams.
+    // The driver names the primary only when asked about a stream. We make one for that, because
+    // asking the default stream would invalidate captures on blocking streams.
     let [mut stream, mut primary, mut green] = [Handle::NULL; 3];
     // SAFETY: the context is valid, the outputs are ours, and nobody else sees the stream.
     unsafe {

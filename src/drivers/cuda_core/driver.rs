@@ -17,6 +17,7 @@ pub(super) const INVALID_CONTEXT: u32 = 201;
 pub(super) const INVALID_HANDLE: u32 = 400;
 pub(super) const NOT_READY: u32 = 600;
 pub(super) const CONTEXT_IS_DESTROYED: u32 = 709;
+const NOT_SUPPORTED: u32 = 801;
 /// `STREAM_CAPTURE_UNSUPPORTED` to `STREAM_CAPTURE_WRONG_THREAD`.
 const CAPTURE_ERRORS: std::ops::RangeInclusive<u32> = 900..=908;
 const CAPTURE_MODE_RELAXED: c_uint = 2;
@@ -39,6 +40,7 @@ driver_functions!(Driver {
     fn cuInit(flags: c_uint);
     fn cuDeviceGetCount(count: *mut c_int);
     fn cuGetErrorName(code: u32, name: *mut *const c_char);
+    fn cuCtxFromGreenCtx(context: *mut Handle, green_context: Handle);
     fn cuCtxGetCurrent(context: *mut Handle);
     fn cuCtxGetId(context: Handle, id: *mut u64);
     fn cuCtxPushCurrent_v2(context: Handle);
@@ -185,6 +187,25 @@ impl Driver {
         unsafe { self.cuCtxGetCurrent(&mut current) }.map(|()| current)
     }
 
+    /// # Safety
+    /// `stream` is a created stream that is alive.
+    #[inline]
+    pub(super) unsafe fn context_of_stream(&self, stream: Handle) -> Result<Handle, Error> {
+        let [mut context, mut green] = [Handle::NULL; 2];
+        // SAFETY: the caller's promise, the outputs are ours, and a stream's green context is alive.
+        unsafe {
+            match self.cuStreamGetCtx(stream, &mut context) {
+                // CUDA 12.5 to 12.9 refuse a stream that came from `cuGreenCtxStreamCreate`.
+                Err(error) if has_code(&error, NOT_SUPPORTED) => {
+                    self.cuStreamGetCtx_v2(stream, &mut context, &mut green)?;
+                    self.cuCtxFromGreenCtx(&mut context, green)?;
+                }
+                outcome => outcome?,
+            }
+        }
+        Ok(context)
+    }
+
     /// Runs `call` with `context` current, and leaves the thread's context as it was.
     ///
     /// # Safety
@@ -201,7 +222,7 @@ impl Driver {
         // SAFETY: the caller's promise.
         unsafe { self.cuCtxPushCurrent_v2(context) }?;
         let outcome = call();
-        // An error here must not discard what `call` made, and cannot follow a successful push.
+        // A pop cannot fail after a push. Even if it did, the caller must get what `call` made.
         // SAFETY: this undoes our push.
         let _ = unsafe { self.cuCtxPopCurrent_v2(&mut current) };
         outcome
@@ -244,6 +265,39 @@ mod tests {
             // SAFETY: with no library, nothing is bound.
             unsafe { Self::bind(None) }
         }
+    }
+
+    #[test]
+    fn a_green_contexts_stream_has_a_context_where_the_older_call_refuses_it() {
+        const fn handle(address: usize) -> Handle {
+            Handle(ptr::without_provenance_mut(address))
+        }
+        let [stream, as_context] = [handle(0x1000), handle(0x3008)];
+        extern "system" fn refuse(_: Handle, _: *mut Handle) -> u32 {
+            NOT_SUPPORTED
+        }
+        unsafe extern "system" fn describe(
+            _: Handle,
+            primary: *mut Handle,
+            green: *mut Handle,
+        ) -> u32 {
+            // SAFETY: the caller passes two outputs.
+            unsafe { (*primary, *green) = (handle(0x2000), handle(0x3000)) };
+            0
+        }
+        unsafe extern "system" fn convert(context: *mut Handle, green: Handle) -> u32 {
+            // SAFETY: the caller passes an output.
+            unsafe { *context = handle(green.0.addr() + 8) };
+            0
+        }
+        let driver = Driver {
+            cuStreamGetCtx: Some(refuse),
+            cuStreamGetCtx_v2: Some(describe),
+            cuCtxFromGreenCtx: Some(convert),
+            ..Driver::empty()
+        };
+        // SAFETY: this driver never looks behind a handle.
+        assert_eq!(unsafe { driver.context_of_stream(stream) }.unwrap(), as_context);
     }
 
     #[test]

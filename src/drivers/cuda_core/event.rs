@@ -7,6 +7,7 @@ use super::context::Context;
 use super::driver::{
     self, CONTEXT_IS_DESTROYED, DRIVER, Handle, INVALID_HANDLE, INVALID_VALUE, NOT_READY, has_code,
 };
+use super::give_way::{ahead_of_launches, give_way};
 use super::stream::Stream;
 use crate::backend::{BlockSpec, WaitSpec};
 use crate::drivers::symbols::is_ready;
@@ -17,6 +18,7 @@ const EVENT_DISABLE_TIMING: u32 = 2;
 
 /// A `CUevent`. Each unsafe method requires that it was made in `context` and not destroyed, other
 /// than by a reset.
+#[allow(unnameable_types, reason = "opaque; generic code names it through `Backend`")]
 pub struct Event(pub(crate) Handle);
 
 impl Event {
@@ -26,7 +28,9 @@ impl Event {
         let mut event = Handle::NULL;
         context.check_alive()?;
         // SAFETY: the context is alive, and `event` is ours.
-        unsafe { DRIVER.in_context(context.handle, || DRIVER.cuEventCreate(&mut event, flags)) }?;
+        ahead_of_launches(|| unsafe {
+            DRIVER.in_context(context.handle, || DRIVER.cuEventCreate(&mut event, flags))
+        })?;
         Ok(Self(event))
     }
 
@@ -44,7 +48,7 @@ impl Event {
     pub(crate) unsafe fn destroy(self, context: &Context) -> Result<(), Error> {
         match self.live_handle(context) {
             // SAFETY: the event is alive, and this consumes it.
-            Ok(event) => unsafe { DRIVER.cuEventDestroy_v2(event) },
+            Ok(event) => ahead_of_launches(|| unsafe { DRIVER.cuEventDestroy_v2(event) }),
             // The reset has done it for us.
             Err(error) if has_code(&error, CONTEXT_IS_DESTROYED) => Ok(()),
             Err(error) => Err(error),
@@ -53,6 +57,7 @@ impl Event {
 
     #[inline]
     pub(crate) unsafe fn record(&self, context: &Context, stream: Stream<'_>) -> Result<(), Error> {
+        give_way();
         let event = self.live_handle(context)?;
         // SAFETY: both are alive.
         stream.with_handle(|stream| unsafe { DRIVER.cuEventRecord(event, stream) })
@@ -89,7 +94,7 @@ impl Event {
         DRIVER.relaxed(|| unsafe { DRIVER.cuEventSynchronize(event) }).map(|()| true)
     }
 
-    /// `start` must be from a context for which `Context::shares_events` has just held.
+    /// The caller has just checked, with `Context::shares_events`, that `start` can be timed here.
     pub(crate) unsafe fn elapsed_since(
         &self,
         context: &Context,
@@ -139,7 +144,8 @@ unsafe fn capture_state(event: Handle) -> CaptureState {
     }
 }
 
-/// A resumed capture has the id of the one that ended, yet a wait on that one's events invalidates it.
+/// A capture that is resumed keeps its id, so the id cannot show that an event was recorded before
+/// the break. A wait on such an event would invalidate the capture.
 ///
 /// # Safety
 /// `event` is alive.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::backend::CudaBackend;
 use super::driver::{DRIVER, Handle};
-use super::host_function::in_host_function;
+use super::in_host_function;
 use crate::error::Error;
 use crate::pool::{GraphLease, PooledEvent};
 

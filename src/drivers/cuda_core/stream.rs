@@ -15,10 +15,11 @@ const CAPTURE_ACTIVE: u32 = 1;
 
 /// A stream and its context, both alive for `'a`.
 #[derive(Clone, Copy)]
+#[allow(unnameable_types, reason = "it seals `CudaBackend`")]
 pub struct Stream<'a> {
     handle: Handle,
     context: Handle,
-    /// Where the stream's owner remembers its generation, if it has room for that.
+    /// Where a `RawStream` remembers its generation, which saves asking the driver each time.
     generation: Option<&'a KnownGeneration>,
 }
 
@@ -71,7 +72,8 @@ pub(super) struct Capture {
 
 impl<'a> Stream<'a> {
     /// # Safety
-    /// `handle` is a stream of `context`, and both are valid for `'a`. `generation` serves no other.
+    /// `handle` is a stream of `context`, and both are valid for `'a`. `generation` is used for
+    /// this stream alone.
     #[inline]
     pub(crate) unsafe fn new(
         handle: Handle,
@@ -95,9 +97,8 @@ impl<'a> Stream<'a> {
         if Kind::of(handle) != Kind::Created {
             return implied.map_or_else(|| DRIVER.current_context(), Ok);
         }
-        let mut context = Handle::NULL;
-        // SAFETY: the caller's promise, and `context` is ours.
-        unsafe { DRIVER.cuStreamGetCtx(handle, &mut context) }.map(|()| context)
+        // SAFETY: passed on from the caller.
+        unsafe { DRIVER.context_of_stream(handle) }
     }
 
     /// Describes the stream to a back end of `context`.
@@ -119,7 +120,8 @@ impl<'a> Stream<'a> {
     fn id(self) -> StreamId {
         let id = match Kind::of(self.handle) {
             Kind::Created => NonNull::new(self.handle.0).map(StreamId::from_handle),
-            // No stream has an odd address, whereas one may get that of a destroyed context.
+            // The context's own address would not do, since a later stream could be allocated there.
+            // No stream has an odd address.
             Kind::Legacy => {
                 NonNull::new(self.context.0.wrapping_byte_add(1)).map(StreamId::from_handle)
             }
@@ -143,7 +145,7 @@ impl<'a> Stream<'a> {
             match Kind::of(self.handle) {
                 _ if !driver.has_ids() => id = fresh_generation().into(),
                 Kind::Created => driver.cuStreamGetId(self.handle, &mut id)?,
-                // These are new streams after each reset, so there is nothing to remember.
+                // A built-in handle names a new stream after each reset, so this is not remembered.
                 _ => return driver.cuCtxGetId(self.context, &mut id).map(|()| id as u32),
             }
         }

@@ -11,7 +11,7 @@ use crate::drivers::cuda_core::{
 };
 use crate::error::Error;
 
-/// Keeps a handle valid.
+/// The value given to `with_owner` or `stream_with_owner`, which keeps a handle valid.
 type Owner = Option<Arc<dyn Send + Sync + RefUnwindSafe>>;
 
 fn own(owner: impl Send + Sync + 'static) -> Owner {
@@ -37,7 +37,8 @@ pub struct RawCuda {
 pub struct RawStream {
     handle: Handle,
     generation: KnownGeneration,
-    /// It also holds the context's owner, so that the stream goes first on any thread.
+    /// It holds the context's owner too, so the stream is destroyed before its context, whichever
+    /// thread drops them.
     _owner: Owner,
     backend: RawCuda,
 }

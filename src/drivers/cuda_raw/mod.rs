@@ -22,4 +22,4 @@ mod pools;
 pub use backend::{RawCuda, RawStream};
 pub use pools::Pools;
 
-pub use super::cuda_core::in_host_function;
+pub use super::cuda_core::{CudaBackend, in_host_function};
