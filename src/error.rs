@@ -98,6 +98,31 @@ pub enum Error {
     )]
     #[non_exhaustive]
     TimedOut,
+
+    /// A [`MemoryPool`](crate::MemoryPool)'s budget or its device has no room for a request.
+    #[error(
+        "out of memory: {requested} bytes were requested, with {in_use} in use, {cached} cached \
+         and {}",
+        describe_budget(*budget)
+    )]
+    #[non_exhaustive]
+    OutOfMemory {
+        /// The bytes that were asked for.
+        requested: usize,
+        /// The bytes that the pool's allocations hold.
+        in_use: usize,
+        /// The bytes that are still cached: they would not have helped, or a capture holds them.
+        cached: usize,
+        /// The pool's budget, if it has one.
+        budget: Option<usize>,
+    },
+}
+
+fn describe_budget(budget: Option<usize>) -> String {
+    match budget {
+        Some(bytes) => format!("a budget of {bytes}; drop some allocations, or raise the budget"),
+        None => "no budget; drop some allocations, or ask for less".to_owned(),
+    }
 }
 
 /// What to do about a driver's error, going by the words that drivers use in their names.

@@ -7,6 +7,7 @@
 //! |---|---|
 //! | Know when each of many launches has finished | A lazy [`Timeline`] and its [`Mark`]s |
 //! | `await` a [`Fence`], or get a callback | [`Reactor`] |
+//! | Allocate device memory at each step | [`MemoryPool`] |
 //! | Reuse buffers that the device may still be using | [`Recycler`], [`SizedRecycler`] |
 //! | Order the streams that share a buffer | [`Tracked`] |
 //! | Time kernels | [`Timer`] |
@@ -43,6 +44,7 @@ mod deferred;
 mod drivers;
 mod error;
 mod free_list;
+mod memory;
 mod pool;
 mod sync;
 
@@ -54,6 +56,7 @@ pub use completion::{
 pub use deferred::wait_for_cleanup;
 pub use drivers::*;
 pub use error::Error;
+pub use memory::{Allocation, Allocator, MemoryPool, MemoryPoolBuilder, MemoryStats};
 pub use pool::{Builder, EventPool, PooledEvent, Stats, Status, Timer};
 
 /// Compiles the manual's examples.

@@ -4,12 +4,16 @@ mod stream_id;
 
 use std::fmt::Debug;
 use std::hash::Hash;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use stream_id::StreamId;
 
 use crate::Error;
 use crate::sync::Pace;
+
+/// Every block of device memory has an address and a size that are multiples of this.
+pub const MEMORY_ALIGNMENT: usize = 256;
 
 /// When a released event may serve its next lease.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -123,6 +127,9 @@ impl StreamInfo {
 ///   per-thread keeps its id. Its generation may change, which only claims less order.
 /// - [`may_destroy`](Self::may_destroy) and [`shares_context`](Self::shares_context) give `true`
 ///   only when that is so.
+/// - A block from [`allocate_memory`](Self::allocate_memory) is aligned and large enough, and no
+///   other use of its bytes overlaps with the stream's later work. A
+///   [`free_memory`](Self::free_memory) that fails leaves the block allocated.
 /// - The reuse rule never changes, and every method may be called from any thread.
 #[allow(clippy::missing_errors_doc, reason = "the trait states one rule for all")]
 pub unsafe trait Backend: Clone + Send + Sync + 'static {
@@ -261,4 +268,53 @@ pub unsafe trait Backend: Clone + Send + Sync + 'static {
         start: &Self::Event,
         end: &Self::Event,
     ) -> Result<Option<Duration>, Error>;
+
+    /// Allocates device memory for the stream's later work, for a [`MemoryPool`](crate::MemoryPool).
+    /// Gives its address, or `None` if the device has no room. The default is `Unsupported`.
+    ///
+    /// In a graph capture, the memory belongs to the graph. No other capture may be invalidated.
+    ///
+    /// # Safety
+    /// `bytes` is a multiple of [`MEMORY_ALIGNMENT`] above zero. The stream is not foreign.
+    unsafe fn allocate_memory(
+        &self,
+        _bytes: usize,
+        _stream: &Self::Stream,
+    ) -> Result<Option<u64>, Error> {
+        Err(no_memory())
+    }
+
+    /// Frees a block. It may be tried again after an error.
+    ///
+    /// # Safety
+    /// The block came from [`allocate_memory`](Self::allocate_memory) with this size, and is freed
+    /// once. If [`frees_in_stream_order`](Self::frees_in_stream_order), all work that uses it comes
+    /// before the stream's later work. Otherwise that work has finished.
+    unsafe fn free_memory(
+        &self,
+        _address: u64,
+        _bytes: usize,
+        _stream: &Self::Stream,
+    ) -> Result<(), Error> {
+        Err(no_memory())
+    }
+
+    /// Whether [`free_memory`](Self::free_memory) takes effect only after the work that the stream
+    /// holds, and does not wait for it. If not, the pool holds each free back until then. The answer
+    /// never changes.
+    fn frees_in_stream_order(&self) -> bool {
+        false
+    }
+
+    /// Given a per-thread stream, a stream that any thread may use, and whose work always comes after
+    /// the earlier work of that one. Other threads free its cached memory there.
+    fn stream_after_all_threads(&self, _stream: &Self::Stream) -> Result<Arc<Self::Stream>, Error> {
+        Err(Error::unsupported(
+            "this back end has no memory for per-thread streams; create a stream",
+        ))
+    }
+}
+
+fn no_memory() -> Error {
+    Error::unsupported("this back end has no device memory; implement Backend::allocate_memory")
 }

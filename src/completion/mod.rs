@@ -15,5 +15,6 @@ pub(crate) use fence::{Private, Sealed};
 pub use fn_fence::FnFence;
 pub use reactor::{Completion, Reactor, ReactorBuilder, ReactorStats};
 pub use recycler::{Recycled, Recycler, RecyclerStats, SizedRecycler};
+pub(crate) use timeline::StreamUser;
 pub use timeline::{Mark, Timeline};
 pub use tracked::Tracked;

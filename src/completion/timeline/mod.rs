@@ -11,6 +11,7 @@ mod mark;
 mod points;
 mod releases;
 mod shared;
+mod stream_user;
 mod track;
 
 use std::fmt;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 pub(super) use kept::KeptValue;
 pub use mark::Mark;
 pub(super) use shared::TimelineShared;
+pub(crate) use stream_user::StreamUser;
 use track::{Track, uncaptured};
 
 use crate::backend::Backend;

@@ -16,11 +16,13 @@
 
 mod backend;
 mod event_fence;
+mod memory;
 mod pools;
 
 pub use backend::Cuda;
 pub use cudarc;
 pub use event_fence::EventFence;
+pub use memory::PooledSlice;
 pub use pools::Pools;
 
 pub use super::cuda_core::{CudaBackend, in_host_function};

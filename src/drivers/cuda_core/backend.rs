@@ -51,6 +51,8 @@ macro_rules! impl_backend {
                 type Ticket = ();
                 type Raw = $raw;
 
+                $crate::drivers::cuda_core::memory::memory_methods!();
+
                 fn reuse_rule(&self) -> ReuseRule {
                     ReuseRule::Immediate
                 }

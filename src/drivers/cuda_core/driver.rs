@@ -80,7 +80,7 @@ driver_functions!(Driver {
     fn cuGraphRetainUserObject(graph: Handle, object: Handle, references: c_uint, flags: c_uint);
 });
 
-static LIBRARY: LazyLock<Option<&libloading::Library>> = LazyLock::new(|| {
+pub(super) static LIBRARY: LazyLock<Option<&libloading::Library>> = LazyLock::new(|| {
     // The soname comes first, so that we get the copy that the application has loaded or linked.
     // SAFETY: these are NVIDIA's driver.
     unsafe { symbols::open(&["libcuda.so.1", "libcuda.so", "nvcuda.dll"]) }

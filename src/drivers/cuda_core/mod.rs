@@ -7,6 +7,7 @@ mod driver;
 mod event;
 mod give_way;
 mod graph;
+pub(super) mod memory;
 mod pool_table;
 mod stream;
 

@@ -17,6 +17,7 @@
 //! ```
 
 mod backend;
+mod memory;
 mod pools;
 
 pub use backend::{RawCuda, RawStream};

@@ -26,9 +26,13 @@ pub enum Call {
     Reset,
     /// Destroying one event. It is freed even if the call fails.
     Destroy,
+    /// Allocating a block of memory.
+    Allocate,
+    /// Freeing a block of memory. It stays allocated if the call fails.
+    Free,
 }
 
-const KINDS: usize = Call::Destroy as usize + 1;
+const KINDS: usize = Call::Free as usize + 1;
 
 impl Call {
     pub(super) fn name(self) -> &'static str {
@@ -40,6 +44,8 @@ impl Call {
             Self::Synchronize => "host synchronize",
             Self::Reset => "host reset",
             Self::Destroy => "host destroy",
+            Self::Allocate => "host allocate",
+            Self::Free => "host free",
         }
     }
 }

@@ -8,14 +8,14 @@ use crate::Error;
 use crate::sync::lock;
 
 #[derive(Clone, Copy)]
-pub(super) enum Signal {
+pub(super) enum EventState {
     Clear,
     /// With the time, on a timing event.
     Set(Option<Instant>),
     Faulted,
 }
 
-impl Signal {
+impl EventState {
     pub(super) fn is_complete(self, call: Call) -> Result<bool, Error> {
         match self {
             Self::Clear => Ok(false),
@@ -29,14 +29,14 @@ impl Signal {
     }
 }
 
-struct State {
-    signal: Signal,
+struct Guarded {
+    state: EventState,
     /// Spares a signal the system call when nobody sleeps.
     sleepers: u32,
 }
 
 struct Shared {
-    state: Mutex<State>,
+    guarded: Mutex<Guarded>,
     signalled: Condvar,
     timing: bool,
 }
@@ -45,8 +45,8 @@ pub struct HostEvent(Arc<Shared>);
 
 impl HostEvent {
     pub(super) fn new(timing: bool) -> Self {
-        let state = Mutex::new(State { signal: Signal::Clear, sleepers: 0 });
-        Self(Arc::new(Shared { state, signalled: Condvar::new(), timing }))
+        let guarded = Mutex::new(Guarded { state: EventState::Clear, sleepers: 0 });
+        Self(Arc::new(Shared { guarded, signalled: Condvar::new(), timing }))
     }
 
     pub(super) fn share(&self) -> Self {
@@ -57,37 +57,40 @@ impl HostEvent {
         Arc::as_ptr(&self.0).addr()
     }
 
-    pub(super) fn signal(&self) -> Signal {
-        lock(&self.0.state).signal
+    pub(super) fn state(&self) -> EventState {
+        lock(&self.0.guarded).state
     }
 
     pub(super) fn reset(&self) {
-        lock(&self.0.state).signal = Signal::Clear;
+        lock(&self.0.guarded).state = EventState::Clear;
     }
 
     pub(super) fn fire(&self, faulted: bool) {
-        let mut state = lock(&self.0.state);
-        state.signal =
-            if faulted { Signal::Faulted } else { Signal::Set(self.0.timing.then(Instant::now)) };
-        if state.sleepers > 0 {
+        let mut guarded = lock(&self.0.guarded);
+        guarded.state = if faulted {
+            EventState::Faulted
+        } else {
+            EventState::Set(self.0.timing.then(Instant::now))
+        };
+        if guarded.sleepers > 0 {
             self.0.signalled.notify_all();
         }
     }
 
     /// Sleeps until the event is signalled or the time is up.
-    pub(super) fn sleep(&self, timeout: Option<Duration>) -> Signal {
-        let mut state = lock(&self.0.state);
-        state.sleepers += 1;
-        let is_clear = |state: &mut State| matches!(state.signal, Signal::Clear);
+    pub(super) fn sleep(&self, timeout: Option<Duration>) -> EventState {
+        let mut guarded = lock(&self.0.guarded);
+        guarded.sleepers += 1;
+        let is_clear = |guarded: &mut Guarded| matches!(guarded.state, EventState::Clear);
         let signalled = &self.0.signalled;
-        let mut state = match timeout {
-            None => signalled.wait_while(state, is_clear).unwrap_or_else(PoisonError::into_inner),
+        let mut guarded = match timeout {
+            None => signalled.wait_while(guarded, is_clear).unwrap_or_else(PoisonError::into_inner),
             Some(timeout) => {
-                let woken = signalled.wait_timeout_while(state, timeout, is_clear);
+                let woken = signalled.wait_timeout_while(guarded, timeout, is_clear);
                 woken.unwrap_or_else(PoisonError::into_inner).0
             }
         };
-        state.sleepers -= 1;
-        state.signal
+        guarded.sleepers -= 1;
+        guarded.state
     }
 }

@@ -6,6 +6,7 @@
 
 mod calls;
 mod event;
+mod memory;
 mod stream;
 
 use std::fmt;
@@ -156,7 +157,7 @@ unsafe impl Backend for Host {
 
     unsafe fn query(&self, event: &HostEvent) -> Result<bool, Error> {
         self.calls.make(Call::Query)?;
-        event.signal().is_complete(Call::Query)
+        event.state().is_complete(Call::Query)
     }
 
     unsafe fn wait(&self, event: &HostEvent, spec: &WaitSpec) -> Result<bool, Error> {
@@ -166,7 +167,7 @@ unsafe impl Backend for Host {
         let limit = spec.timeout.unwrap_or(Duration::MAX);
         let spin = if spec.blocking_sync { Duration::ZERO } else { SPIN_TIME.min(limit) };
         let spinning = WaitSpec { timeout: Some(spin), ..*spec };
-        Ok(spinning.poll(|| event.signal().is_complete(Call::Synchronize))?
+        Ok(spinning.poll(|| event.state().is_complete(Call::Synchronize))?
             || event
                 .sleep(spec.timeout.map(|limit| limit - spin))
                 .is_complete(Call::Synchronize)?)
@@ -178,7 +179,26 @@ unsafe impl Backend for Host {
         end: &HostEvent,
     ) -> Result<Option<Duration>, Error> {
         let (start, end) =
-            start.signal().time().zip(end.signal().time()).ok_or(Error::NotRecorded)?;
+            start.state().time().zip(end.state().time()).ok_or(Error::NotRecorded)?;
         Ok(end.checked_duration_since(start))
+    }
+
+    unsafe fn allocate_memory(&self, bytes: usize, _: &HostStream) -> Result<Option<u64>, Error> {
+        self.calls.make(Call::Allocate).map(|()| memory::allocate(bytes))
+    }
+
+    unsafe fn free_memory(
+        &self,
+        address: u64,
+        bytes: usize,
+        stream: &HostStream,
+    ) -> Result<(), Error> {
+        self.calls.make(Call::Free)?;
+        // SAFETY: passed on from the caller.
+        unsafe { memory::free(address, bytes, stream) }
+    }
+
+    fn frees_in_stream_order(&self) -> bool {
+        true
     }
 }

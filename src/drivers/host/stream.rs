@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
-use super::event::{HostEvent, Signal};
+use super::event::{EventState, HostEvent};
 use super::{Call, Host, fault};
 use crate::deferred::{ServiceThread, ThreadRole, catch_panic};
 use crate::sync::Origin;
@@ -151,9 +151,8 @@ impl Shared {
                     event.fire(skip);
                     queue
                 }
-                Operation::Wait(event) => {
-                    self.unlocked(queue, || skip || !matches!(event.sleep(None), Signal::Faulted))
-                }
+                Operation::Wait(event) => self
+                    .unlocked(queue, || skip || !matches!(event.sleep(None), EventState::Faulted)),
                 Operation::Work(work) => self.unlocked(queue, || {
                     catch_panic(|| if skip { drop(work) } else { work() }).is_some()
                 }),

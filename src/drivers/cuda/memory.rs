@@ -1,0 +1,199 @@
+//! Pooled memory as a typed slice that cudarc accepts.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{CUdeviceptr, CUresult};
+use cudarc::driver::{
+    CudaStream, DevicePtr, DevicePtrMut, DeviceRepr, DeviceSlice, DriverError, HostSlice,
+    LaunchArgs, PushKernelArg, SyncOnDrop, ValidAsZeroBits,
+};
+
+use super::backend::Cuda;
+use crate::backend::Backend;
+use crate::completion::Timeline;
+use crate::error::Error;
+use crate::memory::{Allocation, Allocator};
+
+/// An [`Allocation`] that holds values of `T`. It goes where a `CudaSlice` does: in a launch's
+/// arguments, in copies, and in cuBLAS and whatever else takes a `DevicePtr`.
+///
+/// It has no events, and costs nothing to use on its allocator's stream. To use it on another, order
+/// the two streams and call [`used_on`](Self::used_on). A launch requires that. A copy or a library
+/// call without it is still correct, but makes the host wait.
+///
+/// ```no_run
+/// use gpu_event_pool::cuda::{Cuda, cudarc::driver::CudaContext};
+/// use gpu_event_pool::{EventPool, MemoryPool};
+///
+/// let context = CudaContext::new(0)?;
+/// let stream = context.new_stream()?;
+/// let memory = MemoryPool::new(&EventPool::new(Cuda::new(context))?)?;
+/// let allocator = memory.allocator(stream.clone())?;
+///
+/// let x = allocator.clone_htod(&[1.0_f32, 2.0, 3.0])?;
+/// let mut y = allocator.alloc_zeros::<f32>(3)?;
+/// stream.memcpy_dtod(&x, &mut y)?;
+/// assert_eq!(stream.clone_dtoh(&y)?, [1.0, 2.0, 3.0]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct PooledSlice<T> {
+    /// A launch takes its arguments by reference, so it needs a place that holds the address.
+    address: CUdeviceptr,
+    len: usize,
+    allocation: Allocation<Cuda>,
+    _values: PhantomData<fn() -> T>,
+}
+
+impl Cuda {
+    /// The legacy default stream of that stream's context.
+    pub(super) fn legacy_stream(stream: &CudaStream) -> Result<Arc<CudaStream>, Error> {
+        Ok(stream.context().default_stream())
+    }
+}
+
+impl Allocator<Cuda> {
+    /// Allocates `len` values and leaves them unset, which saves a call for the output of a kernel.
+    ///
+    /// # Errors
+    /// As for [`alloc`](Self::alloc).
+    ///
+    /// # Safety
+    /// Each value is written before it is read, unless any bits are a valid `T`.
+    #[inline]
+    pub unsafe fn alloc_uninit<T: DeviceRepr>(&self, len: usize) -> Result<PooledSlice<T>, Error> {
+        const { assert!(align_of::<T>() <= crate::backend::MEMORY_ALIGNMENT) };
+        let allocation = self.alloc(len.saturating_mul(size_of::<T>()))?;
+        Ok(PooledSlice { address: allocation.address(), len, allocation, _values: PhantomData })
+    }
+
+    /// Allocates `len` values, and has the stream set them to zero.
+    ///
+    /// # Errors
+    /// As for [`alloc`](Self::alloc).
+    pub fn alloc_zeros<T: DeviceRepr + ValidAsZeroBits>(
+        &self,
+        len: usize,
+    ) -> Result<PooledSlice<T>, Error> {
+        // SAFETY: the next line writes every value.
+        let mut slice = unsafe { self.alloc_uninit(len) }?;
+        self.stream().memset_zeros(&mut slice).map_err(failure_of("cuMemsetD8Async"))?;
+        Ok(slice)
+    }
+
+    /// Allocates a copy of `values`.
+    ///
+    /// # Errors
+    /// As for [`alloc`](Self::alloc).
+    pub fn clone_htod<T: DeviceRepr>(
+        &self,
+        values: &(impl HostSlice<T> + ?Sized),
+    ) -> Result<PooledSlice<T>, Error> {
+        // SAFETY: the next line writes every value.
+        let mut slice = unsafe { self.alloc_uninit(values.len()) }?;
+        self.stream().memcpy_htod(values, &mut slice).map_err(failure_of("cuMemcpyHtoDAsync"))?;
+        Ok(slice)
+    }
+}
+
+fn failure_of(call: &'static str) -> impl FnOnce(DriverError) -> Error {
+    move |error| crate::drivers::cuda_core::memory::error(call, error.0 as u32)
+}
+
+impl<T> PooledSlice<T> {
+    /// The number of values.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no values.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The memory that holds the values.
+    pub fn allocation(&self) -> &Allocation<Cuda> {
+        &self.allocation
+    }
+
+    /// As [`Allocation::used_on`]. From now on, you order that stream's uses of the slice.
+    pub fn used_on(&self, timeline: &Timeline<Cuda>) {
+        self.allocation.used_on(timeline);
+    }
+
+    /// Keeps safe code right on a stream that we know nothing of: the call comes after our stream's
+    /// work, and has finished before anything else can touch the slice.
+    #[inline]
+    fn address_on<'a>(&self, stream: &'a CudaStream) -> (CUdeviceptr, SyncOnDrop<'a>) {
+        let allocator = self.allocation.allocator();
+        let is_same = |other: &CudaStream| other == stream;
+        if (is_same(allocator.stream()) && allocator.is_reachable())
+            || self.allocation.is_used_on(is_same)
+        {
+            return (self.address, SyncOnDrop::Sync(None));
+        }
+        // The host cannot wait in a capture, where the caller has forked the streams and must join them.
+        if matches!(allocator.events().backend().capture(stream), Ok(Some(_))) {
+            return (self.address, SyncOnDrop::Sync(None));
+        }
+        if let Err(error) = allocator.synchronize() {
+            // cudarc's next call reports this, as it does its own failures here.
+            let code = match error {
+                Error::Captured => CUresult::CUDA_ERROR_STREAM_CAPTURE_ISOLATION,
+                _ => CUresult::CUDA_ERROR_UNKNOWN,
+            };
+            stream.context().record_err::<()>(Err(DriverError(code)));
+        }
+        (self.address, SyncOnDrop::Sync(Some(stream)))
+    }
+}
+
+impl<T> DeviceSlice<T> for PooledSlice<T> {
+    fn len(&self) -> usize {
+        self.len
+    }
+
+    fn stream(&self) -> &Arc<CudaStream> {
+        self.allocation.allocator().stream()
+    }
+}
+
+impl<T> DevicePtr<T> for PooledSlice<T> {
+    #[inline]
+    fn device_ptr<'a>(&'a self, stream: &'a CudaStream) -> (CUdeviceptr, SyncOnDrop<'a>) {
+        self.address_on(stream)
+    }
+}
+
+impl<T> DevicePtrMut<T> for PooledSlice<T> {
+    #[inline]
+    fn device_ptr_mut<'a>(&'a mut self, stream: &'a CudaStream) -> (CUdeviceptr, SyncOnDrop<'a>) {
+        self.address_on(stream)
+    }
+}
+
+// SAFETY: a kernel takes a slice as its address, which is borrowed for as long as the arguments.
+unsafe impl<'a, 'b: 'a, T> PushKernelArg<&'b PooledSlice<T>> for LaunchArgs<'a> {
+    #[inline(always)]
+    fn arg(&mut self, slice: &'b PooledSlice<T>) -> &mut Self {
+        self.arg(&slice.address)
+    }
+}
+
+// SAFETY: as for a shared slice.
+unsafe impl<'a, 'b: 'a, T> PushKernelArg<&'b mut PooledSlice<T>> for LaunchArgs<'a> {
+    #[inline(always)]
+    fn arg(&mut self, slice: &'b mut PooledSlice<T>) -> &mut Self {
+        self.arg(&slice.address)
+    }
+}
+
+impl<T> fmt::Debug for PooledSlice<T> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (formatter.debug_struct("PooledSlice"))
+            .field("len", &self.len)
+            .field("allocation", &self.allocation)
+            .finish()
+    }
+}

@@ -1,0 +1,57 @@
+//! Frees that a drop may be unable to finish, and that no later call on the pool will make.
+
+use std::sync::Arc;
+
+use super::cache::Cache;
+use super::shelves::{Block, Eligible, Marks};
+use crate::backend::Backend;
+use crate::deferred::{Cleanup, ThreadRole, finish_or_defer};
+use crate::error::Error;
+use crate::sync::Origin;
+
+pub(super) enum Closing<B: Backend> {
+    /// Every block of a cache that has no handles.
+    Cache(Arc<Cache<B>>),
+    /// A block that was allocated in a graph capture on that cache's stream.
+    GraphBlock(Arc<Cache<B>>, Block, Marks<B>),
+}
+
+impl<B: Backend> Closing<B> {
+    /// Finishes here if that takes no wait, and otherwise on the cleanup thread.
+    pub(super) fn start(self, origin: Origin) {
+        // A drop has nobody to tell.
+        let _ = ThreadRole::NoWaiting.run(|| finish_or_defer(origin, self));
+    }
+
+    fn free(&self) -> Result<bool, Error> {
+        match self {
+            Self::Cache(cache) => {
+                while cache.free_oldest(Eligible::IdleOrWaiting, 0)? > 0 {}
+                cache.free_retired().map(|has_more| !has_more)
+            }
+            Self::GraphBlock(cache, block, marks) => {
+                cache.free_in_order(*block, marks).map(|()| true)
+            }
+        }
+    }
+}
+
+impl<B: Backend> Cleanup for Closing<B> {
+    fn must_finish_here(&self) -> bool {
+        let (Self::Cache(cache) | Self::GraphBlock(cache, ..)) = self;
+        let backend = cache.backend();
+        (backend.borrows_context() || backend.borrows_stream(&cache.stream))
+            && !ThreadRole::is_service_thread()
+    }
+
+    fn poll(&mut self) -> Result<bool, Error> {
+        match self.free() {
+            Err(Error::Captured) => Ok(false),
+            outcome => outcome,
+        }
+    }
+
+    fn finish(self: Box<Self>) -> Result<(), Error> {
+        Ok(())
+    }
+}

@@ -1,0 +1,31 @@
+//! Device memory, recycled in stream order.
+//!
+//! Work on a stream runs in order, so a block that is dropped after one launch can serve the next
+//! launch on that stream at once. Each stream therefore has a cache of its own, and a block always
+//! goes back to the cache that it came from. Memory moves between streams only through the driver.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `pool`, `allocator`, `allocation` | The public handles |
+//! | `sizes`, `shelves` | Which sizes exist, and one stream's blocks by size. Neither calls a driver |
+//! | `cache` | One stream's hits, and its frees |
+//! | `ledger` | All streams together: misses, the bounds, and whose blocks to free |
+//! | `closing` | Frees that a drop cannot finish |
+//!
+//! Two rules shape the rest. A drop may run in a driver's callback, so it takes only the lock on the
+//! shelves, which nobody holds across a driver call. And CUDA can crash if one thread uses a stream
+//! while another begins to capture it, so a thread frees only on the streams that it uses itself,
+//! until memory is short.
+
+mod allocation;
+mod allocator;
+mod cache;
+mod closing;
+mod ledger;
+mod pool;
+mod shelves;
+mod sizes;
+
+pub use allocation::Allocation;
+pub use allocator::Allocator;
+pub use pool::{MemoryPool, MemoryPoolBuilder, MemoryStats};
