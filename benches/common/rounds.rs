@@ -2,7 +2,6 @@
 //!
 //! A machine's pace drifts by more than the few percent that these benchmarks look for. So every
 //! variant takes one short turn in each round, and is compared only with the others of that round.
-//! Criterion cannot arrange that.
 
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -129,14 +128,6 @@ impl Rounds {
     pub fn publish_ratio(&self, group: &str, top: &str, bottom: &str) -> &Self {
         let ratios = self.of(top).iter().zip(self.of(bottom)).map(|(top, bottom)| top / bottom);
         publish_median(group, &format!("{top}:{bottom}"), self.threads, ratios.collect());
-        self
-    }
-
-    /// Publishes how much longer one variant takes than another, as a share of the first's time.
-    pub fn publish_excess(&self, group: &str, more: &str, less: &str) -> &Self {
-        let rounds = self.of(more).iter().zip(self.of(less)).zip(&self.times[0]);
-        let excess = rounds.map(|((more, less), first)| (more - less) / first).collect();
-        publish_median(group, &format!("{more}-over-{less}"), self.threads, excess);
         self
     }
 }

@@ -1,12 +1,11 @@
-//! A pinned buffer for each launch: recycled by size, allocated each time, and in short supply.
+//! A pinned buffer for each launch: recycled by size, or allocated each time.
 
 use std::hint::black_box;
-use std::time::{Duration, Instant};
 
 use cudarc::driver::result;
-use gpu_event_pool::{Recycler, SizedRecycler};
+use gpu_event_pool::SizedRecycler;
 
-use crate::common::{budget, nanoseconds, on_threads, paired, publish};
+use crate::common::paired;
 use crate::device::{Device, THREADS_AND_LAUNCHES};
 
 const BUDGET: usize = 256 << 20;
@@ -35,13 +34,12 @@ impl Drop for Pinned {
 
 /// All threads share one recycler.
 pub fn sized(device: &Device) {
-    for ((threads, count), seconds) in THREADS_AND_LAUNCHES.into_iter().zip([5.0, 6.0, 9.0]) {
+    for ((threads, count), seconds) in THREADS_AND_LAUNCHES.into_iter().zip([1.5, 2.0, 3.0]) {
         let pool = device.pool();
         let staging = SizedRecycler::new(BUDGET, |bytes| Ok(Pinned::new(bytes)));
         paired(threads, seconds, |turns| {
             let launcher = device.launcher();
-            let [timeline, marks] =
-                [(); 2].map(|()| pool.lazy_timeline(launcher.stream.clone()).unwrap());
+            let timeline = pool.lazy_timeline(launcher.stream.clone()).unwrap();
             let recycled = || {
                 for &bytes in SIZES.iter().cycle().take(count) {
                     let mut buffer = staging.take(bytes).unwrap();
@@ -53,13 +51,10 @@ pub fn sized(device: &Device) {
             };
             turns.take(&[
                 ("alone", &|| launcher.time_launches(count, || {})),
-                ("control", &|| launcher.time_launches(count, || {})),
-                ("marks-only", &|| launcher.time_launches(count, || drop(marks.mark().unwrap()))),
                 ("recycled", &|| launcher.time(count, recycled)),
             ])
         })
         .publish("sized");
-        publish("sized", "created", threads, staging.stats().created as f64);
         drop(staging);
         allocated_each_time(device, threads, count);
     }
@@ -68,7 +63,7 @@ pub fn sized(device: &Device) {
 /// One wait covers a batch of buffers, which is kinder to this rival than a wait for each.
 fn allocated_each_time(device: &Device, threads: usize, count: usize) {
     const BATCH: usize = 32;
-    paired(threads, 1.0, |turns| {
+    paired(threads, 0.7, |turns| {
         let launcher = device.launcher();
         let allocated = || {
             let request = |&bytes| {
@@ -85,25 +80,4 @@ fn allocated_each_time(device: &Device, threads: usize, count: usize) {
         ])
     })
     .publish("pinned");
-}
-
-/// Eight threads, each with a stream, take turns at four buffers for 5 ms kernels.
-pub fn scarce(device: &Device) {
-    const THREADS: usize = 8;
-    let (pool, buffers) = (device.pool(), Recycler::new(THREADS / 2, || Ok(0u8)));
-    let worst_waits = on_threads(THREADS, |_, start| {
-        let (launcher, mut worst) = (device.launcher(), Duration::ZERO);
-        start.wait();
-        let end = Instant::now() + budget(2.0);
-        while Instant::now() < end {
-            let begun = Instant::now();
-            let buffer = buffers.take().unwrap();
-            worst = worst.max(begun.elapsed());
-            launcher.launch_for(Duration::from_millis(5));
-            buffer.release_after(pool.record(&launcher.stream).unwrap());
-        }
-        launcher.synchronize();
-        worst
-    });
-    publish("scarce", "worst-wait", THREADS, nanoseconds(worst_waits.into_iter().max().unwrap()));
 }

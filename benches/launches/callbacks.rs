@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use cudarc::driver::result;
 use gpu_event_pool::Reactor;
 
-use crate::common::{budget, nanoseconds, publish_median, quantile};
+use crate::common::{budget, nanoseconds, publish_median};
 use crate::device::Device;
 
 static CALLS: AtomicUsize = AtomicUsize::new(0);
@@ -24,12 +24,6 @@ fn burst(count: usize, launch: &dyn Fn()) -> Duration {
         std::hint::spin_loop();
     }
     begun.elapsed()
-}
-
-/// The median time from a launch to its callback, when each launch follows the last callback.
-fn latency(launch: &dyn Fn()) -> f64 {
-    let mut samples: Vec<_> = (0..300).map(|_| nanoseconds(burst(1, launch))).collect();
-    quantile(&mut samples, 0.5)
 }
 
 pub fn run(device: &Device) {
@@ -51,16 +45,14 @@ pub fn run(device: &Device) {
     };
     let ways: [(_, &dyn Fn()); 2] = [("reactor", &ours), ("host-func", &driver)];
     // Not `paired`, whose pinning would pass to the driver's callback thread.
-    let (mut rates, mut latencies) = ([vec![], vec![]], [vec![], vec![]]);
-    let end = Instant::now() + budget(3.0);
+    let mut rates = [vec![], vec![]];
+    let end = Instant::now() + budget(1.5);
     while Instant::now() < end {
         for (index, (_, launch)) in ways.iter().enumerate() {
             rates[index].push(nanoseconds(burst(COUNT, launch)) / COUNT as f64);
-            latencies[index].push(latency(launch));
         }
     }
-    for (((name, _), rates), latencies) in ways.iter().zip(rates).zip(latencies) {
+    for ((name, _), rates) in ways.iter().zip(rates) {
         publish_median("callback-rate", name, 1, rates);
-        publish_median("callback-latency", name, 1, latencies);
     }
 }

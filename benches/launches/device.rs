@@ -2,13 +2,13 @@
 
 use std::ffi::c_void;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 use cudarc::driver::{CudaFunction, CudaStream, result, sys};
 use cudarc::nvrtc::Ptx;
+use gpu_event_pool::EventPool;
 use gpu_event_pool::cuda::Cuda;
-use gpu_event_pool::{EventPool, PooledEvent};
 
 use crate::common::gpu::Gpu;
 use crate::common::time_each;
@@ -74,27 +74,6 @@ impl Device {
     /// A new stream. This also makes the context current on the calling thread.
     pub fn launcher(&self) -> Launcher<'_> {
         Launcher { device: self, stream: self.gpu.context.new_stream().unwrap() }
-    }
-
-    /// Events on a stream that stays shut until the gate is dropped. A shut stream accepts only so
-    /// many records, so benchmarks that need more fences share these.
-    pub fn stuck_events(&self, count: usize) -> (Vec<Arc<PooledEvent<Cuda>>>, Gate) {
-        let pool = EventPool::builder(self.backend()).prewarm(count).build().unwrap();
-        let gate = Gate { stream: self.gpu.context.new_stream().unwrap(), flag: self.gpu.word() };
-        self.gpu.spin_until_set(&gate.stream, gate.flag);
-        ((0..count).map(|_| Arc::new(pool.record(&gate.stream).unwrap())).collect(), gate)
-    }
-}
-
-pub struct Gate {
-    stream: Arc<CudaStream>,
-    flag: &'static AtomicU32,
-}
-
-impl Drop for Gate {
-    fn drop(&mut self) {
-        self.flag.store(1, Relaxed);
-        self.stream.synchronize().unwrap();
     }
 }
 

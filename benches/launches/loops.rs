@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use crate::common::paired;
 use crate::device::{Device, Launcher, THREADS_AND_LAUNCHES};
-use crate::trackers::{BareEvent, Fresh, MutexPool, Pooled, PrivateEvents, Rival, Tracker};
+use crate::trackers::{BareEvent, Fresh, MutexPool, Pooled, Rival, Tracker};
 
 pub const IN_FLIGHT: usize = 64;
 
@@ -19,11 +19,6 @@ impl Loops<'_> {
         self.launcher.time_launches(self.count, || {})
     }
 
-    /// Records, and never asks.
-    fn record(&self, tracker: &impl Tracker) -> f64 {
-        self.launcher.time_launches(self.count, || tracker.retire(tracker.record()))
-    }
-
     /// Asks once about the oldest launch after each launch.
     fn poll<T: Tracker>(&self, tracker: &T) -> f64 {
         self.with_window(tracker, |window| {
@@ -34,19 +29,6 @@ impl Loops<'_> {
                 T::synchronize(&window[0]);
             }
             tracker.retire(window.pop_front().unwrap());
-        })
-    }
-
-    /// Goes on asking about the oldest until one is pending.
-    fn drain<T: Tracker>(&self, tracker: &T) -> f64 {
-        self.with_window(tracker, |window| {
-            while window.front().is_some_and(T::is_complete) {
-                tracker.retire(window.pop_front().unwrap());
-            }
-            if window.len() == IN_FLIGHT {
-                T::synchronize(&window[0]);
-                tracker.retire(window.pop_front().unwrap());
-            }
         })
     }
 
@@ -94,38 +76,33 @@ impl Loops<'_> {
 
 /// The loops within a few percent of launching alone, which need hundreds of rounds.
 pub fn cheap(device: &Device) {
-    for ((threads, count), seconds) in THREADS_AND_LAUNCHES.into_iter().zip([20.0, 25.0, 35.0]) {
+    for ((threads, count), seconds) in THREADS_AND_LAUNCHES.into_iter().zip([7.0, 9.0, 14.0]) {
         let (pool, mutex) = (device.pool(), MutexPool::default());
         paired(threads, seconds, |turns| {
             let loops = Loops { launcher: device.launcher(), count };
-            let (stream, private) = (&loops.launcher.stream, PrivateEvents::default());
+            let stream = &loops.launcher.stream;
             let strided = [(); 2].map(|()| BareEvent::new());
             let eager = pool.timeline(stream.clone()).unwrap();
             // One for each loop, because a lazy timeline adapts to its caller.
-            let lazy = [(); 4].map(|()| pool.lazy_timeline(stream.clone()).unwrap());
+            let lazy = [(); 2].map(|()| pool.lazy_timeline(stream.clone()).unwrap());
             turns.take(&[
                 ("alone", &|| loops.alone()),
                 ("control", &|| loops.alone()),
                 ("lazy-poll", &|| loops.poll(&lazy[0])),
-                ("lazy-drain", &|| loops.drain(&lazy[1])),
-                ("lazy-wait", &|| loops.wait(&lazy[2])),
-                ("lazy-record", &|| loops.record(&lazy[3])),
+                ("lazy-wait", &|| loops.wait(&lazy[1])),
                 ("strided-wait", &|| loops.strided_wait(&strided)),
                 ("eager-wait", &|| loops.wait(&eager)),
-                ("private-wait", &|| loops.wait(&Rival(&private, stream))),
-                ("pool-record", &|| loops.record(&Pooled(&pool, stream))),
-                ("mutex-record", &|| loops.record(&Rival(&mutex, stream))),
-                ("private-record", &|| loops.record(&Rival(&private, stream))),
+                ("pool-wait", &|| loops.wait(&Pooled(&pool, stream))),
+                ("mutex-wait", &|| loops.wait(&Rival(&mutex, stream))),
             ])
         })
-        .publish("cheap")
-        .publish_excess("cheap", "pool-record", "mutex-record");
+        .publish("cheap");
     }
 }
 
 /// The loops that create or query an event for each launch, where a few rounds are enough.
 pub fn costly(device: &Device) {
-    for ((threads, count), seconds) in THREADS_AND_LAUNCHES.into_iter().zip([3.0, 4.0, 7.0]) {
+    for ((threads, count), seconds) in THREADS_AND_LAUNCHES.into_iter().zip([2.0, 3.0, 5.0]) {
         let (pool, mutex) = (device.pool(), MutexPool::default());
         paired(threads, seconds, |turns| {
             let loops = Loops { launcher: device.launcher(), count };
@@ -139,9 +116,6 @@ pub fn costly(device: &Device) {
                 ("pool-poll", &|| loops.poll(&pooled)),
                 ("mutex-poll", &|| loops.poll(&mutex)),
                 ("fresh-poll", &|| loops.poll(&fresh)),
-                ("mutex-drain", &|| loops.drain(&mutex)),
-                ("pool-wait", &|| loops.wait(&pooled)),
-                ("mutex-wait", &|| loops.wait(&mutex)),
                 ("fresh-wait", &|| loops.wait(&fresh)),
             ])
         })

@@ -36,12 +36,11 @@ impl Steps<'_> {
     }
 
     /// Plain slices, which cudarc tracks if the streams' context says so. `order` is called at each
-    /// change of stream, and `retire` gets each used slice with the side that last read it.
+    /// change of stream.
     fn plain(
         &self,
         (streams, weights): (&Streams, &Slice),
         order: impl Fn(&CudaStream, &CudaStream),
-        mut retire: impl FnMut(usize, Slice),
     ) -> f64 {
         time_each(self.count, || {
             let mut last = allocate(&streams[0]);
@@ -52,36 +51,11 @@ impl Steps<'_> {
                 }
                 let mut next = allocate(&streams[side]);
                 self.launch(&streams[side], [weights, &last], &mut next);
-                retire(side, std::mem::replace(&mut last, next));
+                last = next;
             }
-            drop((last, retire));
+            drop(last);
             streams.iter().for_each(|stream| stream.synchronize().unwrap());
         })
-    }
-
-    /// No events, but slices are freed late and in batches, as they are when a drop awaits the device.
-    fn late_free(&self, plain: (&Streams, &Slice)) -> f64 {
-        let mut held = [Vec::new(), Vec::new()];
-        let retire = move |side: usize, slice| {
-            held[side].push(slice);
-            if held[side].len() == 3 * STEPS_ON_A_STREAM {
-                held[side].drain(..2 * STEPS_ON_A_STREAM);
-            }
-        };
-        self.plain(plain, |_, _| {}, retire)
-    }
-
-    /// All that `Tracked` does, on stand-ins, while the slices themselves are freed at once.
-    fn bookkeeping(&self, plain: (&Streams, &Slice), timelines: &[Timeline<Cuda>; 2]) -> f64 {
-        let [weights, mut last] = [(); 2].map(|()| Tracked::new(0u64, &timelines[0]));
-        let retire = move |side: usize, _| {
-            let timeline = &timelines[side];
-            let mut next = Tracked::new(0, timeline);
-            *next.write(timeline).unwrap() =
-                weights.read(timeline).unwrap() + last.read(timeline).unwrap();
-            last = next;
-        };
-        self.plain(plain, |_, _| {}, retire)
     }
 
     fn tracked(&self, timelines: &[Timeline<Cuda>; 2], weights: &Tracked<Slice, Cuda>) -> f64 {
@@ -109,31 +83,22 @@ pub fn run(device: &Device) {
     // SAFETY: no kernel here touches a slice.
     unsafe { untracked.disable_event_tracking() };
     let pool = EventPool::new(Cuda::new(untracked.clone())).unwrap();
-    for (threads, count, seconds) in [(1, 512, 6.0), (4, 256, 14.0)] {
+    for (threads, count, seconds) in [(1, 512, 3.0), (4, 256, 9.0)] {
         paired(threads, seconds, |turns| {
             let steps = Steps { device, count };
             let [off, on] = [&untracked, &tracking]
                 .map(|context| [(); 2].map(|()| context.new_stream().unwrap()));
             let [off_weights, on_weights] = [&off[0], &on[0]].map(allocate);
             let lazy = off.clone().map(|stream| pool.lazy_timeline(stream).unwrap());
-            let eager = off.clone().map(|stream| pool.timeline(stream).unwrap());
-            let [lazy_weights, eager_weights] =
-                [&lazy[0], &eager[0]].map(|timeline| Tracked::new(allocate(&off[0]), timeline));
+            let lazy_weights = Tracked::new(allocate(&off[0]), &lazy[0]);
             let by_hand = |first: &CudaStream, then: &CudaStream| pool.order(first, then).unwrap();
-            let (plain, free) = ((&off, &off_weights), |_, slice: Slice| drop(slice));
-            let stand_ins = off.clone().map(|stream| pool.lazy_timeline(stream).unwrap());
             turns.take(&[
-                ("off", &|| steps.plain(plain, |_, _| {}, free)),
-                ("control", &|| steps.plain(plain, |_, _| {}, free)),
-                ("by-hand", &|| steps.plain(plain, by_hand, free)),
-                ("late-free", &|| steps.late_free(plain)),
-                ("bookkeeping", &|| steps.bookkeeping(plain, &stand_ins)),
-                ("lazy", &|| steps.tracked(&lazy, &lazy_weights)),
-                ("eager", &|| steps.tracked(&eager, &eager_weights)),
-                ("cudarc", &|| steps.plain((&on, &on_weights), |_, _| {}, free)),
+                ("off", &|| steps.plain((&off, &off_weights), |_, _| {})),
+                ("by-hand", &|| steps.plain((&off, &off_weights), by_hand)),
+                ("tracked", &|| steps.tracked(&lazy, &lazy_weights)),
+                ("cudarc", &|| steps.plain((&on, &on_weights), |_, _| {})),
             ])
         })
-        .publish("order")
-        .publish_ratio("order", "cudarc", "lazy");
+        .publish("order");
     }
 }

@@ -3,7 +3,6 @@
 //! The rivals call the driver directly. cudarc's own methods also bind the context, which would
 //! slow them.
 
-use std::cell::RefCell;
 use std::sync::Mutex;
 
 use cudarc::driver::{CudaStream, result, sys};
@@ -117,19 +116,6 @@ impl Store for MutexPool {
 
     fn push(&self, event: BareEvent) {
         self.lock().unwrap().push(event);
-    }
-}
-
-/// One thread's own events: the floor for an event per launch.
-pub type PrivateEvents = RefCell<Vec<BareEvent>>;
-
-impl Store for PrivateEvents {
-    fn pop(&self) -> Option<BareEvent> {
-        self.borrow_mut().pop()
-    }
-
-    fn push(&self, event: BareEvent) {
-        self.borrow_mut().push(event);
     }
 }
 

@@ -3,13 +3,11 @@
 use std::time::{Duration, Instant};
 
 use crate::common::{budget, nanoseconds, publish, publish_median};
-use crate::cpu_time::CpuClock;
 use crate::device::Device;
 use crate::ways_to_wait::*;
 
 /// Kernel lengths in microseconds, each with the seconds that it gets.
-const LENGTHS: [(usize, f64); 5] =
-    [(0, 1.0), (100, 1.0), (1000, 1.0), (10_000, 3.0), (100_000, 12.0)];
+const LENGTHS: [(usize, f64); 4] = [(0, 0.7), (1000, 0.7), (10_000, 2.0), (100_000, 8.0)];
 /// Short kernels run back to back for this long, as they would in a loop.
 const TURN: Duration = Duration::from_millis(10);
 
@@ -24,6 +22,21 @@ fn shuffled_rounds<const N: usize>(seconds: f64, mut round: impl FnMut(&[usize; 
     }
 }
 
+/// The CPU time that the whole process has used.
+fn cpu_time() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is ours.
+    assert_eq!(unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) }, 0);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+/// The percentage of one core that is used while `work` runs.
+fn cpu_percent_during(work: impl FnOnce()) -> f64 {
+    let (before, begun) = (cpu_time(), Instant::now());
+    work();
+    100.0 * (cpu_time() - before).div_duration_f64(begun.elapsed())
+}
+
 /// Lateness is the time from just before the launch, less the kernel's own length.
 pub fn lateness(device: &Device) {
     const WAYS: [Way; 7] =
@@ -36,7 +49,7 @@ pub fn lateness(device: &Device) {
             for &index in order {
                 let ((_, wait), (lateness, cpu)) = (WAYS[index], &mut samples[index]);
                 let end = Instant::now() + TURN;
-                cpu.push(CpuClock::PROCESS.percent_during(|| {
+                cpu.push(cpu_percent_during(|| {
                     loop {
                         let launched = Instant::now();
                         launcher.launch_for(length);
@@ -54,28 +67,5 @@ pub fn lateness(device: &Device) {
             // The mean, because the kernel adds up other threads' time only now and then.
             publish("waiting-cpu", name, microseconds, cpu.iter().sum::<f64>() / cpu.len() as f64);
         }
-    }
-}
-
-/// The percentage by which a loop of 20-60 ms kernels outlasts the kernels themselves.
-pub fn decode_loop(device: &Device) {
-    const WAYS: [Way; 6] = [SPINNING, BLOCKING, HOST_FUNC, FUTURE, WAIT_TIMEOUT, TAKE];
-    let (waiter, launcher) = (Waiter::new(device), device.launcher());
-    // A first wait may start a thread.
-    WAYS.iter().for_each(|(_, wait)| _ = wait(&waiter, &launcher.stream));
-    let mut random = fastrand::Rng::with_seed(2);
-    let (mut kernels, mut totals) = (Duration::ZERO, WAYS.map(|_| Duration::ZERO));
-    shuffled_rounds::<{ WAYS.len() }>(7.0, |order| {
-        let length = Duration::from_micros(random.u64(20_000..=60_000));
-        kernels += length;
-        for &index in order {
-            let launched = Instant::now();
-            launcher.launch_for(length);
-            WAYS[index].1(&waiter, &launcher.stream);
-            totals[index] += launched.elapsed();
-        }
-    });
-    for ((name, _), total) in WAYS.into_iter().zip(totals) {
-        publish("decode-loss", name, 1, 100.0 * (total.div_duration_f64(kernels) - 1.0));
     }
 }

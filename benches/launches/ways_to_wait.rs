@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use cudarc::driver::{CudaStream, result};
 use gpu_event_pool::cuda::Cuda;
 use gpu_event_pool::{EventPool, Reactor, Recycler};
-use tokio::runtime::{self, Runtime};
 
 use crate::device::Device;
 
@@ -20,7 +19,6 @@ pub const HOST_FUNC: Way = ("host-func", |_, stream| host_function(stream));
 pub const CALLBACK: Way = ("callback", |waiter, stream| waiter.callback(&waiter.reactor, stream));
 pub const SPINNING_CALLBACK: Way =
     ("spinning-callback", |waiter, stream| waiter.callback(&waiter.spinning_reactor, stream));
-pub const FUTURE: Way = ("future", Waiter::future);
 pub const WAIT_TIMEOUT: Way = ("wait-timeout", Waiter::wait_timeout);
 pub const TAKE: Way = ("take", Waiter::take);
 
@@ -30,7 +28,6 @@ pub struct Waiter {
     reactor: Reactor,
     spinning_reactor: Reactor,
     one_value: Recycler<u8>,
-    runtime: Runtime,
 }
 
 impl Waiter {
@@ -44,7 +41,6 @@ impl Waiter {
             reactor: Reactor::new().unwrap(),
             spinning_reactor: Reactor::builder().spin(Duration::MAX).build().unwrap(),
             one_value: Recycler::new(1, || Ok(0)),
-            runtime: runtime::Builder::new_current_thread().build().unwrap(),
         }
     }
 
@@ -55,11 +51,6 @@ impl Waiter {
         };
         reactor.on_complete(self.pool.record(stream).unwrap(), callback).unwrap();
         heard.recv().unwrap().unwrap()
-    }
-
-    fn future(&self, stream: &CudaStream) -> Instant {
-        self.runtime.block_on(self.reactor.wait(self.pool.record(stream).unwrap())).unwrap();
-        Instant::now()
     }
 
     fn wait_timeout(&self, stream: &CudaStream) -> Instant {

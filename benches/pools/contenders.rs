@@ -139,6 +139,15 @@ impl Contender for ThreadLocalPool {
     }
 }
 
+/// No pool at all, where there is no GPU.
+pub struct Heap;
+
+impl Contender for Heap {
+    fn take(&self) -> impl Send {
+        Box::new(0usize)
+    }
+}
+
 /// No pool at all.
 #[cfg(feature = "cuda")]
 impl Contender for std::sync::Arc<cudarc::driver::CudaContext> {

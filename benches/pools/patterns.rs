@@ -1,11 +1,9 @@
 //! The ways in which threads take and drop items.
 
 use std::hint::{black_box, spin_loop};
-use std::time::Duration;
 
 use crossbeam_queue::ArrayQueue;
 
-use crate::common::time_threads;
 use crate::contenders::Contender;
 
 pub const WINDOW: usize = 64;
@@ -30,27 +28,30 @@ pub fn window<const N: usize>(pools: &[impl Contender; N], count: usize) {
     }
 }
 
-/// Half the threads take batches, and the other half drop them. One thread does both. It gives
-/// the time for `count` items a thread.
-pub fn hand_off(pool: &impl Contender, threads: usize, count: usize) -> Duration {
-    let batches = count.div_ceil(BATCH);
-    let lanes: Vec<_> =
-        (0..threads.div_ceil(2)).map(|_| [(); 2].map(|()| ArrayQueue::new(BATCHES))).collect();
-    for [empty, _] in &lanes {
+/// The batches that go round between a thread that takes items and one that drops them.
+pub struct Lane<T> {
+    empty: ArrayQueue<Vec<T>>,
+    full: ArrayQueue<Vec<T>>,
+}
+
+impl<T> Lane<T> {
+    pub fn new() -> Self {
+        let [empty, full] = [(); 2].map(|()| ArrayQueue::new(BATCHES));
         (0..BATCHES).for_each(|_| _ = empty.push(Vec::with_capacity(BATCH)));
+        Self { empty, full }
     }
-    let time = time_threads(threads, |index| {
-        let [empty, full] = &lanes[index / 2];
-        for _ in 0..batches {
-            if index % 2 == 0 {
-                pass(empty, full, |batch| batch.extend((0..BATCH).map(|_| pool.take())));
-            }
-            if index % 2 == 1 || threads == 1 {
-                pass(full, empty, Vec::clear);
-            }
+
+    #[inline(never)]
+    pub fn fill(&self, count: usize, take: impl Fn() -> T) {
+        for _ in 0..count / BATCH {
+            pass(&self.empty, &self.full, |batch| batch.extend((0..BATCH).map(|_| take())));
         }
-    });
-    time.mul_f64(count as f64 / (batches * BATCH) as f64)
+    }
+
+    #[inline(never)]
+    pub fn clear(&self, count: usize) {
+        (0..count / BATCH).for_each(|_| pass(&self.full, &self.empty, Vec::clear));
+    }
 }
 
 fn pass<T>(from: &ArrayQueue<T>, to: &ArrayQueue<T>, change: impl FnOnce(&mut T)) {

@@ -1,65 +1,96 @@
-//! Our pool and its peers in each pattern, sampled by criterion.
+//! Our pool and its peers in each pattern.
 
 use std::sync::Mutex;
-use std::time::Duration;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use criterion::{BenchmarkId, Criterion, SamplingMode};
 use crossbeam_queue::ArrayQueue;
 use gpu_event_pool::{Backend, EventPool};
 use lockfree_object_pool::LinearObjectPool;
 
-use crate::common::{budget, nanoseconds, publish_median, time_threads};
-use crate::contenders::{CAPACITY, Contender, Slabbed, ThreadLocalPool, Zero};
-use crate::{patterns, thread_counts};
+use crate::common::{Variant, cores, paired, time_each};
+use crate::contenders::{BareStack, CAPACITY, Contender, Slabbed, ThreadLocalPool, Zero};
+use crate::patterns::{Lane, drop_at_once, window};
 
-const SAMPLES: usize = 15;
+/// The items in a turn, for pools that take nanoseconds and for those that can take microseconds.
+/// Both are whole numbers of hand-off batches.
+const MANY: usize = 128 * 1024;
+const FEW: usize = 4096;
 
-/// Measures `run` at each thread count, on a fresh pool.
-fn cells<C>(
-    (pattern, name): (&str, &str),
-    new_pool: impl Fn() -> C,
-    run: impl Fn(&[C; 1], usize, usize) -> Duration,
+#[derive(Clone, Copy, PartialEq)]
+enum Pattern {
+    Drop,
+    Window,
+    HandOff,
+}
+
+/// A name, and a turn for the thread with that index, which gives its nanoseconds for each item.
+type Entry<'a> = (&'static str, Box<dyn Fn(usize) -> f64 + Sync + 'a>);
+
+fn entry<'a, const N: usize>(
+    (pattern, threads): (Pattern, usize),
+    name: &'static str,
+    pools: &'a [impl Contender; N],
+    count: usize,
+) -> Entry<'a> {
+    let lanes: Vec<_> = (0..threads / 2).map(|_| Lane::new()).collect();
+    let turn = move |index: usize| match pattern {
+        Pattern::Drop => drop_at_once(pools, count),
+        Pattern::Window => window(pools, count),
+        Pattern::HandOff if index.is_multiple_of(2) => {
+            lanes[index / 2].fill(count, || pools[0].take());
+        }
+        Pattern::HandOff => lanes[index / 2].clear(count),
+    };
+    (name, Box::new(move |index| time_each(count, || turn(index))))
+}
+
+fn compare(
+    backend: &impl Backend,
+    no_pool: &impl Contender,
+    group: &str,
+    case @ (pattern, threads): (Pattern, usize),
 ) {
-    let mut criterion = Criterion::default()
-        .sample_size(SAMPLES)
-        // With less, starting 16 threads dominates the samples.
-        .warm_up_time(Duration::from_millis(120))
-        .measurement_time(budget(0.3).max(Duration::from_millis(100)))
-        .nresamples(2000);
-    let mut group = criterion.benchmark_group(pattern);
-    group.sampling_mode(SamplingMode::Flat);
-    for threads in thread_counts([1, 2, 4, 16]) {
-        let (pool, mut times) = ([new_pool()], Vec::new());
-        group.bench_function(BenchmarkId::new(name, threads), |bencher| {
-            bencher.iter_custom(|count| {
-                let time = run(&pool, threads, count as usize);
-                times.push(nanoseconds(time) / count as f64);
-                time
-            });
-        });
-        // The earlier calls were criterion's warm-up.
-        publish_median(pattern, name, threads, times.split_off(times.len() - SAMPLES));
+    let new_pool = || EventPool::new(backend.clone()).unwrap();
+    let (ours, four) = ([new_pool()], [(); 4].map(|()| new_pool()));
+    let thread_local = [ThreadLocalPool::default()];
+    let slab = [sharded_slab::Pool::<Slabbed>::new()];
+    let lockfree = [LinearObjectPool::new(|| 0, |_| {})];
+    let queue = [ArrayQueue::new(CAPACITY)];
+    let opool = [opool::Pool::new(CAPACITY, Zero)];
+    let mutex = [Mutex::new(Vec::with_capacity(CAPACITY))];
+    let mut entries = vec![
+        entry(case, "gpu-event-pool", &ours, MANY),
+        entry(case, "thread-local", &thread_local, MANY),
+        entry(case, "sharded-slab", &slab, MANY / 4),
+        entry(case, "lockfree-object-pool", &lockfree, FEW),
+        entry(case, "array-queue", &queue, FEW),
+        entry(case, "opool", &opool, FEW),
+        entry(case, "mutex-vec", &mutex, FEW),
+        entry(case, "fresh", std::array::from_ref(no_pool), FEW),
+    ];
+    if pattern != Pattern::HandOff {
+        entries.push(entry(case, "bare", &[BareStack], MANY));
+        entries.push(entry(case, "four", &four, MANY));
     }
+
+    let started = AtomicUsize::new(0);
+    paired(threads, if threads > 4 { 3.0 } else { 0.7 }, |turns| {
+        let index = started.fetch_add(1, Relaxed);
+        let own: Vec<_> = entries.iter().map(|(name, turn)| (*name, move || turn(index))).collect();
+        turns.take(&own.iter().map(|(name, turn)| (*name, turn as _)).collect::<Vec<Variant>>())
+    })
+    .publish(group);
 }
 
-pub fn all_patterns<C: Contender>(name: &str, new_pool: impl Fn() -> C) {
-    cells(("drop", name), &new_pool, |pool, threads, count| {
-        time_threads(threads, |_| patterns::drop_at_once(pool, count))
-    });
-    cells(("window", name), &new_pool, |pool, threads, count| {
-        time_threads(threads, |_| patterns::window(pool, count))
-    });
-    cells(("hand-off", name), &new_pool, |[pool], threads, count| {
-        patterns::hand_off(pool, threads, count)
-    });
-}
-
-pub fn run(backend: &impl Backend) {
-    all_patterns("gpu-event-pool", || EventPool::new(backend.clone()).unwrap());
-    all_patterns("thread-local", ThreadLocalPool::default);
-    all_patterns("mutex-vec", || Mutex::new(Vec::with_capacity(CAPACITY)));
-    all_patterns("array-queue", || ArrayQueue::new(CAPACITY));
-    all_patterns("opool", || opool::Pool::new(CAPACITY, Zero));
-    all_patterns("lockfree-object-pool", || LinearObjectPool::new(|| 0, |_| {}));
-    all_patterns("sharded-slab", sharded_slab::Pool::<Slabbed>::new);
+pub fn run(backend: &impl Backend, no_pool: &impl Contender) {
+    let patterns: [(_, _, &[usize]); 3] = [
+        ("drop", Pattern::Drop, &[1, 4, 16]),
+        ("window", Pattern::Window, &[1, 16]),
+        ("hand-off", Pattern::HandOff, &[2, 16]),
+    ];
+    for (group, pattern, thread_counts) in patterns {
+        for &threads in thread_counts.iter().filter(|&&threads| threads <= cores()) {
+            compare(backend, no_pool, group, (pattern, threads));
+        }
+    }
 }

@@ -1,10 +1,10 @@
-"""The README's chart: what a tracked launch costs, and below that what a lease costs."""
+"""The README's chart: a real model's speed, what a tracked launch costs, and what a lease costs."""
 
 import html
 import math
 from collections.abc import Callable
 
-from .figures import LAUNCH_THREADS, OURS, Figures, number
+from .figures import LAUNCH_THREADS, MODEL_THREADS, OURS, Figures, multiple, number
 
 LEFT, PANEL, ROW, LONGEST_BAR = 200, 235, 23, 165
 WIDTH = LEFT + PANEL * len(LAUNCH_THREADS)
@@ -12,7 +12,7 @@ BOLD = 'font-weight="bold"'
 # A bar for more than this multiple of a launch is cut short, so that the others stay readable.
 LONGEST_MULTIPLE = 2.5
 
-# A label, whether it is ours, and a value for each thread count.
+# A label, whether it is ours, and a value for each of the first thread counts.
 Row = tuple[str, bool, list[float]]
 
 
@@ -23,7 +23,7 @@ def text(x: float, y: float, content: str, style: str = "") -> str:
 def panels(top: int, title: str, rows: list[Row], share: Callable[[float], float], show: Callable[[float], str]) -> list[str]:
     """A panel of bars for each thread count. `share` gives a value's part of the longest bar."""
     parts = [text(10, top + 22, title, f'{BOLD} font-size="13"')]
-    for column, threads in enumerate(LAUNCH_THREADS):
+    for column, threads in enumerate(LAUNCH_THREADS[: len(rows[0][2])]):
         parts.append(text(LEFT + PANEL * column, top + 44, f"{threads} thread{'s' * (threads > 1)}", BOLD))
     for index, (label, is_ours, values) in enumerate(rows):
         y = top + 52 + ROW * index
@@ -42,6 +42,15 @@ def chart(f: Figures) -> str:
     def row(label: str, is_ours: bool, group: str, name: str) -> Row:
         return label, is_ours, [f(group, name, threads) for threads in LAUNCH_THREADS]
 
+    def speeds(variant: str) -> list[float]:
+        return [f("smollm", f"{variant}-speed", threads) for threads in MODEL_THREADS]
+
+    model: list[Row] = [
+        ("With the drop-in", True, speeds("preloaded")),
+        ("disable_event_tracking", False, speeds("untracked")),
+        ("Alone", False, [1.0 for _ in MODEL_THREADS]),
+    ]
+    fastest = max(speed for _, _, values in model for speed in values)
     launches = [
         row("Lazy marks", True, "cheap", "lazy-poll:alone"),
         row("Our pooled events", False, "costly", "pool-poll:alone"),
@@ -53,17 +62,20 @@ def chart(f: Figures) -> str:
         row("Pool on the thread_local crate", False, "drop", "thread-local"),
         row("sharded-slab", False, "drop", "sharded-slab"),
         row("Mutex pool", False, "drop", "mutex-vec"),
-        row("Fresh events", False, "drop", "cudarc-new-event"),
+        row("Fresh events", False, "drop", "fresh"),
     ]
-    middle = 62 + ROW * len(launches)
-    height = middle + 62 + ROW * len(leases)
+    second = 62 + ROW * len(model)
+    third = second + 62 + ROW * len(launches)
+    height = third + 62 + ROW * len(leases)
     return "\n".join([
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" width="{WIDTH}"'
         ' font-family="sans-serif" font-size="12" fill="#222">',
         f'<rect width="{WIDTH}" height="{height}" fill="#fff"/>',
-        *panels(0, "A tracked launch, polling the oldest after each, as a multiple of launching alone",
-                launches, lambda multiple: multiple / LONGEST_MULTIPLE, lambda multiple: f"{multiple:.2f}x"),
-        *panels(middle, "Acquire + release, in ns for each thread (log scale)",
+        *panels(0, "candle decoding a model of SmolLM2-135M's shape: speed (more is better)",
+                model, lambda speed: speed / fastest, multiple),
+        *panels(second, "A tracked launch, polling the oldest after each: time against launching alone (less is better)",
+                launches, lambda time: time / LONGEST_MULTIPLE, multiple),
+        *panels(third, "Acquire + release: ns for each thread (log scale, less is better)",
                 leases, lambda time: math.log10(time) / 4.8, number),
         "</svg>",
         "",
