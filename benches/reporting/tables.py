@@ -93,6 +93,21 @@ def learning(f: Figures) -> str:
     ])
 
 
+def growth(f: Figures) -> str:
+    threads = (4, 8, 14)
+
+    def row(label: str, group: str, name: str) -> list[str]:
+        return [label, *(f"{f(group, name, t) / 1e6:,.2f}" for t in threads)]
+
+    return table(["Beside launches (ms)", "4 threads", *threads[1:]], [
+        row("The slowest `pool.record`, with an event for each launch", "cold-record", "every-1"),
+        row("The same, with one for 32 launches", "cold-record", "every-32"),
+        row("One `trim` of 1,024 events", "beside-launches", "trim"),
+        row("One bare `cuEventCreate`", "beside-launches", "driver-create"),
+        row("One bare `cuEventDestroy`", "beside-launches", "driver-destroy"),
+    ])
+
+
 def waking(f: Figures) -> str:
     ways = {
         "spinning": "`synchronize`, spinning",
@@ -190,6 +205,6 @@ def loops_in_brief(f: Figures) -> str:
 
 BLOCKS: dict[str, Callable[[Figures], str]] = {
     block.__name__.replace("_", "-"): block
-    for block in (machine, model, steps, loops, learning, waking, callbacks, order, pinned, pools, at_cap,
-                  model_in_brief, loops_in_brief)
+    for block in (machine, model, steps, loops, learning, growth, waking, callbacks, order, pinned, pools,
+                  at_cap, model_in_brief, loops_in_brief)
 }
