@@ -3,6 +3,9 @@
 //!
 //! Every call works from any thread, whatever context is current there, and leaves that as it was.
 //!
+//! cudarc before 0.19.5, built with no toolkit, panics in `CudaContext::new` on any but the newest
+//! driver that it knows. Update it, or turn on its feature for your driver's version.
+//!
 //! ```no_run
 //! use gpu_event_pool::EventPool;
 //! use gpu_event_pool::cuda::{Cuda, cudarc::driver::CudaContext};

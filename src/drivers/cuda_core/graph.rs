@@ -25,6 +25,9 @@ impl<B: CudaBackend> PooledEvent<B> {
     /// The graph keeps the event leased, even after this handle is dropped, until the graph, its
     /// executables and their replays are gone. Until then a replay overrides any `record` of yours.
     ///
+    /// CUDA allows no event in the body of a conditional node. This call succeeds there, and
+    /// instantiating the graph fails.
+    ///
     /// # Errors
     /// As for `record`. The lease is then unrecorded.
     ///
