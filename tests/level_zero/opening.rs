@@ -22,7 +22,7 @@ fn with_no_loader_the_error_says_to_install_one() {
     }
     with_variable("LD_LIBRARY_PATH", decoys, || {
         assert!(!LevelZero::is_available());
-        assert_unavailable(0, "no Level Zero loader; install version 1.10 or later");
+        assert_unavailable(0, "no Level Zero loader; install version 1.13 or later");
     });
 }
 
@@ -38,7 +38,7 @@ fn a_loader_as_old_as_debian_12s_is_refused_by_name() {
         assert!(compile.current_dir(&folder).status().unwrap().success());
     }
     with_variable("LD_LIBRARY_PATH", folder, || {
-        const ADVICE: &str = "the Level Zero loader is too old; install version 1.10 or later";
+        const ADVICE: &str = "the Level Zero loader is too old; install version 1.13 or later";
         assert!(!LevelZero::is_available());
         assert_unavailable(0, ADVICE);
         let null = std::ptr::null_mut();

@@ -23,7 +23,7 @@ impl LevelZero {
     /// Opens a GPU, counted from 0 across all drivers, in a new context.
     ///
     /// # Errors
-    /// [`Error::Unavailable`] with no loader, one older than 1.10, or no such device, and
+    /// [`Error::Unavailable`] with no loader, too old a one, or no such device, and
     /// [`Error::Driver`] if a driver call fails.
     pub fn new(ordinal: usize) -> Result<Self, Error> {
         Device::open(ordinal).map(Self::on)
@@ -36,7 +36,7 @@ impl LevelZero {
     /// cost.
     ///
     /// # Errors
-    /// [`Error::Unavailable`] with no loader or one older than 1.10, and [`Error::Driver`] if the
+    /// [`Error::Unavailable`] with no loader or too old a one, and [`Error::Driver`] if the
     /// driver refuses the device.
     ///
     /// # Safety
@@ -77,7 +77,7 @@ impl LevelZero {
         Self { device: Arc::new(device), pool_flags: 0, counter_based: None }
     }
 
-    /// Whether there is a loader, of version 1.10 or later, with a GPU.
+    /// Whether there is a recent enough loader with a GPU.
     pub fn is_available() -> bool {
         discovery::gpus().is_ok()
     }

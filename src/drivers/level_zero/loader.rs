@@ -96,7 +96,7 @@ impl Loader {
             (None, _) => "no Level Zero loader",
         };
         Err(Error::unavailable(format!(
-            "{problem}; install version 1.10 or later of level-zero or libze1 \
+            "{problem}; install version 1.13 or later of level-zero or libze1 \
              (Debian 13 has one, and Debian 12 does not)"
         )))
     }
