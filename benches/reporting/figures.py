@@ -53,7 +53,7 @@ def multiple(value: float) -> str:
 
 
 def ratio(figure: Figure) -> str:
-    digits = 3 if figure.high - figure.low < 0.02 else 2 if figure.value < 10 else 1
+    digits = 3 if figure.value < 1.15 else 2 if figure.value < 10 else 1
     return f"{figure.value:.{digits}f} ({figure.low:.{digits}f}-{figure.high:.{digits}f})"
 
 
