@@ -41,6 +41,7 @@ struct Shared {
     timing: bool,
 }
 
+#[allow(unnameable_types, reason = "opaque; generic code names it through `Backend`")]
 pub struct HostEvent(Arc<Shared>);
 
 impl HostEvent {

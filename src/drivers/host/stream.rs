@@ -48,6 +48,7 @@ pub struct HostStream {
 }
 
 /// A position in a stream's queue.
+#[allow(unnameable_types, reason = "opaque; generic code names it through `Backend`")]
 pub struct HostTicket {
     shared: Arc<Shared>,
     position: u64,
