@@ -21,17 +21,18 @@ pub static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
 });
 
 /// Calls a function of HIP's, whose arguments must have exactly its types, and gives its result code.
+/// Import it with the rest of this module.
 macro_rules! try_hip {
     ($function:ident($($argument:expr => $type:ty),*)) => {{
         type Function = unsafe extern "system" fn($($type),*) -> u32;
-        $crate::support::hip::LIBRARY.get::<Function>(stringify!($function)).unwrap()($($argument),*)
+        LIBRARY.get::<Function>(stringify!($function)).unwrap()($($argument),*)
     }};
 }
 
 /// Like `try_hip`, for a call that must succeed.
 macro_rules! hip {
     ($function:ident $arguments:tt) => {
-        assert_eq!($crate::support::hip::try_hip!($function $arguments), 0, stringify!($function))
+        assert_eq!(try_hip!($function $arguments), 0, stringify!($function))
     };
 }
 #[allow(unused_imports, reason = "each test binary uses its own part")]
