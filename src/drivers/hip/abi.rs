@@ -1,6 +1,6 @@
 //! The part of `hip_runtime_api.h` that we use, under its own names.
 
-#![allow(non_camel_case_types, non_upper_case_globals)]
+#![allow(non_camel_case_types, non_snake_case, non_upper_case_globals)]
 
 use std::ffi::{c_char, c_int, c_uint, c_ulonglong, c_void};
 
@@ -11,10 +11,12 @@ macro_rules! binding {
     (
         $(type $alias:ident = $aliased:ty;)*
         $(const $constant:ident: $constant_type:ty = $value:literal;)*
+        $(struct $structure:ident { $($field:ident: $field_type:ty,)* })*
         $(fn $function:ident($($argument:ident: $type:ty),* $(,)?);)*
     ) => {
         $(pub(super) type $alias = $aliased;)*
         $(pub(super) const $constant: $constant_type = $value;)*
+        $(#[repr(C)] pub(super) struct $structure { $(pub(super) $field: $field_type,)* })*
         driver_functions!(Runtime { $(fn $function($($argument: $type),*);)* });
 
         #[cfg(test)]
@@ -22,6 +24,15 @@ macro_rules! binding {
             vec![
                 $(format!("sizeof({}) == {}", stringify!($alias), size_of::<$alias>()),)*
                 $(format!("(long){} == {}", stringify!($constant), $constant),)*
+                $(
+                    format!("sizeof({}) == {}", stringify!($structure), size_of::<$structure>()),
+                    $(format!(
+                        "offsetof({}, {}) == {}",
+                        stringify!($structure),
+                        stringify!($field).trim_start_matches("r#"),
+                        std::mem::offset_of!($structure, $field),
+                    ),)*
+                )*
                 $(tests::has_type(stringify!($function), &[$(stringify!($type)),*]),)*
             ]
         }
@@ -31,10 +42,12 @@ macro_rules! binding {
 binding! {
     type hipError_t = u32;
     type hipEvent_t = *mut c_void;
+    type hipMemPool_t = *mut c_void;
     type hipStream_t = *mut c_void;
     type hipStreamCaptureMode = u32;
     type hipStreamCaptureStatus = u32;
 
+    const hipErrorOutOfMemory: hipError_t = 2;
     const hipErrorNoDevice: hipError_t = 100;
     const hipErrorECCNotCorrectable: hipError_t = 214;
     const hipErrorNotReady: hipError_t = 600;
@@ -45,11 +58,29 @@ binding! {
     const hipErrorStreamCaptureUnsupported: hipError_t = 900;
     const hipErrorStreamCaptureWrongThread: hipError_t = 908;
     const hipEventDefault: c_uint = 0;
+    const hipMemAllocationTypePinned: u32 = 1;
+    const hipMemHandleTypePosixFileDescriptor: u32 = 1;
+    const hipMemHandleTypeWin32: u32 = 2;
+    const hipMemLocationTypeDevice: u32 = 1;
+    const hipStreamNonBlocking: c_uint = 1;
     const hipStreamCaptureModeRelaxed: hipStreamCaptureMode = 2;
     const hipStreamCaptureStatusNone: hipStreamCaptureStatus = 0;
     const hipStreamCaptureStatusActive: hipStreamCaptureStatus = 1;
     const hipStreamLegacy: usize = 1;
     const hipStreamPerThread: usize = 2;
+
+    struct hipMemLocation {
+        r#type: u32,
+        id: c_int,
+    }
+    struct hipMemPoolProps {
+        allocType: u32,
+        handleTypes: u32,
+        location: hipMemLocation,
+        win32SecurityAttributes: *mut c_void,
+        maxSize: usize,
+        reserved: [u8; 56],
+    }
 
     fn hipRuntimeGetVersion(version: *mut c_int);
     fn hipDrvGetErrorName(code: hipError_t, name: *mut *const c_char);
@@ -61,6 +92,7 @@ binding! {
     fn hipEventDestroy(event: hipEvent_t);
     fn hipEventRecord(event: hipEvent_t, stream: hipStream_t);
     fn hipEventElapsedTime(milliseconds: *mut f32, start: hipEvent_t, end: hipEvent_t);
+    fn hipStreamCreateWithPriority(stream: *mut hipStream_t, flags: c_uint, priority: c_int);
     fn hipStreamGetDevice(stream: hipStream_t, device: *mut c_int);
     fn hipStreamQuery(stream: hipStream_t);
     fn hipStreamWaitEvent(stream: hipStream_t, event: hipEvent_t, flags: c_uint);
@@ -70,6 +102,16 @@ binding! {
         id: *mut c_ulonglong,
     );
     fn hipThreadExchangeStreamCaptureMode(mode: *mut hipStreamCaptureMode);
+    fn hipMemPoolCreate(pool: *mut hipMemPool_t, properties: *const hipMemPoolProps);
+    fn hipMemPoolDestroy(pool: hipMemPool_t);
+    fn hipMemPoolTrimTo(pool: hipMemPool_t, bytes_to_keep: usize);
+    fn hipMallocFromPoolAsync(
+        block: *mut *mut c_void,
+        bytes: usize,
+        pool: hipMemPool_t,
+        stream: hipStream_t,
+    );
+    fn hipFreeAsync(block: *mut c_void, stream: hipStream_t);
 }
 
 impl Runtime {

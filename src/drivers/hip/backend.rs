@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::event::Event;
 use super::gpu::{Hip, HipStream};
-use super::runtime;
+use super::{memory, runtime};
 use crate::backend::{Backend, BlockSpec, ReuseRule, StreamInfo};
 use crate::error::Error;
 
@@ -84,5 +84,19 @@ unsafe impl Backend for Hip {
 
     unsafe fn elapsed(&self, start: &Event, end: &Event) -> Result<Option<Duration>, Error> {
         end.elapsed_since(start)
+    }
+
+    unsafe fn allocate_memory(
+        &self,
+        bytes: usize,
+        stream: &HipStream,
+    ) -> Result<Option<u64>, Error> {
+        stream.core.refuse_capture()?;
+        memory::allocate(self.device, bytes)
+    }
+
+    unsafe fn free_memory(&self, address: u64, _: usize, _: &HipStream) -> Result<(), Error> {
+        // SAFETY: we do not claim to free in stream order, so the block's work has finished.
+        unsafe { memory::free(self.device, address) }
     }
 }

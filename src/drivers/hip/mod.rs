@@ -23,6 +23,7 @@ mod abi;
 mod backend;
 mod event;
 mod gpu;
+mod memory;
 mod owner;
 mod runtime;
 mod stream;

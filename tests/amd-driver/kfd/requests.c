@@ -64,6 +64,12 @@ static int unmap(struct kfd_ioctl_unmap_memory_from_gpu_args *request) {
     return 0;
 }
 
+// HIP 7's memory pools pass each allocation to libdrm this way, which here ignores it.
+static int export_memory(struct kfd_ioctl_export_dmabuf_args *request) {
+    request->dmabuf_fd = memory_open();
+    return 0;
+}
+
 // A request's code includes the size of its argument, which grows from one kernel to the next.
 #define NUMBER(name) _IOC_NR(AMDKFD_IOC_##name)
 
@@ -90,6 +96,8 @@ int requests_serve(unsigned long request, void *argument) {
         return map(argument);
     case NUMBER(UNMAP_MEMORY_FROM_GPU):
         return unmap(argument);
+    case NUMBER(EXPORT_DMABUF):
+        return export_memory(argument);
 
     case NUMBER(CREATE_EVENT):
         return events_create(argument);
