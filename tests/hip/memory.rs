@@ -1,0 +1,139 @@
+//! `MemoryPool` on HIP's allocator, where that one would wait, reuse a block early or lose memory.
+
+use gpu_event_pool::MemoryPool;
+
+use crate::prelude::*;
+
+const MIB: usize = 1 << 20;
+/// HIP keeps some memory of its own, for queues and for small blocks.
+const SLACK: usize = 256 * MIB;
+
+fn free_on_device() -> usize {
+    let (mut free, mut total) = (0, 0);
+    // SAFETY: the outputs are ours.
+    unsafe { hip!(hipMemGetInfo(&mut free => *mut usize, &mut total => *mut usize)) };
+    free
+}
+
+fn a_block_is_an_allocation_of_the_pools_device(rig: &HipRig) {
+    let memory = MemoryPool::new(&rig.pool()).unwrap();
+    for stream in [rig.stream(), borrow(rig, ptr::null_mut())] {
+        let block = memory.allocator(stream).unwrap().alloc(1000).unwrap();
+        let (address, mut base, mut size) = (block.address() as Handle, ptr::null_mut(), 0);
+        // SAFETY: the outputs are ours.
+        unsafe {
+            hip!(hipMemGetAddressRange(
+                &mut base => *mut Handle, &mut size => *mut usize, address => Handle
+            ));
+        }
+        assert_eq!((base, size), (address, block.len()));
+    }
+    assert_error!(memory.allocator(borrow(rig, ptr::without_provenance_mut(2))), Unsupported);
+}
+
+fn misses_and_frees_wait_for_no_stream(rig: &HipRig) {
+    let ([stuck, idle], default) = (rig.streams(), borrow(rig, ptr::null_mut()));
+    let memory = MemoryPool::new(&rig.pool()).unwrap();
+    let [on_stuck, on_idle] =
+        [&stuck, &idle].map(|stream| memory.allocator(stream.clone()).unwrap());
+    let _gates = [rig.shut(&stuck), rig.shut(&default)];
+    for _ in 0..4 {
+        drop(on_stuck.alloc(MIB).unwrap());
+        memory.trim();
+    }
+    let held_back = memory.stats().cached;
+    assert_eq!(held_back, 4 * MIB);
+    drop(on_idle.alloc(128 * MIB).unwrap());
+    memory.trim();
+    assert_eq!(memory.stats().cached, held_back);
+}
+
+fn a_wait_on_an_old_event_does_not_hand_over_a_busy_block(rig: &HipRig) {
+    let ([first, second], pool) = (rig.streams(), rig.pool());
+    let memory = MemoryPool::new(&pool).unwrap();
+    let [on_first, on_second] =
+        [&first, &second].map(|stream| memory.allocator(stream.clone()).unwrap());
+    let (block, _earlier_work) = (on_first.alloc(MIB).unwrap(), rig.shut(&first));
+    let (old_event, _work_on_the_block) = (pool.record(&first).unwrap(), rig.shut(&first));
+    let address = block.address();
+    drop(block);
+    memory.trim();
+    old_event.enqueue_wait(&second).unwrap();
+    assert_ne!(on_second.alloc(MIB).unwrap().address(), address);
+}
+
+fn a_small_block_does_not_keep_a_freed_large_one(rig: &HipRig) {
+    let memory = MemoryPool::new(&rig.pool()).unwrap();
+    let (allocator, before) = (memory.allocator(rig.stream()).unwrap(), free_on_device());
+    drop(allocator.alloc(1024 * MIB).unwrap());
+    memory.trim();
+    let _small: Vec<_> = (0..1000).map(|_| allocator.alloc(256).unwrap()).collect();
+    assert!(free_on_device() + SLACK > before);
+}
+
+fn a_full_device_refuses_and_loses_nothing(rig: &HipRig) {
+    let memory = MemoryPool::new(&rig.pool()).unwrap();
+    let [first, second] = rig.streams().map(|stream| memory.allocator(stream).unwrap());
+    let before = free_on_device();
+    let most = before / 5 * 3;
+    let block = first.alloc(most).unwrap();
+    for bytes in [most, 1 << 60] {
+        assert_error!(second.alloc(bytes), OutOfMemory);
+    }
+    // SAFETY: it takes no arguments.
+    assert_eq!(unsafe { try_hip!(hipGetLastError()) }, 0, "our error was left for the user");
+
+    let gate = rig.shut(first.stream());
+    drop(block);
+    blocks_until_open(gate, || drop(second.alloc(most).unwrap()));
+    drop((first, second, memory));
+    settle();
+    assert!(free_on_device() + SLACK > before);
+}
+
+fn memory_spares_a_capture_and_refuses_its_stream(rig: &HipRig) {
+    for flags in [NON_BLOCKING, 0] {
+        let (capturing, other) = (rig.adopt(OwnedStream::new(0, flags)), rig.stream());
+        let memory = MemoryPool::new(&rig.pool()).unwrap();
+        let [inside, outside] =
+            [&capturing, &other].map(|stream| memory.allocator(stream.clone()).unwrap());
+        let use_other = || {
+            drop(outside.alloc(MIB).unwrap());
+            memory.trim();
+        };
+        capture(&capturing, || {
+            assert_error!(inside.alloc(MIB), Captured);
+            use_other();
+            thread::scope(|scope| scope.spawn(use_other).join().unwrap());
+        });
+        memory.trim();
+        assert_eq!(memory.stats().cached, 0);
+    }
+}
+
+fn two_gpus_each_give_their_own_memory(rig: &HipRig) {
+    let stream = rig.foreign_stream();
+    let memory =
+        MemoryPool::new(&gpu_event_pool::EventPool::new(stream.backend()).unwrap()).unwrap();
+    let free_on_each = || {
+        [1, 0].map(|device| {
+            set_device(device);
+            free_on_device()
+        })
+    };
+    let [second_before, first_before] = free_on_each();
+    let _block = memory.allocator(stream).unwrap().alloc(1024 * MIB).unwrap();
+    assert_eq!(current_device(), 0);
+    let [second, first] = free_on_each();
+    assert!(second + 1024 * MIB <= second_before && first + SLACK > first_before);
+}
+
+crate::on_hip!(
+    a_block_is_an_allocation_of_the_pools_device,
+    misses_and_frees_wait_for_no_stream,
+    a_wait_on_an_old_event_does_not_hand_over_a_busy_block,
+    a_small_block_does_not_keep_a_freed_large_one,
+    a_full_device_refuses_and_loses_nothing,
+    memory_spares_a_capture_and_refuses_its_stream,
+    two_gpus_each_give_their_own_memory,
+);
