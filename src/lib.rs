@@ -70,4 +70,8 @@ mod manual {
 
     #[doc = include_str!("../docs/cuda.md")]
     struct Cuda;
+
+    #[cfg(feature = "hip")]
+    #[doc = include_str!("../docs/hip.md")]
+    struct Hip;
 }
