@@ -132,6 +132,7 @@ mod tests {
 
     const PRELUDE: &str = "
         #define __HIP_PLATFORM_AMD__
+        #include <stddef.h>
         #include <hip/hip_runtime_api.h>
         typedef char c_char; typedef int c_int; typedef unsigned c_uint; typedef void c_void;
         typedef unsigned long long c_ulonglong; typedef float f32; typedef size_t usize;
