@@ -1,0 +1,142 @@
+//! The driver's types, and the calls that the library makes for itself.
+
+use std::ffi::{CStr, c_int, c_uint, c_void};
+use std::mem;
+use std::sync::OnceLock;
+
+use gpu_event_pool::Error;
+
+use crate::routes::find_in_driver;
+
+/// A `CUresult`.
+pub type Status = c_uint;
+
+pub const SUCCESS: Status = 0;
+pub const OUT_OF_MEMORY: Status = 2;
+pub const INVALID_HANDLE: Status = 400;
+pub const NOT_FOUND: Status = 500;
+pub const NOT_READY: Status = 600;
+pub const CAPTURE_UNSUPPORTED: Status = 900;
+pub const CAPTURED_EVENT: Status = 907;
+pub const UNKNOWN: Status = 999;
+
+pub const EVENT_BLOCKING_SYNC: c_uint = 1;
+pub const EVENT_DISABLE_TIMING: c_uint = 2;
+
+/// A `CUcontext`, `CUstream`, `CUevent` or other object of the driver's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[repr(transparent)]
+pub struct Handle(pub usize);
+
+impl Handle {
+    pub const NULL: Self = Self(0);
+    pub const LEGACY_STREAM: Self = Self(1);
+    pub const PER_THREAD_STREAM: Self = Self(2);
+}
+
+/// A `CUdeviceptr`.
+pub type Address = u64;
+
+/// Declares a function for each call. A call that the driver lacks gives `NOT_FOUND`.
+macro_rules! driver_calls {
+    ($(fn $name:ident($($argument:ident: $type:ty),*);)*) => {
+        #[allow(non_snake_case)]
+        struct Functions {
+            $($name: Option<unsafe extern "C" fn($($type),*) -> Status>,)*
+        }
+
+        /// Finds the calls. It holds no lock meanwhile, since the loader has one of its own.
+        pub fn bind() {
+            // SAFETY: the declarations follow `cuda.h`, and null becomes `None`.
+            let functions = unsafe {
+                Functions { $($name: find(concat!(stringify!($name), "\0")),)* }
+            };
+            let _ = FUNCTIONS.set(functions);
+        }
+
+        $(
+            #[allow(non_snake_case)]
+            #[inline]
+            pub unsafe fn $name($($argument: $type),*) -> Result<(), Status> {
+                let function = FUNCTIONS.get().and_then(|all| all.$name).ok_or(NOT_FOUND)?;
+                // SAFETY: the caller keeps the rules of `cuda.h`.
+                match unsafe { function($($argument),*) } {
+                    SUCCESS => Ok(()),
+                    status => Err(status),
+                }
+            }
+        )*
+    };
+}
+
+static FUNCTIONS: OnceLock<Functions> = OnceLock::new();
+
+/// # Safety
+/// `F` is the function's type.
+unsafe fn find<F>(name: &str) -> Option<F> {
+    let address = find_in_driver(CStr::from_bytes_with_nul(name.as_bytes()).ok()?);
+    // SAFETY: passed on from the caller.
+    (!address.is_null()).then(|| unsafe { mem::transmute_copy::<*mut c_void, F>(&address) })
+}
+
+driver_calls! {
+    fn cuCtxGetCurrent(context: *mut Handle);
+    fn cuCtxGetDevice(device: *mut c_int);
+    fn cuCtxGetId(context: Handle, id: *mut u64);
+    fn cuCtxPopCurrent_v2(context: *mut Handle);
+    fn cuCtxPushCurrent_v2(context: Handle);
+    fn cuCtxRecordEvent(context: Handle, event: Handle);
+    fn cuCtxSynchronize();
+    fn cuDeviceGetDefaultMemPool(pool: *mut Handle, device: c_int);
+    fn cuDeviceGetMemPool(pool: *mut Handle, device: c_int);
+    fn cuEventCreate(event: *mut Handle, flags: c_uint);
+    fn cuEventDestroy_v2(event: Handle);
+    fn cuEventElapsedTime(milliseconds: *mut f32, start: Handle, end: Handle);
+    fn cuEventQuery(event: Handle);
+    fn cuEventRecord(event: Handle, stream: Handle);
+    fn cuEventSynchronize(event: Handle);
+    fn cuMemAllocAsync(address: *mut Address, bytes: usize, stream: Handle);
+    fn cuMemFreeAsync(address: Address, stream: Handle);
+    fn cuMemFree_v2(address: Address);
+    fn cuStreamCreate(stream: *mut Handle, flags: c_uint);
+    fn cuStreamGetCtx(stream: Handle, context: *mut Handle);
+    fn cuStreamGetGreenCtx(stream: Handle, context: *mut Handle);
+    fn cuStreamGetId(stream: Handle, id: *mut u64);
+    fn cuStreamIsCapturing(stream: Handle, status: *mut c_uint);
+    fn cuStreamQuery(stream: Handle);
+    fn cuStreamWaitEvent(stream: Handle, event: Handle, flags: c_uint);
+    fn cuThreadExchangeStreamCaptureMode(mode: *mut c_uint);
+}
+
+/// Gives what a call writes to its one output.
+#[inline]
+pub fn output<T: Default>(call: impl FnOnce(*mut T) -> Result<(), Status>) -> Result<T, Status> {
+    let mut value = T::default();
+    call(&raw mut value).map(|()| value)
+}
+
+/// Turns the result of a query into an answer.
+pub fn is_ready(query: Result<(), Status>) -> Result<bool, Status> {
+    match query {
+        Err(NOT_READY) => Ok(false),
+        other => other.map(|()| true),
+    }
+}
+
+/// Makes calls that would otherwise invalidate a graph capture on some other stream.
+pub fn relaxed<R>(calls: impl FnOnce() -> Result<R, Status>) -> Result<R, Status> {
+    const RELAXED: c_uint = 2;
+    let mut mode = RELAXED;
+    // SAFETY: `mode` is ours.
+    unsafe { cuThreadExchangeStreamCaptureMode(&raw mut mode) }?;
+    let result = calls();
+    // SAFETY: as above. It cannot fail where the first call succeeded.
+    let _ = unsafe { cuThreadExchangeStreamCaptureMode(&raw mut mode) };
+    result
+}
+
+/// Wraps a status for the pools. The program never sees it: it gets the answer to its own call.
+pub fn error(status: Status) -> Error {
+    let name = if status == OUT_OF_MEMORY { "CUDA_ERROR_OUT_OF_MEMORY" } else { "CUDA_ERROR" };
+    Error::driver("the CUDA driver", status.into(), name)
+}

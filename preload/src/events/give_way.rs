@@ -1,0 +1,31 @@
+//! Letting a pool grow while other threads launch.
+//!
+//! The driver lets launches starve `cuEventCreate`: beside four busy threads one create takes
+//! milliseconds. On the bare driver those threads soon stop for creates of their own, but once their
+//! events are recycled they never do. So launches pause while we create an event.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+const LONGEST_PAUSE: Duration = Duration::from_millis(2);
+
+/// Only a hint, so it is relaxed.
+static CREATING: AtomicUsize = AtomicUsize::new(0);
+
+pub fn while_creating<R>(create: impl FnOnce() -> R) -> R {
+    CREATING.fetch_add(1, Relaxed);
+    let result = create();
+    CREATING.fetch_sub(1, Relaxed);
+    result
+}
+
+#[inline]
+pub fn before_launch() {
+    if CREATING.load(Relaxed) != 0 {
+        let start = Instant::now();
+        while CREATING.load(Relaxed) != 0 && start.elapsed() < LONGEST_PAUSE {
+            thread::yield_now();
+        }
+    }
+}
