@@ -1,0 +1,176 @@
+//! Programs must give the same results with and without the library.
+//!
+//! The scenarios are C programs, in `programs`. They run against a stand-in for the driver by each of
+//! the three routes, and with `--ignored` on a GPU. The sources are built into this binary, so it runs
+//! on any machine with a C compiler if the library lies beside it.
+
+#![cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
+
+mod rig;
+
+use rig::{Driver, Report, Route, Run, compare};
+
+/// Makes a test of each scenario on that driver. The report must show that it ran on recycled objects.
+macro_rules! scenarios {
+    ($driver:expr, $attributes:tt; $($name:ident $(saves $($half:ident)and+)?,)*) => {
+        $(scenarios!(@one $driver, $attributes, $name, $($($half)+)?);)*
+    };
+    (@one $driver:expr, [$($attribute:meta)?], $name:ident, $($half:ident)*) => {
+        #[test]
+        $(#[$attribute])?
+        fn $name() {
+            for &route in $driver.routes() {
+                let _report = compare(&Run::scenario($driver, route, stringify!($name)));
+                $(assert!(_report.$half.saved > 0, "{route:?}: {_report:?}");)*
+            }
+        }
+    };
+}
+
+macro_rules! on_either_driver {
+    ($driver:expr, [$($attribute:meta)?]) => {
+        scenarios! {
+            $driver, [$($attribute)?];
+            pending_events_are_not_reissued saves events,
+            a_finished_record_proves_nothing_about_later_ones saves events,
+            an_unseen_record_still_orders_work saves events,
+            records_by_launches_and_contexts_are_seen saves events,
+            a_new_event_has_no_time saves events,
+            a_capture_takes_a_recycled_event_for_a_new_one saves events,
+            an_unseen_record_still_joins_a_capture saves events,
+            captured_events_are_not_reissued saves events,
+            a_free_on_another_stream_waits_for_that_stream saves memory,
+            a_plain_free_returns_the_block,
+            a_new_stream_inherits_nothing_with_its_handle saves events and memory,
+            per_thread_streams_share_nothing saves events and memory,
+            a_thread_that_ends_keeps_nothing saves events and memory,
+            a_trim_empties_every_cache saves memory,
+            blocks_keep_to_their_pool saves memory,
+            an_unseen_free_confuses_nothing,
+            threads_work_beside_captures_and_trims saves events and memory,
+            errors_are_the_drivers saves events and memory,
+            a_context_may_end_and_start_again saves events and memory,
+            contexts_share_nothing saves events and memory,
+            a_forked_child_gets_the_drivers_answers saves events and memory,
+            a_program_may_clean_up_at_exit saves events and memory,
+        }
+
+        #[test]
+        $(#[$attribute])?
+        fn every_route_saves_nearly_every_call() {
+            for route in Route::ALL {
+                let Report { events, memory, .. } = compare(&Run::scenario($driver, route, "steady_work"));
+                assert_eq!((events.seen, memory.seen), (4000, 4000), "{route:?}");
+                assert!(events.saved > 3600 && memory.saved > 3900, "{route:?}: {events:?}, {memory:?}");
+            }
+        }
+
+        #[test]
+        $(#[$attribute])?
+        fn the_cache_is_bounded() {
+            let run = Run::scenario($driver, Route::Link, "the_cache_is_bounded");
+            let report = compare(&run.with("GPU_EVENT_POOL_CACHE_MIB", "32"));
+            assert!((16..=32).contains(&report.peak_mib), "{report:?}");
+        }
+
+        #[test]
+        $(#[$attribute])?
+        fn cached_memory_goes_back_before_a_failure() {
+            let run = Run::scenario($driver, Route::Link, "cached_memory_goes_back_before_a_failure");
+            assert!(compare(&run.alone()).peak_mib >= 128);
+        }
+    };
+}
+
+mod stand_in {
+    use super::*;
+
+    on_either_driver!(Driver::StandIn, []);
+    // A real driver would make the host wait in the first, and need not reuse the handle in the second.
+    scenarios! {
+        Driver::StandIn, [];
+        a_stream_that_is_far_behind_keeps_few_events,
+        nor_after_an_unseen_destroy saves events and memory,
+    }
+
+    fn steady_work() -> Run {
+        Run::scenario(Driver::StandIn, Route::ProcAddress, "steady_work")
+    }
+
+    #[test]
+    fn each_half_can_be_turned_off() {
+        let report = compare(&steady_work().with("GPU_EVENT_POOL_EVENTS", "0"));
+        assert!(report.events.saved == 0 && report.memory.saved > 0, "{report:?}");
+        for name in ["GPU_EVENT_POOL_MEMORY", "GPU_EVENT_POOL_CACHE_MIB"] {
+            let report = compare(&steady_work().with(name, "0"));
+            assert!(report.events.saved > 0, "{report:?}");
+            assert_eq!((report.memory.saved, report.peak_mib), (0, 0));
+        }
+    }
+
+    #[test]
+    fn it_is_silent_unless_asked() {
+        assert_eq!(steady_work().preloaded().stderr, "");
+    }
+
+    #[test]
+    fn a_bad_value_gets_a_message_and_the_default() {
+        for (name, value, rest) in [
+            ("GPU_EVENT_POOL_EVENTS", "no", "0 or 1; using 1"),
+            ("GPU_EVENT_POOL_MEMORY", "2", "0 or 1; using 1"),
+            ("GPU_EVENT_POOL_REPORT", "yes", "0 or 1; using 0"),
+            ("GPU_EVENT_POOL_CACHE_MIB", "1G", "a whole number from 0 to 1048576; using 256"),
+            ("GPU_EVENT_POOL_CACHE_MIB", "-1", "a whole number from 0 to 1048576; using 256"),
+        ] {
+            let expected = format!("gpu-event-pool: {name} is \"{value}\", but must be {rest}\n");
+            assert_eq!(steady_work().with(name, value).preloaded().stderr, expected);
+        }
+    }
+
+    #[test]
+    fn a_process_without_cuda_notices_nothing() {
+        let run = Run::without_cuda().with("GPU_EVENT_POOL_REPORT", "1");
+        run.bare();
+        assert_eq!(run.with("GPU_EVENT_POOL_EVENTS", "bad").preloaded().stderr, "");
+    }
+}
+
+mod gpu {
+    use super::*;
+
+    on_either_driver!(Driver::Real, [ignore = "needs an NVIDIA GPU"]);
+    scenarios! {
+        Driver::Real, [ignore = "needs an NVIDIA GPU"];
+        events_of_graphs_are_not_reissued saves events,
+        interprocess_events_are_the_drivers saves events,
+        a_graph_owns_what_its_capture_allocates saves memory,
+        a_fault_is_reported saves events and memory,
+        green_contexts_are_left_to_the_driver saves events and memory,
+    }
+}
+
+mod frameworks {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs an NVIDIA GPU and PyTorch"]
+    fn pytorch_gives_the_same_answers() {
+        let report = compare(&Run::python(include_str!("frameworks/with_torch.py")));
+        assert!(report.events.saved > 0 && report.memory.saved > 0, "{report:?}");
+    }
+
+    #[test]
+    #[ignore = "needs an NVIDIA GPU and CuPy"]
+    fn cupy_gives_the_same_answers() {
+        let report = compare(&Run::python(include_str!("frameworks/with_cupy.py")));
+        assert!(report.events.saved > 0 && report.memory.saved > 0, "{report:?}");
+    }
+
+    /// JAX names its pool in each allocation, so only its frees are seen.
+    #[test]
+    #[ignore = "needs an NVIDIA GPU and JAX"]
+    fn jax_gives_the_same_answers() {
+        let report = compare(&Run::python(include_str!("frameworks/with_jax.py")));
+        assert!(report.events.seen > 0 && report.memory.seen > 0, "{report:?}");
+    }
+}

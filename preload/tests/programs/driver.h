@@ -1,0 +1,106 @@
+// The part of CUDA's driver API that the programs use, so that they build without a toolkit.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef void *Handle;
+typedef unsigned long long Address;
+
+enum {
+    INVALID_VALUE = 1,
+    OUT_OF_MEMORY = 2,
+    NOT_INITIALIZED = 3,
+    INVALID_CONTEXT = 201,
+    INVALID_HANDLE = 400,
+    NOT_READY = 600,
+    CONTEXT_IS_DESTROYED = 709,
+    CAPTURE_UNSUPPORTED = 900,
+    CAPTURE_INVALIDATED = 901,
+    CAPTURE_ISOLATION = 905,
+    CAPTURED_EVENT = 907,
+};
+enum { BLOCKING_SYNC = 1, DISABLE_TIMING = 2, INTERPROCESS = 4 };
+enum { NON_BLOCKING = 1, EXTERNAL = 1, PER_THREAD_DEFAULT = 2 };
+enum { RESERVED_BYTES = 5, USED_BYTES = 7 };
+enum { LAUNCH_COMPLETION_EVENT = 12, EVENT_RECORD_NODE = 7 };
+
+#define LEGACY_STREAM ((Handle)1)
+#define PER_THREAD_STREAM ((Handle)2)
+
+typedef struct { unsigned id; Handle event; char rest[56]; } LaunchAttribute;
+typedef struct {
+    unsigned grid[3], block[3], shared_bytes;
+    Handle stream;
+    LaunchAttribute *attributes;
+    unsigned attribute_count;
+} LaunchConfig;
+typedef struct { unsigned kind, reserved[3]; Handle event; long long rest[29]; } NodeParams;
+typedef struct { unsigned kind, handle_kinds, location_kind, location; char rest[72]; } PoolProperties;
+
+// Each row has a name, its symbol's suffix, a CUDA version that selects that symbol, and the parameters.
+// The stand-in has these.
+#define COMMON_CALLS(X) \
+    X(cuInit, , 12000, (unsigned)) \
+    X(cuDevicePrimaryCtxRetain, , 12000, (Handle *, int)) \
+    X(cuDevicePrimaryCtxRelease, _v2, 12000, (int)) \
+    X(cuDevicePrimaryCtxReset, _v2, 12000, (int)) \
+    X(cuCtxCreate, _v2, 3020, (Handle *, unsigned, int)) \
+    X(cuCtxDestroy, _v2, 12000, (Handle)) \
+    X(cuCtxSetCurrent, , 12000, (Handle)) \
+    X(cuCtxSynchronize, , 12000, (void)) \
+    X(cuCtxRecordEvent, , 12050, (Handle, Handle)) \
+    X(cuModuleLoadData, , 12000, (Handle *, const void *)) \
+    X(cuModuleGetFunction, , 12000, (Handle *, Handle, const char *)) \
+    X(cuLaunchKernelEx, , 12000, (const LaunchConfig *, Handle, void **, void **)) \
+    X(cuStreamCreate, , 12000, (Handle *, unsigned)) \
+    X(cuStreamDestroy, _v2, 12000, (Handle)) \
+    X(cuStreamQuery, , 12000, (Handle)) \
+    X(cuStreamSynchronize, , 12000, (Handle)) \
+    X(cuStreamWaitEvent, , 12000, (Handle, Handle, unsigned)) \
+    X(cuStreamBeginCapture, _v2, 12000, (Handle, unsigned)) \
+    X(cuStreamEndCapture, , 12000, (Handle, Handle *)) \
+    X(cuStreamIsCapturing, , 12000, (Handle, unsigned *)) \
+    X(cuEventCreate, , 12000, (Handle *, unsigned)) \
+    X(cuEventDestroy, _v2, 12000, (Handle)) \
+    X(cuEventRecord, , 12000, (Handle, Handle)) \
+    X(cuEventQuery, , 12000, (Handle)) \
+    X(cuEventSynchronize, , 12000, (Handle)) \
+    X(cuEventElapsedTime, , 12000, (float *, Handle, Handle)) \
+    X(cuMemHostAlloc, , 12000, (void **, size_t, unsigned)) \
+    X(cuMemGetInfo, _v2, 12000, (size_t *, size_t *)) \
+    X(cuMemAlloc, _v2, 12000, (Address *, size_t)) \
+    X(cuMemFree, _v2, 12000, (Address)) \
+    X(cuMemAllocAsync, , 12000, (Address *, size_t, Handle)) \
+    X(cuMemAllocFromPoolAsync, , 12000, (Address *, size_t, Handle, Handle)) \
+    X(cuMemFreeAsync, , 12000, (Address, Handle)) \
+    X(cuDeviceGetDefaultMemPool, , 12000, (Handle *, int)) \
+    X(cuDeviceSetMemPool, , 12000, (int, Handle)) \
+    X(cuMemPoolCreate, , 12000, (Handle *, const PoolProperties *)) \
+    X(cuMemPoolDestroy, , 12000, (Handle)) \
+    X(cuMemPoolTrimTo, , 12000, (Handle, size_t)) \
+    X(cuMemPoolGetAttribute, , 12000, (Handle, unsigned, void *))
+
+// Only a real driver has these.
+#define GPU_CALLS(X) \
+    X(cuEventRecordWithFlags, , 12000, (Handle, Handle, unsigned)) \
+    X(cuIpcGetEventHandle, , 12000, (void *, Handle)) \
+    X(cuGraphCreate, , 12000, (Handle *, unsigned)) \
+    X(cuGraphAddEventRecordNode, , 12000, (Handle *, Handle, Handle *, size_t, Handle)) \
+    X(cuGraphAddNode, , 12020, (Handle *, Handle, Handle *, size_t, NodeParams *)) \
+    X(cuGraphExecEventRecordNodeSetEvent, , 12000, (Handle, Handle, Handle)) \
+    X(cuGraphInstantiateWithFlags, , 12000, (Handle *, Handle, unsigned long long)) \
+    X(cuGraphLaunch, , 12000, (Handle, Handle)) \
+    X(cuDeviceGetDevResource, , 12040, (int, void *, unsigned)) \
+    X(cuDevResourceGenerateDesc, , 12040, (Handle *, void *, unsigned)) \
+    X(cuGreenCtxCreate, , 12040, (Handle *, Handle, int, unsigned)) \
+    X(cuGreenCtxDestroy, , 12040, (Handle)) \
+    X(cuCtxFromGreenCtx, , 12040, (Handle *, Handle))
+
+// These also have a form in which a null stream means the thread's own.
+#define PER_THREAD_CALLS(X) \
+    X(cuEventRecord, _ptsz, 12000, (Handle, Handle)) \
+    X(cuMemAllocAsync, _ptsz, 12000, (Address *, size_t, Handle)) \
+    X(cuMemFreeAsync, _ptsz, 12000, (Address, Handle))
+
+int cuGetProcAddress_v2(const char *, void **, int, uint64_t, unsigned *);

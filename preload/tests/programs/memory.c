@@ -1,0 +1,277 @@
+// A block must never be reused early, and a cached one must never be the reason for a failure.
+
+#include <unistd.h>
+
+#include "rig.h"
+
+// Leaves the library with this much in the stream's cache.
+static void fill_cache(Handle stream, int mebibytes) {
+    Address blocks[mebibytes / 4];
+    for (int i = 0; i < mebibytes / 4; i++) blocks[i] = allocate(4 * MIB, stream);
+    for (int i = 0; i < mebibytes / 4; i++) OK(cu.cuMemFreeAsync(blocks[i], stream));
+    OK(cu.cuStreamSynchronize(stream));
+}
+
+// Overwrites whatever blocks of that size the stream is given.
+static void scribble(Handle stream, size_t bytes) {
+    Address blocks[8];
+    for (int i = 0; i < 8; i++) set(stream, blocks[i] = allocate(bytes, stream), 666);
+    for (int i = 0; i < 8; i++) OK(cu.cuMemFreeAsync(blocks[i], stream));
+    OK(cu.cuStreamSynchronize(stream));
+}
+
+// Writes 7 to the block, and queues a read of it behind a gate.
+static Word read_later(Handle stream, Address block, Word result) {
+    set(stream, block, 7);
+    OK(cu.cuStreamSynchronize(stream));
+    Word gate = hold(stream);
+    copy(stream, result, block);
+    return gate;
+}
+
+static void expect_read(Word gate, Word result) {
+    *gate = 1;
+    OK(cu.cuCtxSynchronize());
+    EXPECT(*result, 7);
+}
+
+SCENARIO(a_free_on_another_stream_waits_for_that_stream) {
+    Handle owner = new_stream(), user = new_stream();
+    scribble(owner, 1024);
+    Address block = allocate(1024, owner);
+    OK(cu.cuStreamSynchronize(owner));
+    Word result = new_word(), gate = read_later(user, block, result);
+    OK(cu.cuMemFreeAsync(block, user));
+    scribble(owner, 1024);
+    expect_read(gate, result);
+}
+
+static void *open_soon(void *gate) {
+    usleep(300000);
+    *(Word)gate = 1;
+    return NULL;
+}
+
+SCENARIO(a_plain_free_returns_the_block) {
+    Handle stream = new_stream(), other = new_stream();
+    for (int i = 0; i < 100; i++) {
+        Address block = allocate(MIB, stream);
+        OK(cu.cuStreamSynchronize(stream));
+        OK(cu.cuMemFree(block));
+    }
+    EXPECT(pool_bytes(default_pool(), USED_BYTES), 0);
+
+    // The last owner of a block that the program never uses is still at work.
+    Address block = allocate(1024, stream);
+    Word result = new_word(), gate = read_later(stream, block, result);
+    OK(cu.cuMemFreeAsync(block, stream));
+    pthread_t opener = spawn(open_soon, (void *)gate);
+    OK(cu.cuMemFree(allocate(1024, stream)));
+    SHOW(*gate);
+    scribble(other, 1024);
+    OK(pthread_join(opener, NULL));
+    OK(cu.cuCtxSynchronize());
+    SHOW(*result);
+}
+
+static void reuse_a_handle(int (*destroy)(Handle)) {
+    Handle old = new_stream();
+    scribble(old, 1024);
+    Address block = allocate(1024, old), survivor = allocate(1024, old);
+    Word result = new_word(), gate = read_later(old, block, result);
+    OK(cu.cuMemFreeAsync(block, old));
+    churn_events(old);
+    OK(destroy(old));
+    Handle new = new_stream();
+    scribble(new, 1024);
+    churn_events(new);
+    expect_new_events_to_be_complete();
+    expect_read(gate, result);
+    OK(cu.cuMemFreeAsync(survivor, new));
+    OK(cu.cuStreamDestroy(new));
+    OK(cu.cuCtxSynchronize());
+    EXPECT(pool_bytes(default_pool(), USED_BYTES), 0);
+}
+
+SCENARIO(a_new_stream_inherits_nothing_with_its_handle) { reuse_a_handle(cu.cuStreamDestroy); }
+
+SCENARIO(nor_after_an_unseen_destroy) { reuse_a_handle(unseen.cuStreamDestroy); }
+
+static Word thread_result, thread_gate;
+static Address thread_survivor;
+static pthread_barrier_t barrier;
+
+static void *use_own_stream(void *unused) {
+    OK(cu.cuCtxSetCurrent(context));
+    Address block;
+    OK(per_thread.cuMemAllocAsync(&block, 1024, NULL));
+    OK(per_thread.cuMemAllocAsync(&thread_survivor, 1024, NULL));
+    thread_gate = read_later(PER_THREAD_STREAM, block, thread_result = new_word());
+    OK(per_thread.cuMemFreeAsync(block, NULL));
+    for (int i = 0; i < MANY; i++) {
+        Handle event = new_event();
+        OK(per_thread.cuEventRecord(event, NULL));
+        OK(cu.cuEventDestroy(event));
+    }
+    pthread_barrier_wait(&barrier);
+    pthread_barrier_wait(&barrier);
+    return NULL;
+}
+
+SCENARIO(per_thread_streams_share_nothing) {
+    scribble(PER_THREAD_STREAM, 1024);
+    pthread_barrier_init(&barrier, NULL, 2);
+    pthread_t thread = spawn(use_own_stream, NULL);
+    pthread_barrier_wait(&barrier);
+    scribble(PER_THREAD_STREAM, 1024);
+    churn_events(PER_THREAD_STREAM);
+    expect_new_events_to_be_complete();
+    // This frees the other thread's block, which must not make our stream wait for that thread's.
+    OK(cu.cuMemPoolTrimTo(default_pool(), 0));
+    scribble(PER_THREAD_STREAM, 1024);
+    expect_read(thread_gate, thread_result);
+    pthread_barrier_wait(&barrier);
+    OK(pthread_join(thread, NULL));
+    OK(per_thread.cuMemFreeAsync(thread_survivor, NULL));
+}
+
+static void *fill_own_cache(void *unused) {
+    OK(cu.cuCtxSetCurrent(context));
+    fill_cache(PER_THREAD_STREAM, 16);
+    fill_cache(PER_THREAD_STREAM, 16);
+    churn_events(PER_THREAD_STREAM);
+    return NULL;
+}
+
+SCENARIO(a_thread_that_ends_keeps_nothing) {
+    for (int i = 0; i < 20; i++) OK(pthread_join(spawn(fill_own_cache, NULL), NULL));
+    OK(cu.cuCtxSynchronize());
+    EXPECT(pool_bytes(default_pool(), USED_BYTES), 0);
+}
+
+static void *fill_own_cache_and_stay(void *unused) {
+    fill_own_cache(NULL);
+    pthread_barrier_wait(&barrier);
+    pause();
+    return NULL;
+}
+
+SCENARIO(a_trim_empties_every_cache) {
+    pthread_barrier_init(&barrier, NULL, 2);
+    spawn(fill_own_cache_and_stay, NULL);
+    pthread_barrier_wait(&barrier);
+    fill_cache(new_stream(), 32);
+    fill_cache(NULL, 32);
+    OK(cu.cuMemPoolTrimTo(default_pool(), 0));
+    EXPECT(pool_bytes(default_pool(), RESERVED_BYTES), 0);
+}
+
+SCENARIO(cached_memory_goes_back_before_a_failure) {
+    Handle stream = new_stream(), other = new_stream(), pool;
+    OK(cu.cuMemPoolCreate(&pool, &(PoolProperties){.kind = 1, .location_kind = 1}));
+    OK(cu.cuMemFreeAsync(allocate(1024, other), other));
+    OK(cu.cuStreamSynchronize(other));
+    size_t free, total;
+    Address ballast, block;
+    OK(cu.cuMemGetInfo(&free, &total));
+    OK(cu.cuMemAlloc(&ballast, free - 192 * MIB));
+    // Each request fits only once the 128 MiB in the cache have gone back.
+    for (int kind = 0; kind < 4; kind++) {
+        fill_cache(stream, 128);
+        Address second = 0;
+        if (kind == 0) OK(cu.cuMemAlloc(&block, 128 * MIB));
+        if (kind == 1) block = allocate(128 * MIB, other);
+        if (kind == 2) block = allocate(64 * MIB, other), second = allocate(64 * MIB, other);
+        if (kind == 3) OK(cu.cuMemAllocFromPoolAsync(&block, 128 * MIB, pool, other));
+        OK(cu.cuStreamSynchronize(other));
+        OK(cu.cuMemFree(block));
+        OK(cu.cuMemFree(second));
+        OK(cu.cuCtxSynchronize());
+    }
+    EXPECT(cu.cuMemAlloc(&block, 256 * MIB), OUT_OF_MEMORY);
+    EXPECT(cu.cuMemAllocAsync(&block, 256 * MIB, stream), OUT_OF_MEMORY);
+    scribble(stream, 1024);
+}
+
+SCENARIO(blocks_keep_to_their_pool) {
+    Handle stream = new_stream(), pool;
+    OK(cu.cuMemPoolCreate(&pool, &(PoolProperties){.kind = 1, .location_kind = 1}));
+    fill_cache(stream, 16);
+    Address from_default = allocate(4 * MIB, stream), named;
+    OK(cu.cuMemAllocFromPoolAsync(&named, 4 * MIB, pool, stream));
+    OK(cu.cuDeviceSetMemPool(0, pool));
+    OK(cu.cuMemFreeAsync(from_default, stream));
+    Address from_current = allocate(4 * MIB, stream);
+    OK(cu.cuStreamSynchronize(stream));
+    EXPECT(pool_bytes(pool, USED_BYTES), 8 * MIB);
+    EXPECT(pool_bytes(default_pool(), USED_BYTES), 0);
+    OK(cu.cuMemFreeAsync(named, stream));
+    OK(cu.cuMemFreeAsync(from_current, stream));
+    OK(cu.cuStreamSynchronize(stream));
+    EXPECT(pool_bytes(pool, USED_BYTES), 0);
+    OK(cu.cuMemPoolDestroy(pool));
+    for (int i = 0; i < 10; i++) scribble(stream, 4 * MIB);
+}
+
+// Run with a bound of 32 MiB.
+SCENARIO(the_cache_is_bounded) {
+    for (int i = 0; i < 16; i++) {
+        fill_cache(new_stream(), 64);
+        EXPECT(pool_bytes(default_pool(), USED_BYTES) <= 32 * MIB, true);
+    }
+    // These sizes round up by a quarter, and are never freed.
+    Handle stream = new_stream();
+    size_t requested = 0;
+    for (size_t bytes = 4 * MIB; bytes >= MIB / 4; bytes /= 4)
+        for (int i = 0; i < 100; i++, requested += bytes + 512) allocate(bytes + 512, stream);
+    OK(cu.cuStreamSynchronize(stream));
+    EXPECT(pool_bytes(default_pool(), USED_BYTES) <= requested + 32 * MIB, true);
+}
+
+SCENARIO(an_unseen_free_confuses_nothing) {
+    Handle stream = new_stream();
+    Address ours = allocate(4096, stream), theirs;
+    OK(unseen.cuMemFreeAsync(ours, stream));
+    OK(cu.cuStreamSynchronize(stream));
+    // It is likely to get the same address, and must not be cached as the larger block.
+    OK(cu.cuMemAllocFromPoolAsync(&theirs, 3584, default_pool(), stream));
+    OK(cu.cuMemFreeAsync(theirs, stream));
+    OK(cu.cuStreamSynchronize(stream));
+    EXPECT(pool_bytes(default_pool(), USED_BYTES), 0);
+}
+
+SCENARIO(a_graph_owns_what_its_capture_allocates) {
+    Handle stream = new_stream(), graph, instance;
+    scribble(stream, 1024);
+    Word result = new_word();
+    Address earlier = allocate(1024, stream);
+    OK(cu.cuStreamBeginCapture(stream, 0));
+    Address block = allocate(1024, stream);
+    set(stream, block, 7);
+    copy(stream, result, block);
+    OK(cu.cuMemFreeAsync(block, stream));
+    OK(cu.cuStreamEndCapture(stream, &graph));
+    OK(cu.cuGraphInstantiateWithFlags(&instance, graph, 0));
+    Address later[8];
+    for (int i = 0; i < 8; i++) set(stream, later[i] = allocate(1024, stream), 100 + i);
+    OK(cu.cuGraphLaunch(instance, stream));
+    for (int i = 0; i < 8; i++) {
+        Word kept = new_word();
+        copy(stream, kept, later[i]);
+        OK(cu.cuStreamSynchronize(stream));
+        EXPECT(*kept, 100 + i);
+    }
+    EXPECT(*result, 7);
+
+    OK(cu.cuStreamBeginCapture(stream, 0));
+    EXPECT(cu.cuMemFreeAsync(earlier, stream), INVALID_VALUE);
+    SHOW(cu.cuStreamEndCapture(stream, &graph));
+    OK(cu.cuMemFreeAsync(earlier, stream));
+
+    // The driver's rules for other streams hold too.
+    Handle other = new_stream();
+    scribble(other, 1024);
+    OK(cu.cuStreamBeginCapture(stream, 0));
+    SHOW(cu.cuMemAllocAsync(&block, 1024, other));
+    SHOW(cu.cuStreamEndCapture(stream, &graph));
+}
