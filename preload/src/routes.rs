@@ -7,7 +7,7 @@
 use std::arch::naked_asm;
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
-use std::{mem, ptr};
+use std::{hint, mem, ptr};
 
 use crate::driver::{SUCCESS, Status};
 use crate::exports::EXPORTS;
@@ -133,8 +133,9 @@ unsafe extern "C" fn dlsym_of_export(library: *mut c_void, name: *const c_char) 
         if !real.is_null() && found == real {
             export.replacement.cast_mut().cast()
         } else if real.is_null() && ptr::addr_eq(found, export.public) {
-            // A program that probes for CUDA must not take us for a driver.
-            real_dlsym()(libc::RTLD_NEXT, name)
+            // A program that probes for CUDA must not take us for a driver. This must not become a
+            // tail call, after which the next library would be counted from the program.
+            hint::black_box(real_dlsym()(libc::RTLD_NEXT, name))
         } else {
             found
         }
