@@ -11,11 +11,12 @@ use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 
-/// Enough for each of many threads to reach its next record, if it records every 32 launches.
-const LONGEST_PAUSE: Duration = Duration::from_millis(2);
+/// A pause must last until the slowest thread has reached its next record. With 14 threads that
+/// record every 32 launches, half of this is sometimes too little.
+const LONGEST_PAUSE: Duration = Duration::from_millis(4);
 /// A pause that ran out did not help, as when the call is stuck behind a full launch queue. The
 /// thread then records freely for this long before it tries again.
-const TIME_BETWEEN_TRIES: Duration = Duration::from_millis(8);
+const TIME_BETWEEN_TRIES: Duration = Duration::from_millis(16);
 /// Events come and go a block at a time, so a pause outlasts the gap between two calls.
 const GAP: Duration = Duration::from_micros(10);
 
