@@ -119,8 +119,7 @@ impl<B: Backend> Drop for OpenCache<B> {
         }
         if !cache.backend().frees_in_stream_order() {
             // These frees wait for the device, which only the cleanup thread will watch.
-            ledger.forget(cache);
-            Closing::Cache(Arc::clone(cache)).start(ledger.origin);
+            Closing::Cache(Arc::clone(cache), Arc::downgrade(ledger)).start(ledger.origin);
         } else if ThreadRole::may_record() {
             ledger.close(cache);
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
 
+use super::closing::Events;
 use super::shelves::{Block, Cached, Eligible, Marks, Shelves};
 use crate::backend::{Backend, StreamId};
 use crate::completion::{Mark, StreamUser, Timeline};
@@ -32,7 +33,7 @@ pub(super) struct Cache<B: Backend> {
     held: Arc<AtomicUsize>,
     pub(super) id: StreamId,
     pub(super) stream: Arc<B::Stream>,
-    pub(super) events: EventPool<B>,
+    pub(super) events: Events<B>,
 }
 
 impl<B: Backend> Cache<B> {
@@ -56,7 +57,7 @@ impl<B: Backend> Cache<B> {
             held: Arc::clone(held),
             id: info.id,
             stream,
-            events: events.clone(),
+            events: Events::new(events.clone()),
         })
     }
 

@@ -1,17 +1,20 @@
 //! Frees that a drop may be unable to finish, and that no later call on the pool will make.
 
-use std::sync::Arc;
+use std::ops::Deref;
+use std::sync::{Arc, Weak};
 
 use super::cache::Cache;
+use super::ledger::Ledger;
 use super::shelves::{Block, Eligible, Marks};
 use crate::backend::Backend;
 use crate::deferred::{Cleanup, ThreadRole, finish_or_defer};
 use crate::error::Error;
+use crate::pool::EventPool;
 use crate::sync::Origin;
 
 pub(super) enum Closing<B: Backend> {
     /// Every block of a cache that has no handles.
-    Cache(Arc<Cache<B>>),
+    Cache(Arc<Cache<B>>, Weak<Ledger<B>>),
     /// A block that was allocated in a graph capture on that cache's stream.
     GraphBlock(Arc<Cache<B>>, Block, Marks<B>),
 }
@@ -25,7 +28,7 @@ impl<B: Backend> Closing<B> {
 
     fn free(&self) -> Result<bool, Error> {
         match self {
-            Self::Cache(cache) => {
+            Self::Cache(cache, _) => {
                 while cache.free_oldest(Eligible::IdleOrWaiting, 0)? > 0 {}
                 cache.free_retired().map(|has_more| !has_more)
             }
@@ -38,7 +41,7 @@ impl<B: Backend> Closing<B> {
 
 impl<B: Backend> Cleanup for Closing<B> {
     fn must_finish_here(&self) -> bool {
-        let (Self::Cache(cache) | Self::GraphBlock(cache, ..)) = self;
+        let (Self::Cache(cache, _) | Self::GraphBlock(cache, ..)) = self;
         let backend = cache.backend();
         (backend.borrows_context() || backend.borrows_stream(&cache.stream))
             && !ThreadRole::is_service_thread()
@@ -52,6 +55,34 @@ impl<B: Backend> Cleanup for Closing<B> {
     }
 
     fn finish(self: Box<Self>) -> Result<(), Error> {
+        if let Self::Cache(cache, ledger) = &*self
+            && let Some(ledger) = ledger.upgrade()
+        {
+            ledger.forget_if_empty(cache);
+        }
         Ok(())
+    }
+}
+
+/// An event pool whose teardown never makes an allocation's drop wait. `None` only in `drop`.
+pub(super) struct Events<B: Backend>(Option<EventPool<B>>);
+
+impl<B: Backend> Events<B> {
+    pub(super) fn new(pool: EventPool<B>) -> Self {
+        Self(Some(pool))
+    }
+}
+
+impl<B: Backend> Deref for Events<B> {
+    type Target = EventPool<B>;
+
+    fn deref(&self) -> &EventPool<B> {
+        self.0.as_ref().expect("only the drop takes the pool")
+    }
+}
+
+impl<B: Backend> Drop for Events<B> {
+    fn drop(&mut self) {
+        ThreadRole::NoWaiting.run(|| self.0 = None);
     }
 }

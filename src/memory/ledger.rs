@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 
 use super::allocator::{Allocator, OpenCache};
 use super::cache::Cache;
-use super::closing::Closing;
+use super::closing::{Closing, Events};
 use super::pool::MemoryStats;
 use super::shelves::{Block, Eligible};
 use super::sizes;
@@ -36,12 +36,14 @@ pub(super) struct Ledger<B: Backend> {
     peak_in_use: AtomicUsize,
     misses: AtomicU64,
     hits_of_closed_caches: AtomicU64,
+    /// The bytes that closed caches still had in use.
+    left_to_graphs: AtomicUsize,
     /// Orders drops well enough to find old blocks. It ticks at each miss and each round of frees.
     clock: AtomicU64,
     pub(super) budget: usize,
     pub(super) max_cached: usize,
     pub(super) origin: Origin,
-    pub(super) events: EventPool<B>,
+    events: Events<B>,
 }
 
 struct Entry<B: Backend> {
@@ -59,11 +61,12 @@ impl<B: Backend> Ledger<B> {
             peak_in_use: AtomicUsize::new(0),
             misses: AtomicU64::new(0),
             hits_of_closed_caches: AtomicU64::new(0),
+            left_to_graphs: AtomicUsize::new(0),
             clock: AtomicU64::new(0),
             budget,
             max_cached,
             origin: Origin::here(),
-            events,
+            events: Events::new(events),
         }
     }
 
@@ -94,18 +97,20 @@ impl<B: Backend> Ledger<B> {
     /// Empties and forgets a cache that has no handles. If that fails, a later call tries again.
     pub(super) fn close(&self, cache: &Arc<Cache<B>>) {
         self.trim(std::slice::from_ref(cache));
-        if cache.is_empty() {
-            self.forget(cache);
-        }
+        self.forget_if_empty(cache);
     }
 
-    pub(super) fn forget(&self, cache: &Arc<Cache<B>>) {
+    pub(super) fn forget_if_empty(&self, cache: &Arc<Cache<B>>) {
+        if !cache.is_empty() {
+            return;
+        }
         let mut entries = lock(&self.entries);
         if let Some(index) = entries.iter().position(|entry| Arc::ptr_eq(&entry.cache, cache)) {
             entries.swap_remove(index);
             let usage = cache.shelves().usage;
             self.hits_of_closed_caches.fetch_add(usage.hits, Relaxed);
             self.peak_in_use.fetch_max(usage.peak, Relaxed);
+            self.left_to_graphs.fetch_add(usage.in_use, Relaxed);
         }
     }
 
@@ -123,26 +128,22 @@ impl<B: Backend> Ledger<B> {
         self.held.fetch_sub(block.size, Relaxed);
     }
 
-    /// Adds up the streams one after another, and notes a new peak.
+    /// Adds up the streams as they are at one moment, and notes a new peak.
     pub(super) fn survey(&self) -> MemoryStats {
+        // Only this takes several streams' locks, and the lock on the entries makes it take turns.
         let entries = lock(&self.entries);
-        let (mut in_use, mut peak, mut hits) = (0, 0, self.hits_of_closed_caches.load(Relaxed));
-        for entry in entries.iter() {
-            let usage = entry.cache.shelves().usage;
-            in_use += usage.in_use;
-            peak = usage.peak.max(peak);
-            hits += usage.hits;
-        }
-        // Memory that moved between two streams meanwhile has been counted twice.
-        let held = self.held.load(Relaxed);
-        let in_use = in_use.min(held);
-        let peak = peak.max(in_use);
+        let locked: Vec<_> = entries.iter().map(|entry| entry.cache.shelves()).collect();
+        let usages = || locked.iter().map(|shelves| shelves.usage);
+        let in_use =
+            usages().map(|usage| usage.in_use).sum::<usize>() + self.left_to_graphs.load(Relaxed);
+        let peak = usages().map(|usage| usage.peak).fold(in_use, usize::max);
         MemoryStats {
             in_use,
-            cached: held - in_use,
+            cached: self.held.load(Relaxed) - in_use,
             peak_in_use: self.peak_in_use.fetch_max(peak, Relaxed).max(peak),
             peak_held: self.peak_held.load(Relaxed),
-            hits,
+            hits: usages().map(|usage| usage.hits).sum::<u64>()
+                + self.hits_of_closed_caches.load(Relaxed),
             misses: self.misses.load(Relaxed),
         }
     }
@@ -208,15 +209,19 @@ impl<B: Backend> Ledger<B> {
     fn reserve(&self, size: usize) -> Result<Option<usize>, Error> {
         let limit = self.budget - size;
         let add = |held| (held <= limit).then(|| held + size);
-        let mut made_room = Ok(true);
+        let (mut pace, mut shrunk) = (Pace::new(), Ok(()));
         loop {
             if let Ok(before) = self.held.fetch_update(Relaxed, Relaxed, add) {
                 return Ok(Some(before + size));
             }
-            if !made_room? {
-                return Ok(None);
+            if shrunk.is_err() || self.survey().in_use > limit {
+                return refusal(shrunk);
             }
-            made_room = self.shrink_to(limit);
+            shrunk = self.shrink_to(limit);
+            if self.held.load(Relaxed) > limit {
+                // Other threads took the room, or dropped blocks after we had looked. So look again.
+                pace.pause();
+            }
         }
     }
 
@@ -227,15 +232,15 @@ impl<B: Backend> Ledger<B> {
             return Ok(Some(address));
         }
         let emptied = self.shrink_to(0);
-        ask()?.map_or(emptied.map(|_| None), |address| Ok(Some(address)))
+        ask()?.map_or(refusal(emptied), |address| Ok(Some(address)))
     }
 
-    /// Frees any stream's blocks until at most `limit` bytes are held, and gives whether that was
-    /// reached. On a driver that does not free in stream order, this waits for the device.
-    fn shrink_to(&self, limit: usize) -> Result<bool, Error> {
+    /// Frees any stream's blocks until at most `limit` bytes are held, or none is left. On a
+    /// driver that does not free in stream order, this waits for the device.
+    fn shrink_to(&self, limit: usize) -> Result<(), Error> {
         let excess = || self.held.load(Relaxed).saturating_sub(limit);
         if excess() == 0 {
-            return Ok(true);
+            return Ok(());
         }
         let (caches, mut pace) = (self.caches(), Pace::new());
         // A block that another thread has in hand is on a shelf again, or freed, after this.
@@ -250,17 +255,17 @@ impl<B: Backend> Ledger<B> {
                 }
             }
             if excess() == 0 {
-                return Ok(true);
+                return Ok(());
             }
             if !is_retiring {
-                return outcome.map(|()| false);
+                return outcome;
             }
             pace.pause();
         }
     }
 
     /// Frees at least `bytes` from these caches if it can, least recently used first. A block that
-    /// fails is passed over, and the error is reported unless it was only a capture.
+    /// fails is passed over, and gives the error.
     pub(super) fn free_oldest(
         &self,
         caches: &[Arc<Cache<B>>],
@@ -283,7 +288,6 @@ impl<B: Backend> Ledger<B> {
         {
             match caches[index].free_oldest(eligible, now) {
                 Ok(size) => bytes = bytes.saturating_sub(size),
-                Err(Error::Captured) => {}
                 Err(error) => outcome = Err(error),
             }
             candidates.extend(candidate(index));
@@ -308,7 +312,17 @@ impl<B: Backend> Drop for Ledger<B> {
             // The parent's threads may have held any lock, so leak what has one.
             return std::mem::forget(std::mem::replace(&mut self.entries, Mutex::new(Vec::new())));
         }
-        let entries = std::mem::take(&mut *lock(&self.entries));
-        entries.into_iter().for_each(|entry| Closing::Cache(entry.cache).start(self.origin));
+        for entry in std::mem::take(&mut *lock(&self.entries)) {
+            Closing::Cache(entry.cache, Weak::new()).start(self.origin);
+        }
+    }
+}
+
+/// The answer when freeing has not made room. Memory that a capture holds is simply not to be had,
+/// and any other failure says more than "out of memory" does.
+fn refusal<T>(freeing: Result<(), Error>) -> Result<Option<T>, Error> {
+    match freeing {
+        Ok(()) | Err(Error::Captured) => Ok(None),
+        Err(error) => Err(error),
     }
 }

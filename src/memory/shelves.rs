@@ -98,10 +98,12 @@ impl<B: Backend> Shelf<B> {
         self.classes.len()
     }
 
-    /// When the oldest block was dropped, and its class.
+    /// When the oldest block was dropped, and its class. Among equals it is the largest, so that
+    /// fewer blocks have to go.
     pub(super) fn oldest(&self) -> Option<(u64, usize)> {
-        let fronts = self.classes.iter().map(VecDeque::front).enumerate();
-        fronts.filter_map(|(class, front)| Some((front?.dropped_at, class))).min()
+        let fronts = self.classes.iter().map(VecDeque::front).enumerate().rev();
+        let ages = fronts.filter_map(|(class, front)| Some((front?.dropped_at, class)));
+        ages.min_by_key(|&(dropped_at, _)| dropped_at)
     }
 }
 
