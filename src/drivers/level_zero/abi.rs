@@ -50,6 +50,7 @@ constants! {
     ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE = 0x7800_0006;
     ZE_RESULT_ERROR_INVALID_NULL_POINTER = 0x7800_0007;
     ZE_RESULT_ERROR_INVALID_SIZE = 0x7800_0008;
+    ZE_RESULT_ERROR_UNSUPPORTED_SIZE = 0x7800_0009;
     ZE_RESULT_ERROR_INVALID_SYNCHRONIZATION_OBJECT = 0x7800_000b;
     ZE_RESULT_ERROR_INVALID_ENUMERATION = 0x7800_000c;
 
@@ -58,6 +59,7 @@ constants! {
     ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC = 0xe;
     ZE_STRUCTURE_TYPE_EVENT_POOL_DESC = 0x10;
     ZE_STRUCTURE_TYPE_EVENT_DESC = 0x11;
+    ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC = 0x15;
     ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2 = 0x2_0006;
     ZE_STRUCTURE_TYPE_COUNTER_BASED_EVENT_POOL_EXP_DESC = 0x2_0014;
     ZE_STRUCTURE_TYPE_INIT_DRIVER_TYPE_DESC = 0x2_0021;
@@ -156,6 +158,12 @@ structures! {
         flags: u32,
         signal: u32,
         wait: u32,
+    }
+    ze_device_mem_alloc_desc_t {
+        stype: u32,
+        pNext: *const c_void,
+        flags: u32,
+        ordinal: u32,
     }
     ze_kernel_timestamp_data_t {
         kernelStart: u64,

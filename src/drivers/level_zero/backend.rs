@@ -12,6 +12,7 @@ use super::gpu::LevelZero;
 use super::hang;
 use super::list::Ticket;
 use super::loader::{Handle, LOADER};
+use super::memory;
 use super::stream::LevelZeroStream;
 use crate::backend::{BlockSpec, ReuseRule, StreamInfo};
 use crate::{Backend, Error};
@@ -167,5 +168,18 @@ unsafe impl Backend for LevelZero {
                 .map(|()| result.global.kernelEnd)
         };
         Ok(self.device.clock.between(ticks(start)?, ticks(end)?, start.is_signalled_before(end)))
+    }
+
+    unsafe fn allocate_memory(
+        &self,
+        bytes: usize,
+        _: &LevelZeroStream,
+    ) -> Result<Option<u64>, Error> {
+        memory::allocate(&self.device, bytes)
+    }
+
+    unsafe fn free_memory(&self, address: u64, _: usize, _: &LevelZeroStream) -> Result<(), Error> {
+        // SAFETY: we do not free in stream order, so the caller has seen the block's work finish.
+        unsafe { memory::free(&self.device, address) }
     }
 }

@@ -48,6 +48,8 @@ driver_functions!(Loader {
     fn zeCommandListDestroy(list: Handle);
     fn zeCommandListHostSynchronize(list: Handle, nanoseconds: u64);
     fn zeCommandListAppendBarrier(list: Handle, signal: Handle, count: u32, waits: *mut Handle);
+    fn zeMemAllocDevice(context: Handle, description: *const ze_device_mem_alloc_desc_t, size: usize, alignment: usize, device: Handle, block: *mut Handle);
+    fn zeMemFree(context: Handle, block: *mut c_void);
 });
 
 /// With no library, every function is missing.

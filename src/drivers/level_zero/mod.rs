@@ -26,6 +26,7 @@ mod hang;
 mod list;
 mod list_keeper;
 mod loader;
+mod memory;
 mod stream;
 
 pub use append::Append;

@@ -8,6 +8,7 @@ pub const SUCCESS: Status = 0;
 pub const NOT_READY: Status = 1;
 pub const DEVICE_LOST: Status = 0x7000_0001;
 pub const OUT_OF_HOST_MEMORY: Status = 0x7000_0002;
+pub const OUT_OF_DEVICE_MEMORY: Status = 0x7000_0003;
 pub const UNINITIALIZED: Status = 0x7800_0001;
 pub const UNSUPPORTED_VERSION: Status = 0x7800_0002;
 pub const UNSUPPORTED_FEATURE: Status = 0x7800_0003;
@@ -25,6 +26,7 @@ pub const STYPE_CONTEXT_DESC: u32 = 0xd;
 pub const STYPE_QUEUE_DESC: u32 = 0xe;
 pub const STYPE_POOL_DESC: u32 = 0x10;
 pub const STYPE_EVENT_DESC: u32 = 0x11;
+pub const STYPE_DEVICE_MEMORY_DESC: u32 = 0x15;
 pub const STYPE_DEVICE_PROPERTIES_1_2: u32 = 0x2_0006;
 pub const STYPE_COUNTER_BASED_DESC: u32 = 0x2_0014;
 pub const STYPE_INIT_DRIVER_TYPE_DESC: u32 = 0x2_0021;
@@ -59,6 +61,14 @@ pub struct Header {
 pub struct DriverTypeDesc {
     pub header: Header,
     pub flags: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct DeviceMemoryDesc {
+    pub header: Header,
+    pub flags: u32,
+    pub ordinal: u32,
 }
 
 #[repr(C)]

@@ -31,6 +31,8 @@ functions! {
     CommandListAppendSignalEvent,
     CommandListAppendWaitOnEvents,
     CommandListAppendLaunchKernel,
+    MemAllocDevice,
+    MemFree,
 }
 
 impl Function {

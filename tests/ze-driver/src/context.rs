@@ -38,6 +38,8 @@ pub struct State {
     pub pools: Objects<Pool>,
     pub events: Objects<Event>,
     pub lists: Objects<List>,
+    /// Each block's size and storage, by its address.
+    pub memory: HashMap<usize, (usize, Vec<u8>)>,
 }
 
 impl Context {
@@ -155,6 +157,7 @@ impl State {
             pools: Objects::new("event pool"),
             events: Objects::new("event"),
             lists: Objects::new("command list"),
+            memory: HashMap::new(),
         }
     }
 
@@ -168,7 +171,7 @@ impl State {
     }
 
     pub fn live_objects(&self) -> usize {
-        self.pools.live.len() + self.events.live.len() + self.lists.live.len()
+        self.pools.live.len() + self.events.live.len() + self.lists.live.len() + self.memory.len()
     }
 
     pub fn check_not_lost(&self) -> Outcome {

@@ -8,5 +8,6 @@ pub mod controls;
 pub mod discovery;
 pub mod event;
 pub mod list;
+pub mod memory;
 mod pointers;
 pub mod tables;

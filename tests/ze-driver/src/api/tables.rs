@@ -1,6 +1,6 @@
 //! The dispatch tables that the loader asks for. Slots are field positions in `ze_ddi.h`.
 
-use super::{context, discovery, event, list};
+use super::{context, discovery, event, list, memory};
 use crate::abi::{INVALID_NULL_POINTER, SUCCESS, Status, UNSUPPORTED_VERSION, version};
 
 /// Older loaders' command-list tables end before `zeCommandListHostSynchronize`.
@@ -75,4 +75,9 @@ table!("zeGetCommandListProcAddrTable", list_table, {
     19 => list::append_waits,
     22 => list::append_launch,
     28 => list::host_synchronize,
+});
+
+table!("zeGetMemProcAddrTable", memory_table, {
+    1 => memory::allocate,
+    3 => memory::free,
 });
