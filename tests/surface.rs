@@ -17,6 +17,7 @@ macro_rules! assert_send_and_sync {
 const fn handles_are_send_and_sync<B: Backend>() {
     assert_send_and_sync!(B, B::Stream, Builder<B>, EventPool<B>, PooledEvent<B>, Timer<B>);
     assert_send_and_sync!(Timeline<B>, Mark<B>, Tracked<u8, B>);
+    assert_send_and_sync!(MemoryPool<B>, MemoryPoolBuilder<B>, Allocator<B>, Allocation<B>);
 }
 
 const _: () = {

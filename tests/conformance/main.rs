@@ -53,6 +53,7 @@ mod outside;
 mod support;
 
 mod leases;
+mod memory;
 mod reactor;
 mod recycler;
 mod reuse;

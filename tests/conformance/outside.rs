@@ -18,7 +18,7 @@ type Signal = Arc<OnceLock<Instant>>;
 
 #[derive(Clone, Default)]
 pub struct Outside {
-    /// Blocks and events not yet destroyed. Its address names the context.
+    /// Blocks, events and memory not yet destroyed. Its address names the context.
     live_objects: Arc<AtomicUsize>,
 }
 
@@ -152,6 +152,20 @@ unsafe impl Backend for Outside {
     unsafe fn elapsed(&self, start: &Event, end: &Event) -> Result<Option<Duration>, Error> {
         let time = |event: &Event| *event.latest().get().expect("both events are complete");
         Ok(time(end).checked_duration_since(time(start)))
+    }
+
+    /// Nothing reads this memory, so it is only addresses. Frees are not ordered, as on Level Zero.
+    unsafe fn allocate_memory(&self, bytes: usize, _: &Queue) -> Result<Option<u64>, Error> {
+        static NEXT_ADDRESS: AtomicUsize = AtomicUsize::new(256);
+        Ok((bytes <= 1 << 30).then(|| {
+            self.live_objects.fetch_add(1, SeqCst);
+            NEXT_ADDRESS.fetch_add(bytes, SeqCst) as u64
+        }))
+    }
+
+    unsafe fn free_memory(&self, _: u64, _: usize, _: &Queue) -> Result<(), Error> {
+        self.live_objects.fetch_sub(1, SeqCst);
+        Ok(())
     }
 }
 

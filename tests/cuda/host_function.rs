@@ -40,9 +40,9 @@ impl Report {
     }
 }
 
-type Handles = Box<dyn Send>;
+pub type Handles = Box<dyn Send>;
 
-fn drop_in_host_function(stream: &CudaStream, handles: Handles) {
+pub fn drop_in_host_function(stream: &CudaStream, handles: Handles) {
     unsafe extern "C" fn run(data: *mut c_void) {
         // SAFETY: this is the box from below, and the driver calls us once.
         in_host_function(|| drop(unsafe { Box::from_raw(data.cast::<Handles>()) }));

@@ -8,6 +8,7 @@ mod growth;
 mod lab;
 mod last_drop;
 mod lazy;
+mod memory;
 mod model;
 mod panics;
 mod reactor;

@@ -11,7 +11,7 @@ fn is_refused<T>(result: Result<T, Error>) -> bool {
 }
 
 /// Runs `child` on a copy of `state` in a forked process, and gives the parent's own back.
-fn fork_with<T>(state: T, child: impl FnOnce(T)) -> T {
+pub fn fork_with<T>(state: T, child: impl FnOnce(T)) -> T {
     // SAFETY: the child runs only `child`, and never returns to the harness. It allocates, which
     // the C libraries of Linux and macOS make safe after a fork.
     let process = unsafe { libc::fork() };

@@ -1,6 +1,7 @@
 //! Tests that need a whole process: its allocator, its exit, or a fork.
 
 mod allocator;
+mod device_memory;
 mod exit;
 #[cfg(unix)]
 mod fork;

@@ -1,0 +1,91 @@
+//! Per-thread streams, and the driver's own threads.
+
+use std::sync::mpsc;
+use std::thread;
+
+use super::*;
+use crate::host_function::drop_in_host_function;
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_per_thread_allocator_serves_its_own_thread_and_takes_drops_from_any() {
+    run(|gpu: &Gpu| {
+        let (memory, stream) =
+            (MemoryPool::new(&gpu.pool()).unwrap(), gpu.context.per_thread_stream());
+        let allocator = memory.allocator(stream.clone()).unwrap();
+        let block = allocator.alloc(KIB).unwrap();
+        let address = block.address();
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                drop(block);
+                assert_error!(allocator.alloc(KIB), Unsupported);
+                let theirs = memory.allocator(stream.clone()).unwrap();
+                assert_ne!(theirs.alloc(KIB).unwrap().address(), address);
+            });
+        });
+        assert_eq!(allocator.alloc(KIB).unwrap().address(), address);
+    });
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn an_ended_threads_memory_is_freed_only_after_its_work() {
+    run(|gpu: &Gpu| {
+        let memory = MemoryPool::builder(&gpu.pool()).budget(MIB).build().unwrap();
+        let (ours, sum) = (memory.allocator(gpu.stream()).unwrap(), gpu.word());
+        let (sender, receiver) = mpsc::channel();
+        on_threads(1, |_| {
+            let stream = gpu.context.per_thread_stream();
+            let block = memory.allocator(stream.clone()).unwrap().alloc(MIB).unwrap();
+            fill(&stream, &block, 1);
+            let gate = gpu.shut(&stream);
+            read_into(gpu, &stream, &block, sum);
+            sender.send((block, gate)).unwrap();
+        });
+        let (block, gate) = receiver.recv().unwrap();
+        let theirs = block.allocator().clone();
+        drop(block);
+        fill(ours.stream(), &ours.alloc(MIB).unwrap(), 9);
+        gpu.assert_held_back(&gpu.context.default_stream());
+        gate.open();
+        gpu.context.synchronize().unwrap();
+        assert_eq!((sum.load(SeqCst), theirs.trim()), (word_of(1), 0));
+    });
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn host_functions_may_drop_allocations_and_the_whole_pool() {
+    run(|gpu: &Gpu| {
+        let ((memory, allocator), pool) = (pool_and_allocator(gpu), gpu.pool());
+        let (stream, other) =
+            (allocator.stream().clone(), pool.lazy_timeline(gpu.stream()).unwrap());
+        for _ in 0..50 {
+            let block = allocator.alloc(KIB).unwrap();
+            block.used_on(&other);
+            drop_in_host_function(&stream, Box::new(block));
+            stream.synchronize().unwrap();
+        }
+        let stats = memory.stats();
+        assert!(stats.in_use == 0 && stats.peak_held <= 8 * KIB, "{stats:?}");
+        drop_in_host_function(&stream, Box::new((allocator, memory)));
+        stream.synchronize().unwrap();
+        crate::settle();
+        assert_eq!(Arc::strong_count(&stream), 1);
+    });
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_hit_and_its_drop_never_call_the_heap() {
+    run(|gpu: &Gpu| {
+        let memory = MemoryPool::new(&gpu.pool()).unwrap();
+        for stream in [gpu.stream(), gpu.context.per_thread_stream(), gpu.context.default_stream()]
+        {
+            let allocator = memory.allocator(stream).unwrap();
+            let round = || drop(allocator.alloc(KIB).unwrap());
+            round();
+            assert_eq!(crate::allocator::calls_in(|| (0..100).for_each(|_| round())), 0);
+        }
+    });
+}
