@@ -17,10 +17,11 @@ mod shipped {
     pub(crate) mod deferred;
     pub(crate) mod error;
     pub(crate) mod free_list;
+    pub(crate) mod memory;
     pub(crate) mod pool;
 }
 
 use backend::{Backend, StreamId};
 use error::Error;
 use pool::EventPool;
-use shipped::{backend, completion, deferred, error, free_list, pool};
+use shipped::{backend, completion, deferred, error, free_list, memory, pool};

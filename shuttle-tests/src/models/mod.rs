@@ -1,6 +1,7 @@
 //! The scenarios. Besides its own assertions, each gets those of `rig`, and fails if it hangs.
 
 mod cleanup;
+mod memory;
 mod reactor;
 mod recycler;
 mod timeline;

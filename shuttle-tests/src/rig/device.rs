@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::chance::{below, one_of};
+use super::heap::Heap;
 use crate::backend::{BlockSpec, ReuseRule, StreamInfo};
 use crate::{Backend, Error, EventPool, StreamId};
 
@@ -44,13 +45,14 @@ pub(crate) struct Device {
     rule: ReuseRule,
     /// Each stream's unfinished operations. Shuttle does not see this lock.
     queues: Arc<Mutex<Vec<VecDeque<Operation>>>>,
+    pub(crate) heap: Arc<Heap>,
 }
 
 impl Device {
     /// Follows either reuse rule.
     pub(crate) fn new() -> Self {
         let rule = one_of(&[ReuseRule::Immediate, ReuseRule::ExplicitReset]);
-        Self { rule, queues: Arc::default() }
+        Self { rule, queues: Arc::default(), heap: Arc::default() }
     }
 
     pub(crate) fn pool(&self, max_events: usize) -> EventPool<Self> {
@@ -206,5 +208,24 @@ unsafe impl Backend for Device {
 
     unsafe fn elapsed(&self, _: &Event, _: &Event) -> Result<Option<Duration>, Error> {
         Err(Error::unsupported("models keep no time"))
+    }
+
+    unsafe fn allocate_memory(&self, bytes: usize, _: &Stream) -> Result<Option<u64>, Error> {
+        Ok(self.call(|| self.heap.allocate(bytes)))
+    }
+
+    unsafe fn free_memory(&self, address: u64, _: usize, stream: &Stream) -> Result<(), Error> {
+        let uses = self.call(|| self.heap.free(address));
+        if self.frees_in_stream_order() {
+            stream.launch_after(uses);
+        } else {
+            assert!(uses.iter().all(Work::is_finished), "memory was freed while in use");
+        }
+        Ok(())
+    }
+
+    /// As on CUDA and Level Zero, this goes with the reuse rule.
+    fn frees_in_stream_order(&self) -> bool {
+        self.rule == ReuseRule::Immediate
     }
 }

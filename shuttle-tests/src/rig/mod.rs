@@ -4,6 +4,7 @@ mod buffer;
 mod chance;
 mod device;
 mod explore;
+mod heap;
 mod threads;
 
 pub(crate) use buffer::{Buffer, bytes_alive};
