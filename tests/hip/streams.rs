@@ -115,21 +115,45 @@ fn two_gpus_are_served_from_either_and_leave_the_current_one_alone(rig: &HipRig)
     }
 }
 
-fn timing_two_events_both_ways_at_once_does_not_deadlock(rig: &HipRig) {
-    let (pool, stream) = (rig.timing_pool(), rig.stream());
-    let start = pool.record(&stream).unwrap();
-    start.synchronize().unwrap();
-    thread::sleep(Duration::from_millis(1));
-    let end = pool.record(&stream).unwrap();
-    on_threads(4, |thread| {
+/// Gives events of three streams, in the order in which they finished.
+fn events_in_turn(rig: &HipRig) -> [gpu_event_pool::PooledEvent<Hip>; 3] {
+    let pool = rig.timing_pool();
+    // On one stream, the pool would know their order without asking HIP.
+    rig.streams().map(|stream| {
+        let event = pool.record(&stream).unwrap();
+        event.synchronize().unwrap();
+        thread::sleep(GLANCE);
+        event
+    })
+}
+
+fn timing_events_both_ways_at_once_does_not_deadlock(rig: &HipRig) {
+    let events = events_in_turn(rig);
+    on_threads(4, |_| {
         for _ in 0..20_000 {
-            if thread % 2 == 0 {
-                assert!(end.elapsed_since(&start).unwrap() > Duration::ZERO);
+            let (start, end) = (fastrand::usize(..3), fastrand::usize(..3));
+            let outcome = events[end].elapsed_since(&events[start]);
+            if start <= end {
+                assert_eq!(outcome.unwrap().is_zero(), start == end);
             } else {
-                assert_error!(start.elapsed_since(&end), Reversed);
+                assert_error!(outcome, Reversed);
             }
         }
     });
+}
+
+fn an_interval_reads_the_same_until_one_of_its_events_is_recorded_again(rig: &HipRig) {
+    let ([mut start, middle, end], stream) = (events_in_turn(rig), rig.stream());
+    assert!(end.elapsed_since(&middle).unwrap() < end.elapsed_since(&start).unwrap());
+    let first_reading = end.elapsed_since(&start).unwrap();
+    let mut timer = rig.timing_pool().timer().unwrap();
+    for _ in 0..20 {
+        // Each new timestamp may have HIP compare the two clocks again.
+        rig.assert_times(&mut timer, &stream, Duration::from_millis(1));
+        assert_eq!(end.elapsed_since(&start).unwrap(), first_reading);
+    }
+    start.record(&stream).unwrap();
+    assert_error!(end.elapsed_since(&start), Reversed);
 }
 
 fn many_threads_share_streams_events_and_a_tracked_value(rig: &HipRig) {
@@ -156,6 +180,7 @@ crate::on_hip!(
     the_default_stream_is_one_stream_under_both_its_handles,
     the_per_thread_stream_is_another_on_each_thread,
     two_gpus_are_served_from_either_and_leave_the_current_one_alone,
-    timing_two_events_both_ways_at_once_does_not_deadlock,
+    timing_events_both_ways_at_once_does_not_deadlock,
+    an_interval_reads_the_same_until_one_of_its_events_is_recorded_again,
     many_threads_share_streams_events_and_a_tracked_value,
 );

@@ -10,6 +10,8 @@
 
 use std::ffi::c_int;
 use std::ptr;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use super::abi::{self, hipEvent_t};
@@ -20,7 +22,15 @@ use crate::error::Error;
 
 /// A live `hipEvent_t`. Dropping it without `destroy` leaks it.
 #[allow(unnameable_types, reason = "opaque; generic code names it through `Backend`")]
-pub struct Event(hipEvent_t);
+pub struct Event {
+    handle: hipEvent_t,
+    /// Tells its last record from every other, of any event. Relaxed, because a lease's `&mut`
+    /// orders a record with all other uses.
+    record: AtomicU64,
+    /// The last interval measured that ends here, and its two records. HIP converts the device's ticks
+    /// afresh at each call, so asking again could give a few nanoseconds more or less.
+    measured: Mutex<Option<([u64; 2], f32)>>,
+}
 
 // SAFETY: only the runtime looks behind the handle, and it takes it from any thread.
 unsafe impl Send for Event {}
@@ -32,21 +42,24 @@ impl Event {
         let mut event = ptr::null_mut();
         // SAFETY: `event` is ours.
         let create = || unsafe { HIP.hipEventCreateWithFlags(&mut event, abi::hipEventDefault) };
-        HIP.on_device(device, create).map(|()| Self(event))
+        HIP.on_device(device, create)?;
+        Ok(Self { handle: event, record: AtomicU64::new(0), measured: Mutex::new(None) })
     }
 
     pub(super) fn raw(&self) -> hipEvent_t {
-        self.0
+        self.handle
     }
 
     pub(super) fn destroy(self) -> Result<(), Error> {
         // SAFETY: the event is alive, and this consumes it.
-        unsafe { HIP.hipEventDestroy(self.0) }
+        unsafe { HIP.hipEventDestroy(self.handle) }
     }
 
     pub(super) fn record(&self, stream: &Stream) -> Result<(), Error> {
+        static RECORDS: AtomicU64 = AtomicU64::new(1);
+        self.record.store(RECORDS.fetch_add(1, Relaxed), Relaxed);
         // SAFETY: both are alive.
-        stream.with_handle(|stream| unsafe { HIP.hipEventRecord(self.0, stream) })
+        stream.with_handle(|stream| unsafe { HIP.hipEventRecord(self.handle, stream) })
     }
 
     pub(super) fn enqueue_wait(&self, stream: &Stream) -> Result<(), Error> {
@@ -56,7 +69,7 @@ impl Event {
             return Ok(());
         }
         // SAFETY: both are alive.
-        stream.with_handle(|stream| unsafe { HIP.hipStreamWaitEvent(stream, self.0, 0) })
+        stream.with_handle(|stream| unsafe { HIP.hipStreamWaitEvent(stream, self.handle, 0) })
     }
 
     pub(super) fn is_complete(&self) -> Result<bool, Error> {
@@ -65,12 +78,15 @@ impl Event {
 
     /// Gives `None` if `start` came later.
     pub(super) fn elapsed_since(&self, start: &Self) -> Result<Option<Duration>, Error> {
-        // HIP locks the two events in the order given, so opposite orders could deadlock.
-        let milliseconds = if start.0 <= self.0 {
-            milliseconds_between(start, self)?
-        } else {
-            -milliseconds_between(self, start)?
+        let records = [start, self].map(|event| event.record.load(Relaxed));
+        let mut measured = self.measured.lock().unwrap_or_else(PoisonError::into_inner);
+        let milliseconds = match *measured {
+            Some((known, milliseconds)) if known == records => milliseconds,
+            // HIP locks the two events in the order given, so opposite orders could deadlock.
+            _ if start.handle <= self.handle => milliseconds_between(start, self)?,
+            _ => -milliseconds_between(self, start)?,
         };
+        *measured = Some((records, milliseconds));
         Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).ok())
     }
 }
@@ -78,5 +94,6 @@ impl Event {
 fn milliseconds_between(start: &Event, end: &Event) -> Result<f32, Error> {
     let mut milliseconds = 0.0;
     // SAFETY: the events are alive, and `milliseconds` is ours.
-    unsafe { HIP.hipEventElapsedTime(&mut milliseconds, start.0, end.0) }.map(|()| milliseconds)
+    unsafe { HIP.hipEventElapsedTime(&mut milliseconds, start.handle, end.handle) }
+        .map(|()| milliseconds)
 }
