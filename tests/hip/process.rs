@@ -1,6 +1,7 @@
 //! Exiting and forking, each in a process of its own.
 
 use std::cell::RefCell;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use crate::prelude::*;
 
@@ -27,6 +28,47 @@ fn a_thread_and_the_process_may_end_with_everything_in_a_thread_local() {
     keep_last_handles();
     thread::spawn(keep_last_handles).join().unwrap();
     println!("{EXITING}");
+    std::process::exit(0);
+}
+
+#[cfg(unix)]
+#[test]
+#[ignore = "needs HIP and an AMD GPU; or run .ci/amd-driver"]
+fn our_threads_make_no_call_while_hip_is_torn_down_at_exit() {
+    const WATCHED: &str = "no call overlapped the teardown";
+    static CALLS: AtomicUsize = AtomicUsize::new(0);
+    /// It is registered before HIP's handlers, so it runs after them.
+    extern "C" fn watch() {
+        let before = CALLS.load(SeqCst);
+        thread::sleep(5 * GLANCE);
+        if CALLS.load(SeqCst) == before {
+            println!("{WATCHED}");
+        }
+    }
+    /// Stands for a destructor that calls HIP.
+    struct Counted;
+    impl Drop for Counted {
+        fn drop(&mut self) {
+            thread::sleep(Duration::from_millis(1));
+            current_device();
+            CALLS.fetch_add(1, SeqCst);
+        }
+    }
+    if !is_subprocess() {
+        return assert!(rerun().contains(WATCHED));
+    }
+    // SAFETY: the function is static, and does not unwind.
+    assert_eq!(unsafe { libc::atexit(watch) }, 0);
+    let rig = HipRig::new();
+    let ([stuck, idle], reactor) = (rig.streams(), Reactor::new().unwrap());
+    std::mem::forget(rig.shut(&stuck));
+    let _polled_for_ever = reactor.wait(rig.pool().record(&stuck).unwrap());
+    for _ in 0..10_000 {
+        // SAFETY: the stream is never destroyed.
+        let owned = unsafe { rig.backend().stream_with_owner(idle.raw(), Counted) }.unwrap();
+        gpu_event_pool::hip::in_host_function(|| drop(owned));
+    }
+    eventually(|| CALLS.load(SeqCst) > 0);
     std::process::exit(0);
 }
 

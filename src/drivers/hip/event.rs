@@ -15,7 +15,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use super::abi::{self, hipEvent_t};
-use super::runtime::HIP;
+use super::runtime::hip;
 use super::stream::Stream;
 use crate::drivers::symbols::is_ready;
 use crate::error::Error;
@@ -41,8 +41,8 @@ impl Event {
     pub(super) fn create(device: c_int) -> Result<Self, Error> {
         let mut event = ptr::null_mut();
         // SAFETY: `event` is ours.
-        let create = || unsafe { HIP.hipEventCreateWithFlags(&mut event, abi::hipEventDefault) };
-        HIP.on_device(device, create)?;
+        let create = || unsafe { hip().hipEventCreateWithFlags(&mut event, abi::hipEventDefault) };
+        hip().on_device(device, create)?;
         Ok(Self { handle: event, record: AtomicU64::new(0), measured: Mutex::new(None) })
     }
 
@@ -52,14 +52,14 @@ impl Event {
 
     pub(super) fn destroy(self) -> Result<(), Error> {
         // SAFETY: the event is alive, and this consumes it.
-        unsafe { HIP.hipEventDestroy(self.handle) }
+        unsafe { hip().hipEventDestroy(self.handle) }
     }
 
     pub(super) fn record(&self, stream: &Stream) -> Result<(), Error> {
         static RECORDS: AtomicU64 = AtomicU64::new(1);
         self.record.store(RECORDS.fetch_add(1, Relaxed), Relaxed);
         // SAFETY: both are alive.
-        stream.with_handle(|stream| unsafe { HIP.hipEventRecord(self.handle, stream) })
+        stream.with_handle(|stream| unsafe { hip().hipEventRecord(self.handle, stream) })
     }
 
     pub(super) fn enqueue_wait(&self, stream: &Stream) -> Result<(), Error> {
@@ -69,7 +69,7 @@ impl Event {
             return Ok(());
         }
         // SAFETY: both are alive.
-        stream.with_handle(|stream| unsafe { HIP.hipStreamWaitEvent(stream, self.handle, 0) })
+        stream.with_handle(|stream| unsafe { hip().hipStreamWaitEvent(stream, self.handle, 0) })
     }
 
     pub(super) fn is_complete(&self) -> Result<bool, Error> {
@@ -94,6 +94,6 @@ impl Event {
 fn milliseconds_between(start: &Event, end: &Event) -> Result<f32, Error> {
     let mut milliseconds = 0.0;
     // SAFETY: the events are alive, and `milliseconds` is ours.
-    unsafe { HIP.hipEventElapsedTime(&mut milliseconds, start.handle, end.handle) }
+    unsafe { hip().hipEventElapsedTime(&mut milliseconds, start.handle, end.handle) }
         .map(|()| milliseconds)
 }

@@ -41,7 +41,7 @@ impl Hip {
                 "there is no HIP device {ordinal}; use a number below {count}"
             ))),
             _ => {
-                runtime::install_capture_guard();
+                runtime::install_guards();
                 Ok(Self { device: ordinal as c_int })
             }
         }

@@ -12,7 +12,7 @@ use std::ptr;
 use std::sync::{Mutex, PoisonError};
 
 use super::abi::{self, hipMemLocation, hipMemPool_t, hipMemPoolProps};
-use super::runtime::{HIP, has_code};
+use super::runtime::{has_code, hip};
 use super::stream::Stream;
 use crate::backend::WaitSpec;
 use crate::error::Error;
@@ -34,7 +34,7 @@ pub(super) fn allocate(device: c_int, bytes: usize) -> Result<Option<u64>, Error
     let outcome = with_heap(device, |heap| {
         let mut block = ptr::null_mut();
         // SAFETY: the pool and the stream are alive, and `block` is ours.
-        unsafe { HIP.hipMallocFromPoolAsync(&mut block, bytes, heap.pool, heap.stream.handle) }?;
+        unsafe { hip().hipMallocFromPoolAsync(&mut block, bytes, heap.pool, heap.stream.handle) }?;
         heap.wait().map(|()| block.expose_provenance() as u64)
     });
     match outcome {
@@ -49,11 +49,11 @@ pub(super) unsafe fn free(device: c_int, address: u64) -> Result<(), Error> {
     with_heap(device, |heap| {
         let block = ptr::with_exposed_provenance_mut(address as usize);
         // SAFETY: passed on from the caller.
-        unsafe { HIP.hipFreeAsync(block, heap.stream.handle) }?;
+        unsafe { hip().hipFreeAsync(block, heap.stream.handle) }?;
         // HIP would give a block that stayed in its pool to a request of any smaller size. An error
         // here must not have the block freed again.
         // SAFETY: the pool is alive.
-        let _ = heap.wait().and_then(|()| unsafe { HIP.hipMemPoolTrimTo(heap.pool, 0) });
+        let _ = heap.wait().and_then(|()| unsafe { hip().hipMemPoolTrimTo(heap.pool, 0) });
         Ok(())
     })
 }
@@ -66,7 +66,7 @@ fn with_heap<R>(device: c_int, call: impl FnOnce(&Heap) -> Result<R, Error>) -> 
         Entry::Occupied(heap) => call(heap.get()),
         Entry::Vacant(place) => call(place.insert(Heap::create(device)?)),
     };
-    HIP.on_device(device, || HIP.relaxed(call_on_heap))
+    hip().on_device(device, || hip().relaxed(call_on_heap))
 }
 
 impl Heap {
@@ -89,9 +89,10 @@ impl Heap {
         let (mut pool, mut handle) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: the outputs are ours, and nobody else has seen the pool that a failure destroys.
         unsafe {
-            HIP.hipMemPoolCreate(&mut pool, &properties)?;
-            HIP.hipStreamCreateWithPriority(&mut handle, abi::hipStreamNonBlocking, LOW_PRIORITY)
-                .inspect_err(|_| _ = HIP.hipMemPoolDestroy(pool))?;
+            hip().hipMemPoolCreate(&mut pool, &properties)?;
+            hip()
+                .hipStreamCreateWithPriority(&mut handle, abi::hipStreamNonBlocking, LOW_PRIORITY)
+                .inspect_err(|_| _ = hip().hipMemPoolDestroy(pool))?;
         }
         Ok(Self { pool, stream: Stream { handle, device } })
     }

@@ -22,6 +22,7 @@
 mod abi;
 mod backend;
 mod event;
+mod exit;
 mod gpu;
 mod memory;
 mod owner;

@@ -1,12 +1,14 @@
 //! Loading HIP, naming its errors, and the thread state that its calls need.
 
 use std::ffi::{CStr, c_int};
+use std::ops::Deref;
 use std::ptr;
 use std::sync::{LazyLock, OnceLock};
 
 use libloading::Library;
 
 use super::abi::{self, Runtime, hipError_t, hipStreamCaptureMode};
+use super::exit;
 use crate::deferred::{CaptureGuard, ThreadRole};
 use crate::drivers::symbols;
 use crate::error::Error;
@@ -28,7 +30,29 @@ static LIBRARY: LazyLock<Option<&Library>> = LazyLock::new(|| {
 });
 
 // SAFETY: the library is HIP's.
-pub(super) static HIP: LazyLock<Runtime> = LazyLock::new(|| unsafe { Runtime::of(*LIBRARY) });
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| unsafe { Runtime::of(*LIBRARY) });
+
+/// The runtime, which [the process's exit](exit) leaves alone while one of our threads holds this.
+pub(super) struct Entered(());
+
+pub(super) fn hip() -> Entered {
+    exit::enter();
+    Entered(())
+}
+
+impl Deref for Entered {
+    type Target = Runtime;
+
+    fn deref(&self) -> &Runtime {
+        &RUNTIME
+    }
+}
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        exit::leave();
+    }
+}
 
 #[cfg(unix)]
 fn is_loaded(name: &str) -> bool {
@@ -51,29 +75,53 @@ pub(super) fn device_count() -> Result<usize, Error> {
     }
     let (mut version, mut count) = (0, 0);
     // SAFETY: `count` is ours.
-    match unsafe { HIP.hipGetDeviceCount(&mut count) } {
+    match unsafe { hip().hipGetDeviceCount(&mut count) } {
         Err(error) if has_code(&error, abi::hipErrorNoDevice) => return Ok(0),
         outcome => outcome?,
     }
     // SAFETY: `version` is ours.
-    unsafe { HIP.hipRuntimeGetVersion(&mut version) }?;
+    unsafe { hip().hipRuntimeGetVersion(&mut version) }?;
     match version / 10_000_000 {
         6 | 7 => Ok(count as usize),
         major => Err(Error::unavailable(format!("this is HIP {major}; install HIP 6 or 7"))),
     }
 }
 
-/// Has the crate run users' destructors and callbacks in relaxed capture mode from now on.
-pub(super) fn install_capture_guard() {
+/// From now on, users' destructors and callbacks run in relaxed capture mode, and neither they nor
+/// our own calls overlap HIP's teardown. HIP has started, so its exit handlers run after ours.
+pub(super) fn install_guards() {
     static INSTALLED_IN: OnceLock<Origin> = OnceLock::new();
-    static GUARD: CaptureGuard = CaptureGuard { enter, leave: |mode| _ = HIP.exchange_mode(mode) };
+    static GUARD: CaptureGuard = CaptureGuard { enter, leave };
+    /// A forked child has neither its parent's threads nor a usable runtime.
+    fn is_same_process() -> bool {
+        INSTALLED_IN.get().is_some_and(|origin| !origin.is_inherited())
+    }
     fn enter() -> Option<u32> {
-        let may_call = !INSTALLED_IN.get()?.is_inherited()
-            && ThreadRole::current() != ThreadRole::NoDriverCalls;
-        may_call.then(|| HIP.exchange_mode(abi::hipStreamCaptureModeRelaxed).ok())?
+        if !is_same_process() || ThreadRole::current() == ThreadRole::NoDriverCalls {
+            return None;
+        }
+        exit::enter();
+        // If this fails, as after a fault, so will `leave`'s call.
+        let relaxed = abi::hipStreamCaptureModeRelaxed;
+        Some(hip().exchange_mode(relaxed).unwrap_or(relaxed))
+    }
+    fn leave(mode: u32) {
+        let _ = hip().exchange_mode(mode);
+        exit::leave();
+    }
+    #[cfg(unix)]
+    extern "C" fn at_exit() {
+        if is_same_process() {
+            exit::shut_out_threads();
+        }
     }
     INSTALLED_IN.get_or_init(|| {
         GUARD.install();
+        // SAFETY: the function is static, and does not unwind.
+        #[cfg(unix)]
+        unsafe {
+            libc::atexit(at_exit)
+        };
         Origin::here()
     });
 }

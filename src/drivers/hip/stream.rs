@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use std::ptr::{self, NonNull};
 
 use super::abi::{self, hipStream_t};
-use super::runtime::HIP;
+use super::runtime::hip;
 use crate::backend::{StreamId, StreamInfo};
 use crate::drivers::symbols::is_ready;
 use crate::error::Error;
@@ -31,7 +31,7 @@ impl Stream {
         let mut stream = Self { handle, device: default_device };
         if stream.is_created() {
             // SAFETY: the caller's promise, and the output is ours.
-            unsafe { HIP.hipStreamGetDevice(handle, &mut stream.device) }?;
+            unsafe { hip().hipStreamGetDevice(handle, &mut stream.device) }?;
         }
         Ok(stream)
     }
@@ -53,8 +53,8 @@ impl Stream {
         match self.handle.addr() {
             _ if self.is_created() => call(self.handle),
             // Null means the same, and some of HIP 6's calls take this one for an address.
-            abi::hipStreamLegacy => HIP.on_device(self.device, || call(ptr::null_mut())),
-            _ => HIP.on_device(self.device, || call(self.handle)),
+            abi::hipStreamLegacy => hip().on_device(self.device, || call(ptr::null_mut())),
+            _ => hip().on_device(self.device, || call(self.handle)),
         }
     }
 
@@ -88,7 +88,7 @@ impl Stream {
         // In every mode, asking a capturing stream invalidates its capture.
         self.refuse_capture()?;
         // SAFETY: the stream is alive.
-        let query = |handle| HIP.relaxed(|| unsafe { HIP.hipStreamQuery(handle) });
+        let query = |handle| hip().relaxed(|| unsafe { hip().hipStreamQuery(handle) });
         is_ready(self.with_handle(query), abi::hipErrorNotReady)
     }
 
@@ -102,7 +102,7 @@ impl Stream {
         let (mut status, mut id) = (abi::hipStreamCaptureStatusNone, 0);
         // SAFETY: the stream is alive, and the outputs are ours.
         self.with_handle(|handle| unsafe {
-            HIP.hipStreamGetCaptureInfo(handle, &mut status, &mut id)
+            hip().hipStreamGetCaptureInfo(handle, &mut status, &mut id)
         })?;
         match status {
             abi::hipStreamCaptureStatusNone => Ok(None),
