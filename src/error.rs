@@ -6,12 +6,15 @@ use std::sync::Arc;
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// Every event that the pool may have is leased, parked or retired.
-    #[error("all {max_events} events are in use; drop some, let work finish or raise max_events")]
+    /// No event is to be had: every one that the pool may have is leased, parked or retired, the
+    /// batch is above the cap, or a mark has outlived its pool.
+    #[error("{}", describe_exhaustion(*max_events, *requested))]
     #[non_exhaustive]
     Exhausted {
-        /// The pool's cap.
+        /// The pool's cap, or 0 once the pool has gone.
         max_events: usize,
+        /// How many events were asked for.
+        requested: usize,
     },
 
     /// The lease has not been recorded, or its last record failed.
@@ -118,6 +121,20 @@ pub enum Error {
     },
 }
 
+fn describe_exhaustion(max_events: usize, requested: usize) -> String {
+    const CURE: &str = "drop some, let work finish or raise max_events";
+    match (max_events, requested) {
+        (0, _) => "the pool has gone; keep it or a timeline until this mark has an event".into(),
+        (cap, 1) => format!("all {cap} events are in use; {CURE}"),
+        (cap, batch) if batch > cap => {
+            format!(
+                "a batch of {batch} is more than all {cap} events of the pool; raise max_events"
+            )
+        }
+        (cap, batch) => format!("fewer than {batch} of the pool's {cap} events are free; {CURE}"),
+    }
+}
+
 fn describe_budget(budget: Option<usize>) -> String {
     match budget {
         Some(bytes) => format!("a budget of {bytes}; drop some allocations, or raise the budget"),
@@ -173,9 +190,17 @@ impl Error {
         Self::Driver { call, code, name }
     }
 
+    pub(crate) fn pool_is_gone() -> Self {
+        Self::Exhausted { max_events: 0, requested: 1 }
+    }
+
     /// A query panicked on one of our threads, where nobody could catch that.
-    pub(crate) fn fence_panicked() -> Self {
+    pub(crate) fn backend_panicked() -> Self {
         Self::driver("Backend::query", -1, "BACKEND_PANICKED")
+    }
+
+    pub(crate) fn closure_panicked() -> Self {
+        Self::driver("an FnFence's closure", -1, "CLOSURE_PANICKED")
     }
 
     /// Builds [`Error::Unavailable`], for a [`Backend`](crate::Backend) to return.

@@ -35,7 +35,7 @@
 //! | `level_zero` | `level-zero` | Intel GPUs; not yet run on hardware |
 //! | [`backend`] | always | The trait for adding your own |
 
-#![warn(missing_docs, clippy::missing_errors_doc)]
+#![warn(missing_docs, unnameable_types, clippy::missing_errors_doc)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 pub mod backend;

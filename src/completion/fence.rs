@@ -1,10 +1,11 @@
 //! What can be waited for, and the fences that the pool's own handles make.
 
+use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::backend::Backend;
-use crate::deferred::StreamPosition;
+use crate::deferred::{Disposable, StreamPosition};
 use crate::error::Error;
 use crate::pool::{Holders, PooledEvent, Timer};
 
@@ -45,10 +46,12 @@ pub trait Fence: Sealed + Send + Sync + 'static {
 
 /// Other crates cannot make one, so they cannot call `Sealed`'s methods through a `Fence` bound.
 #[derive(Clone, Copy)]
+#[allow(unnameable_types, reason = "it seals `Fence`")]
 pub struct Private;
 
 /// How far to go for an answer. The first three differ only for a mark that has no event yet.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[allow(unnameable_types, reason = "it seals `Fence`")]
 pub enum Effort {
     /// Ask existing events only. This is safe on any thread, at any moment.
     AskEvent,
@@ -61,6 +64,7 @@ pub enum Effort {
 }
 
 /// What the reactor and the deferred core need to know. The defaults suit work in no stream's order.
+#[allow(unnameable_types, reason = "it seals `Fence`")]
 pub trait Sealed {
     /// Where the fence stands, if it completes in stream order.
     fn stream_position(&self, _: Private) -> Option<StreamPosition> {
@@ -96,6 +100,15 @@ pub trait Sealed {
     /// Where to register, so that the pool can ask for the events that this fence leases.
     fn pool_holders(&self, _: Private) -> Option<&Holders> {
         None
+    }
+}
+
+/// Holds a fence for the user, so that dropping it is safe on any thread.
+pub(super) fn disposable<P: Deref<Target = dyn Fence> + Send>(fence: P) -> Disposable<P> {
+    if fence.drops_user_values(Private) {
+        Disposable::new(fence)
+    } else {
+        Disposable::handle(fence)
     }
 }
 

@@ -1,6 +1,5 @@
 //! A fence made of a closure.
 
-use std::cell::Cell;
 use std::fmt;
 use std::time::Duration;
 
@@ -8,29 +7,8 @@ use super::fence::{Effort, Fence, Private, Sealed};
 use crate::backend::WaitSpec;
 use crate::deferred::{catch_panic, sparing_captures};
 use crate::error::Error;
+use crate::sync::AtomicBool;
 use crate::sync::Ordering::{Acquire, Release};
-use crate::sync::{AtomicBool, thread_local};
-
-thread_local! {
-    static CLOSURES_RUNNING: Cell<usize> = const { Cell::new(0) };
-}
-
-/// Whether this thread is inside a fence's closure, and so may hold the lock of whoever polls it.
-pub(super) fn is_in_closure() -> bool {
-    CLOSURES_RUNNING.try_with(Cell::get).is_ok_and(|count| count > 0)
-}
-
-fn run_closure<R>(closure: impl FnOnce() -> R) -> R {
-    struct Running;
-    impl Drop for Running {
-        fn drop(&mut self) {
-            let _ = CLOSURES_RUNNING.try_with(|count| count.set(count.get() - 1));
-        }
-    }
-    let _ = CLOSURES_RUNNING.try_with(|count| count.set(count.get() + 1));
-    let _running = Running;
-    sparing_captures(closure)
-}
 
 /// A [`Fence`] for anybody's work, such as a network transfer. It is in no stream's order, so each
 /// pending one is polled by itself.
@@ -51,9 +29,9 @@ pub struct FnFence<F> {
 impl<F: Fn() -> Result<bool, Error> + Send + Sync + 'static> FnFence<F> {
     /// Makes a fence that completes when `is_done` first gives `Ok(true)`.
     ///
-    /// Any thread may call `is_done`, even one whose `acquire` has found a pool exhausted. So it
-    /// should be quick, and must not wait, take a lock that such a thread holds, or use a recycler
-    /// that holds this fence. Its drop may use that recycler, but must not wait for a value.
+    /// Any thread that uses the fence, or a recycler that holds it, may call `is_done`. So it should
+    /// be quick, and must not wait, take a lock that such a thread holds, or use that recycler. Its
+    /// drop may use the recycler, but must not wait for a value.
     /// In a reactor or a recycler, its panic counts as [`Error::Driver`].
     pub fn new(is_done: F) -> Self {
         Self { drops_user_values: std::mem::needs_drop::<F>(), ..Self::quick_to_drop(is_done) }
@@ -75,7 +53,7 @@ impl<F: Fn() -> Result<bool, Error> + Send + Sync + 'static> Fence for FnFence<F
         if self.has_completed.load(Acquire) {
             return Ok(true);
         }
-        let is_done = run_closure(&self.is_done)?;
+        let is_done = sparing_captures(&self.is_done)?;
         if is_done {
             // Release, with the load above.
             self.has_completed.store(true, Release);
@@ -96,7 +74,7 @@ impl<F: Fn() -> Result<bool, Error> + Send + Sync + 'static> Sealed for FnFence<
     /// A panic must fail this fence alone, and not whoever happens to be polling it.
     fn answer_with(&self, effort: Effort) -> Option<Result<bool, Error>> {
         let answer = || if effort == Effort::Wait { self.wait(None) } else { self.is_complete() };
-        Some(catch_panic(answer).unwrap_or_else(|| Err(Error::fence_panicked())))
+        Some(catch_panic(answer).unwrap_or_else(|| Err(Error::closure_panicked())))
     }
 
     fn drops_user_values(&self, _: Private) -> bool {

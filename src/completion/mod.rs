@@ -1,9 +1,7 @@
 //! Learning that work has finished, without asking about every event.
 
-mod awaited;
 mod fence;
 mod fn_fence;
-mod held;
 mod reactor;
 mod recycler;
 mod timeline;
@@ -15,6 +13,6 @@ pub(crate) use fence::{Private, Sealed};
 pub use fn_fence::FnFence;
 pub use reactor::{Completion, Reactor, ReactorBuilder, ReactorStats};
 pub use recycler::{Recycled, Recycler, RecyclerStats, SizedRecycler};
-pub(crate) use timeline::StreamUser;
+pub(crate) use timeline::Follower;
 pub use timeline::{Mark, Timeline};
 pub use tracked::Tracked;

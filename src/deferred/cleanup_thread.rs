@@ -1,36 +1,44 @@
-//! The one thread that finishes drops which could not wait. It exists only while it has work.
+//! The one thread that finishes drops which could not wait. It ends soon after its work does.
 //!
 //! It polls and never waits for a stream, so a stuck job holds back no other.
 
 use std::mem;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::cleanup::{Cleanup, Job, Verdict};
 use super::service_thread::{self, ServiceThread};
-use super::stream_queues::{Progress, StreamQueues};
+use super::stream_queues::{Polled, StreamQueues};
 use super::thread_role::ThreadRole;
 use super::user_code::{catch_panic, sparing_captures};
 use crate::Error;
-use crate::sync::{Condvar, Mutex, MutexGuard, Origin, Pace, PerProcess, lock, sleep_on};
+use crate::sync::{Condvar, Mutex, Origin, Pace, PerProcess, lock, sleep_on};
 
 /// A nap is at least this many times the last sweep, so thousands of stuck streams cost little.
 const NAP_PER_SWEEP: u32 = 50;
 /// Destructors count towards a sweep's time, and one slow one must not cause a long nap.
 const LONGEST_NAP: Duration = Duration::from_millis(50);
 
-static INBOX: PerProcess<Inbox> = PerProcess::new();
+/// How long the thread waits for more work, so that a run of callbacks does not start one apiece.
+const LINGER: Duration = Duration::from_millis(200);
+
+static THREAD: PerProcess<CleanupThread> = PerProcess::new();
+/// The system refused a thread, so jobs may be waiting for one. It is only a hint to take the lock.
+static WAS_REFUSED: AtomicBool = AtomicBool::new(false);
 
 #[derive(Default)]
-struct Inbox {
+struct CleanupThread {
     state: Mutex<State>,
-    has_arrivals: Condvar,
+    wake: Condvar,
 }
 
 #[derive(Default)]
 struct State {
     arrivals: Vec<Job>,
     /// The thread clears this under the lock that showed it no work, so no job is left behind.
-    is_served: bool,
+    is_running: bool,
+    /// Somebody wants to join the thread, so it should not linger.
+    is_awaited: bool,
 }
 
 /// Finishes `cleanup` on this thread if its role allows, and otherwise on the cleanup thread. Only
@@ -58,7 +66,7 @@ pub(crate) fn finish_or_defer(origin: Origin, cleanup: impl Cleanup) -> Result<(
 }
 
 /// Has the cleanup thread drop `value`.
-pub(crate) fn defer_drop(value: impl Send + 'static) {
+pub(super) fn defer_drop(value: impl Send + 'static) {
     struct Unused<T>(T);
     impl<T: Send + 'static> Cleanup for Unused<T> {
         fn poll(&mut self) -> Result<bool, Error> {
@@ -90,11 +98,13 @@ pub(crate) fn defer_drop(value: impl Send + 'static) {
 #[must_use = "false means that work is still going on"]
 pub fn wait_for_cleanup(limit: Duration) -> bool {
     let limit = if ThreadRole::current() == ThreadRole::Caller { limit } else { Duration::ZERO };
-    let (inbox, mut pace) = (INBOX.get(), Pace::new());
+    let (thread, mut pace) = (THREAD.get(), Pace::new());
     loop {
-        let mut state = lock(&inbox.state);
-        inbox.start_thread_if_needed(&mut state);
-        let has_thread = state.arrivals.is_empty() || state.is_served;
+        let mut state = lock(&thread.state);
+        let has_thread = thread.start_if_needed(&mut state);
+        if state.is_running && !mem::replace(&mut state.is_awaited, true) {
+            thread.wake.notify_one();
+        }
         drop(state);
         // A thread that defers more work starts the next one before it ends, so none is missed.
         if service_thread::join_ended() && has_thread {
@@ -107,23 +117,39 @@ pub fn wait_for_cleanup(limit: Duration) -> bool {
 }
 
 fn defer_cleanup(job: Job) {
-    let inbox = INBOX.get();
-    let mut state = lock(&inbox.state);
+    let thread = THREAD.get();
+    let mut state = lock(&thread.state);
     state.arrivals.push(job);
     if state.arrivals.len() == 1 {
-        inbox.has_arrivals.notify_one();
+        thread.wake.notify_one();
     }
-    inbox.start_thread_if_needed(&mut state);
+    thread.start_if_needed(&mut state);
 }
 
-impl Inbox {
-    /// If no thread is to be had, the jobs stay until a later call gets one.
-    fn start_thread_if_needed(&'static self, state: &mut MutexGuard<'_, State>) {
-        if !state.is_served && !state.arrivals.is_empty() {
+/// Starts the thread if the system refused it earlier. Gives whether it is still being refused.
+#[inline]
+pub(crate) fn retry_cleanup_thread() -> bool {
+    #[cold]
+    fn retry() -> bool {
+        let thread = THREAD.get();
+        !thread.start_if_needed(&mut lock(&thread.state))
+    }
+    WAS_REFUSED.load(Relaxed) && retry()
+}
+
+impl CleanupThread {
+    /// Gives `false` if jobs are left with no thread. They stay until a later call gets one.
+    fn start_if_needed(&'static self, state: &mut State) -> bool {
+        if !state.is_running && !state.arrivals.is_empty() {
             let serve = move || self.serve();
-            state.is_served =
+            state.is_running =
                 ServiceThread::spawn("gpu-event-cleanup", ThreadRole::NoWaiting, serve).is_ok();
         }
+        let is_refused = !state.is_running && !state.arrivals.is_empty();
+        if WAS_REFUSED.load(Relaxed) != is_refused {
+            WAS_REFUSED.store(is_refused, Relaxed);
+        }
+        !is_refused
     }
 
     fn serve(&self) {
@@ -131,12 +157,13 @@ impl Inbox {
         let mut nap = Duration::ZERO;
         loop {
             let mut state = lock(&self.state);
-            if state.arrivals.is_empty() {
-                if jobs.is_empty() {
-                    state.is_served = false;
-                    return;
-                }
-                state = sleep_on(&self.has_arrivals, state, Some(nap));
+            if state.arrivals.is_empty() && !(jobs.is_empty() && state.is_awaited) {
+                let limit = if jobs.is_empty() { LINGER } else { nap };
+                state = sleep_on(&self.wake, state, Some(limit));
+            }
+            if state.arrivals.is_empty() && jobs.is_empty() {
+                (state.is_running, state.is_awaited) = (false, false);
+                return;
             }
             let arrivals = mem::take(&mut state.arrivals);
             drop(state);
@@ -157,9 +184,9 @@ impl Inbox {
 
 fn sweep(jobs: &mut StreamQueues<Job>) {
     let poll = |position, job: &mut Job| match catch_panic(|| job.poll()) {
-        Some(None) => Progress::waiting(position, job.cleanup.position()),
-        Some(Some(verdict)) => Progress::Done(verdict),
-        None => Progress::Done(Verdict::Leak),
+        Some(None) => Polled::waiting(position, job.cleanup.position()),
+        Some(Some(verdict)) => Polled::Done(verdict),
+        None => Polled::Done(Verdict::Leak),
     };
     jobs.sweep(poll, |job, verdict| _ = catch_panic(|| job.end(verdict)));
 }

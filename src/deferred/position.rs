@@ -14,7 +14,7 @@ static CLOCKS: [CachePadded<AtomicU64>; 1 << CLOCK_BITS] =
 
 /// The stream's clock just before and just after an operation was queued. Calls that overlap in
 /// time get overlapping ranges, because only the driver knows which went first.
-// `pub` because the sealed side of `Fence` names it; this module is private.
+#[allow(unnameable_types, reason = "the sealed side of `Fence` names it")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct StreamPosition {
     pub(crate) stream: StreamId,

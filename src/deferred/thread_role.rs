@@ -71,9 +71,3 @@ impl ThreadRole {
         let _ = CURRENT.try_with(|role| role.set(self));
     }
 }
-
-/// Drops `value` in a call that promises not to wait. If that ends a pool, the wait is deferred.
-#[inline]
-pub(crate) fn drop_without_waiting<T>(value: T) {
-    ThreadRole::NoWaiting.run(|| drop(value));
-}

@@ -2,8 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
-use std::sync::atomic::AtomicPtr;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::OnceLock;
 
 /// How a driver lets one thread make calls, such as a free, that would otherwise invalidate another
 /// thread's graph capture.
@@ -15,14 +14,14 @@ pub(crate) struct CaptureGuard {
     pub(crate) leave: fn(u32),
 }
 
-/// Null, or a `&'static CaptureGuard`.
-static GUARD: AtomicPtr<CaptureGuard> = AtomicPtr::new(ptr::null_mut());
+/// One for CUDA and one for HIP, in the order in which they were loaded.
+static GUARDS: [OnceLock<&CaptureGuard>; 2] = [const { OnceLock::new() }; 2];
 
 impl CaptureGuard {
     #[allow(dead_code, reason = "only back ends with graphs install a guard")]
     pub(crate) fn install(&'static self) {
-        // Release, with the load in `sparing_captures`.
-        GUARD.store(ptr::from_ref(self).cast_mut(), Release);
+        let is_installed = GUARDS.iter().any(|slot| ptr::eq(*slot.get_or_init(|| self), self));
+        assert!(is_installed, "each driver needs a slot");
     }
 }
 
@@ -34,9 +33,8 @@ pub(crate) fn sparing_captures<R>(code: impl FnOnce() -> R) -> R {
             (self.0.leave)(self.1);
         }
     }
-    // SAFETY: the pointer is null or static. Acquire, with the store in `install`.
-    let guard = unsafe { GUARD.load(Acquire).as_ref() };
-    let _entered = guard.and_then(|guard| Some(Entered(guard, (guard.enter)()?)));
+    let enter = |guard: &'static CaptureGuard| Some(Entered(guard, (guard.enter)()?));
+    let _entered = GUARDS.each_ref().map(|slot| enter(slot.get()?));
     code()
 }
 

@@ -2,8 +2,21 @@
 //!
 //! Threads normally search side by side. When they get in each other's way, by reclaiming at once
 //! or by holding parts of batches, they take turns instead, so that each gets an answer soon.
-
-use std::time::Duration;
+//!
+//! # One refusal, from start to end
+//!
+//! A thread finds its own magazines empty, and the shelves too. It reclaims no parked item, and the
+//! list is at its cap, so it cannot grow. It then tries to steal from every magazine, twice over: one
+//! look cannot show that all are empty, because an item can move behind it. If nothing moved, there was
+//! an instant with no idle item in any magazine.
+//!
+//! An idle item may still be hidden in another thread's hands, as part of a batch that will itself be
+//! refused and put back. So the thread checks that no batch was being gathered during its search. If
+//! one was, it searches again, and after 200 µs of that it joins a line. Newcomers leave the list alone
+//! while anybody is in that line, so whoever is first soon gets a clean answer.
+//!
+//! Last, it asks the source whether any leased items are no longer needed, and searches again, for as
+//! long as that yields some. Only then does it refuse.
 
 use super::active;
 use super::gather::{Gather, Leases};
@@ -69,7 +82,7 @@ impl<S: Source> FreeList<S> {
     /// Takes `count` items or none.
     pub(crate) fn acquire_many(&self, count: usize) -> Result<Vec<Lease<S>>, S::Error> {
         if count > self.max_items {
-            return Err(self.source.exhausted());
+            return Err(self.source.exhausted(count));
         }
         if count <= MAGAZINE_CAPACITY {
             let mut tokens = vec![Token::dangling(); count];
@@ -92,26 +105,20 @@ impl<S: Source> FreeList<S> {
     #[cold]
     fn take_or_refuse(&self, count: usize) -> Result<Leases<S>, S::Error> {
         let mut outcome = self.take(count);
-        if matches!(outcome, Outcome::Exhausted) {
-            outcome = self.take_from_holders(count);
+        while matches!(outcome, Outcome::Exhausted)
+            && let Some(has_yielded) = self.source.release_held()
+        {
+            // Even with no yield of our own, another thread may just have had one.
+            outcome = self.take(count);
+            if !has_yielded {
+                break;
+            }
         }
         match outcome {
             Outcome::Served(leases) => Ok(leases),
-            Outcome::Exhausted => Err(self.source.exhausted()),
+            Outcome::Exhausted => Err(self.source.exhausted(count)),
             Outcome::Failed(error) => Err(error),
         }
-    }
-
-    fn take_from_holders(&self, count: usize) -> Outcome<S> {
-        let (mut pace, mut served) = (Pace::new(), None);
-        // The thread in our way may be stuck, and items that come idle meanwhile must be served.
-        let mut keep_waiting = || {
-            served = served.take().or_else(|| pace.nap().and_then(|_| self.gather_idle(count)));
-            served.is_none() && pace.pause_within(Duration::MAX)
-        };
-        // This runs users' destructors, which may acquire, so no turn or gather is held here.
-        let has_holders = self.source.release_held(&mut keep_waiting);
-        served.unwrap_or_else(|| if has_holders { self.take(count) } else { Outcome::Exhausted })
     }
 
     fn take(&self, count: usize) -> Outcome<S> {

@@ -14,14 +14,14 @@ use super::{FreeList, Node, Source};
 use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 /// The reference that keeps a list open. There is one for each list.
-pub(crate) struct Owner<S: Source>(NonNull<FreeList<S>>);
+pub(crate) struct OpenList<S: Source>(NonNull<FreeList<S>>);
 
 // SAFETY: this is a counted reference to a list that is `Send + Sync`.
-unsafe impl<S: Source> Send for Owner<S> {}
+unsafe impl<S: Source> Send for OpenList<S> {}
 // SAFETY: as for `Send`.
-unsafe impl<S: Source> Sync for Owner<S> {}
+unsafe impl<S: Source> Sync for OpenList<S> {}
 
-impl<S: Source> Owner<S> {
+impl<S: Source> OpenList<S> {
     /// Both sizes are above zero.
     pub(crate) fn new(source: S, block_size: usize, max_items: usize) -> Self {
         debug_assert!(block_size > 0 && max_items > 0);
@@ -45,7 +45,7 @@ impl<S: Source> Owner<S> {
     }
 
     /// # Safety
-    /// This is the owner's last use.
+    /// This is the `OpenList`'s last use.
     unsafe fn leave(&mut self) -> Option<Box<FreeList<S>>> {
         if self.source.check_process().is_err() {
             return None;
@@ -54,16 +54,16 @@ impl<S: Source> Owner<S> {
         // The heavy fence in `drain` orders this against `ActiveMagazine::push`.
         self.depot.shelves.closed.store(true, Relaxed);
         for token in self.depot.drain() {
-            // SAFETY: `drain` made the item ours. The owner's reference outlives its own.
+            // SAFETY: `drain` made the item ours. The `OpenList`'s reference outlives its own.
             unsafe { FreeList::<S>::return_item(token) };
         }
         drop(resizing);
-        // SAFETY: this gives up the owner's reference, once.
+        // SAFETY: this gives up the `OpenList`'s reference, once.
         unsafe { FreeList::drop_reference(self.0) }
     }
 }
 
-impl<S: Source> Deref for Owner<S> {
+impl<S: Source> Deref for OpenList<S> {
     type Target = FreeList<S>;
 
     #[inline]
@@ -73,7 +73,7 @@ impl<S: Source> Deref for Owner<S> {
     }
 }
 
-impl<S: Source> Drop for Owner<S> {
+impl<S: Source> Drop for OpenList<S> {
     fn drop(&mut self) {
         // SAFETY: nothing follows a drop.
         if let Some(list) = unsafe { self.leave() } {

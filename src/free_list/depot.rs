@@ -22,7 +22,7 @@ const MOST_EXTRA_SPARES: usize = 32;
 /// The part of a depot that caches keep alive, so that they can use it after the list is gone.
 pub(super) struct Shelves {
     pub(super) list_id: usize,
-    /// Set once, when the list's owner leaves.
+    /// Set once, when the list is closed.
     pub(super) closed: AtomicBool,
     /// Caches that keep their magazines between calls.
     pub(super) residents: CachePadded<AtomicUsize>,

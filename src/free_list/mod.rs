@@ -2,7 +2,7 @@
 //!
 //! Idle items sit in magazines. A thread keeps two and trades them whole, through shelves, but any
 //! magazine can be robbed wherever it is. So a frozen thread hides at most the one item that it is
-//! moving. `docs/free-list.md` defines the terms and has the full argument.
+//! moving. `docs/free-list.md` has the full argument.
 //!
 //! Magazines and their depot come from Bonwick and Adams, "Magazines and Vmem" (USENIX 2001), which
 //! extends Bonwick's slab allocator. There a lock guards each; here stealing takes its place.
@@ -29,7 +29,7 @@ mod wait;
 
 use std::ptr::{self, NonNull};
 
-pub(crate) use close::Owner;
+pub(crate) use close::OpenList;
 use crossbeam_utils::CachePadded;
 pub(crate) use lease::{Detached, Lease};
 
@@ -52,20 +52,20 @@ pub(crate) trait Source: Sized + Send + Sync + 'static {
 
     /// Takes one detached item that is ready again, and releases any others that it finds. It never
     /// waits for another thread.
-    fn reclaim(list: &FreeList<Self>, effort: Effort) -> Reclaim<Self>;
+    fn reclaim(list: &FreeList<Self>, thoroughness: Thoroughness) -> Reclaim<Self>;
 
     /// How many items `reclaim` has recovered so far, on any thread.
     fn reclaimed(&self) -> usize {
         0
     }
 
-    /// Asks those who lease items to release what they no longer need. Gives whether there are any.
-    /// While another thread is in the way, it calls `keep_waiting`, which pauses or gives `false`.
-    fn release_held(&self, _keep_waiting: &mut dyn FnMut() -> bool) -> bool {
-        false
+    /// Asks those who lease items to release what they no longer need, and gives whether that
+    /// yielded any. `None` means that there is nobody to ask.
+    fn release_held(&self) -> Option<bool> {
+        None
     }
 
-    fn exhausted(&self) -> Self::Error;
+    fn exhausted(&self, requested: usize) -> Self::Error;
 
     /// Fails in a forked child, where the list's locks may never be released. There nothing waits
     /// for another thread, and the list is leaked untouched.
@@ -78,11 +78,11 @@ pub(crate) trait Source: Sized + Send + Sync + 'static {
 type Created<S> = (<S as Source>::Block, Vec<<S as Source>::Item>);
 
 #[derive(Clone, Copy)]
-pub(crate) enum Effort {
+pub(crate) enum Thoroughness {
     /// The list may be able to grow instead, so the source may overlook ready items.
     WhileItPays,
     /// The caller will be refused unless this finds something.
-    Thorough,
+    Complete,
 }
 
 pub(crate) enum Reclaim<S: Source> {
@@ -123,7 +123,7 @@ pub(crate) struct FreeList<S: Source> {
     turns: line::Line<()>,
     /// Callers of `acquire_timeout`.
     waiters: line::Line<Lease<S>>,
-    /// One for the owner, and one for each item that is leased or in a magazine. Moving between
+    /// One for the `OpenList`, and one for each item that is leased or in a magazine. Moving between
     /// those two leaves it alone, which is why leases need no count of their own. Whoever brings it
     /// to zero owns the list.
     ref_count: CachePadded<AtomicUsize>,

@@ -3,7 +3,7 @@
 use super::cache::Cache;
 use super::magazine::Token;
 use super::resize::Growth;
-use super::{Effort, FreeList, Lease, Reclaim, Source};
+use super::{FreeList, Lease, Reclaim, Source, Thoroughness};
 
 pub(super) enum Search<S: Source> {
     Found(Lease<S>),
@@ -23,7 +23,7 @@ impl<S: Source> FreeList<S> {
             return Search::Found(lease);
         }
         let reclaimed = self.source.reclaimed();
-        match S::reclaim(self, Effort::WhileItPays) {
+        match S::reclaim(self, Thoroughness::WhileItPays) {
             Reclaim::Took(lease) => return Search::Found(lease),
             Reclaim::Busy => return Search::Reclaiming,
             Reclaim::Nothing => {}
@@ -44,7 +44,7 @@ impl<S: Source> FreeList<S> {
             return Search::Resizing;
         }
         // Readiness lasts, so an item that is not ready now was not ready when the theft failed.
-        match (S::reclaim(self, Effort::Thorough), growth) {
+        match (S::reclaim(self, Thoroughness::Complete), growth) {
             (Reclaim::Took(lease), _) => Search::Found(lease),
             (_, Growth::Failed(error)) => Search::Failed(error),
             (Reclaim::Nothing, _) if self.source.reclaimed() == reclaimed => Search::Exhausted,

@@ -45,8 +45,7 @@ impl<S: Source> FreeList<S> {
         let mut has_slept = false;
         loop {
             if standing == Standing::First {
-                // A holder that is busy now is asked again in the next round.
-                self.source.release_held(&mut || false);
+                self.source.release_held();
                 if let Some(lease) = self.look_as_first(&mut place)? {
                     return Ok(Some(lease));
                 }

@@ -9,7 +9,7 @@ use super::allocator::{Allocator, OpenCache};
 use super::closing::Closing;
 use super::shelves::{Block, Cached, Eligible, Marks};
 use crate::backend::Backend;
-use crate::completion::{StreamUser, Timeline};
+use crate::completion::{Follower, Mark, Timeline};
 use crate::deferred::ThreadRole;
 use crate::error::Error;
 
@@ -27,7 +27,7 @@ pub struct Allocation<B: Backend> {
     block: Block,
     owner: BlockOwner,
     /// The other streams that use it.
-    users: Mutex<SmallVec<[StreamUser<B>; 1]>>,
+    users: Mutex<SmallVec<[Arc<Follower<B>>; 1]>>,
     allocator: Allocator<B>,
 }
 
@@ -76,8 +76,8 @@ impl<B: Backend> Allocation<B> {
             return;
         }
         let mut users = self.users.lock().unwrap_or_else(PoisonError::into_inner);
-        if !users.iter().any(|user| user.is(timeline)) {
-            users.push(StreamUser::of(timeline));
+        if !users.iter().any(|user| Arc::ptr_eq(user, &timeline.follower)) {
+            users.push(Arc::clone(&timeline.follower));
         }
     }
 
@@ -108,16 +108,16 @@ impl<B: Backend> Allocation<B> {
     }
 
     #[inline]
-    fn return_to_cache(&self, users: &[StreamUser<B>]) {
+    fn return_to_cache(&self, users: &[Arc<Follower<B>>]) {
         let OpenCache { cache, ledger } = &*self.allocator.open;
         // A callback ends work that was queued before any capture that is going on now.
         let is_callback = !ThreadRole::may_record();
         if !is_callback
-            && (self.is_own_stream_capturing() || users.iter().any(StreamUser::may_be_capturing))
+            && (self.is_own_stream_capturing() || users.iter().any(|user| user.may_be_capturing()))
         {
             return;
         }
-        let marks = users.iter().map(StreamUser::mark).collect();
+        let marks = users.iter().map(Mark::at_drop).collect();
         let mut shelves = cache.shelves();
         shelves.usage.in_use -= self.block.size;
         shelves.put(Cached { block: self.block, dropped_at: ledger.now(), marks });
@@ -132,10 +132,10 @@ impl<B: Backend> Allocation<B> {
     }
 
     #[cold]
-    fn free_graph_block(&self, users: &[StreamUser<B>]) -> Result<(), Error> {
+    fn free_graph_block(&self, users: &[Arc<Follower<B>>]) -> Result<(), Error> {
         let OpenCache { cache, ledger } = &*self.allocator.open;
         if !(ThreadRole::may_record() && self.is_own_stream_capturing()) {
-            let marks: Marks<B> = users.iter().map(StreamUser::mark).collect();
+            let marks: Marks<B> = users.iter().map(Mark::at_drop).collect();
             Closing::GraphBlock(Arc::clone(cache), self.block, marks).start(ledger.origin);
             return Ok(());
         }

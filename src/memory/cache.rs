@@ -8,7 +8,7 @@ use crossbeam_utils::CachePadded;
 use super::closing::Events;
 use super::shelves::{Block, Cached, Eligible, Marks, Shelves};
 use crate::backend::{Backend, StreamId};
-use crate::completion::{Mark, StreamUser, Timeline};
+use crate::completion::{Mark, Timeline};
 use crate::deferred::ThreadRole;
 use crate::error::Error;
 use crate::pool::EventPool;
@@ -153,7 +153,7 @@ impl<B: Backend> Cache<B> {
         if let Some(timeline) = &self.timeline {
             // Once a mark is queued the stream is not idle, so ask first.
             if !matches!(self.backend().is_idle(&self.stream), Ok(true)) {
-                oldest.marks.push(StreamUser::of(timeline).mark());
+                oldest.marks.push(Mark::at_drop(&timeline.follower));
             }
             retiring.push_back(oldest);
             return Ok(size);

@@ -1,9 +1,8 @@
 //! Making a pool, and checking its settings.
 
-use super::config::Config;
 use super::event_pool::EventPool;
 use super::shared::PoolShared;
-use crate::free_list::Owner;
+use crate::free_list::OpenList;
 use crate::sync::Arc;
 use crate::{Backend, Error};
 
@@ -26,6 +25,15 @@ impl<B: Backend> EventPool<B> {
             Config { block_size: 64, max_events: 1 << 20, timing: false, blocking_sync: false };
         Builder { backend, config, prewarm: None }
     }
+}
+
+/// The settings that a pool keeps for life.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Config {
+    pub(super) block_size: usize,
+    pub(super) max_events: usize,
+    pub(super) timing: bool,
+    pub(super) blocking_sync: bool,
 }
 
 /// The settings of an [`EventPool`], from [`EventPool::builder`].
@@ -87,7 +95,8 @@ impl<B: Backend> Builder<B> {
                 return Err(Error::InvalidConfig { reason });
             }
         }
-        let list = Owner::new(PoolShared::new(self.backend, self.config), block_size, max_events);
+        let list =
+            OpenList::new(PoolShared::new(self.backend, self.config), block_size, max_events);
         list.prewarm(prewarm)?;
         Ok(EventPool { list: Arc::new(list) })
     }

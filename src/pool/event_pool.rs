@@ -7,11 +7,10 @@ use std::time::Duration;
 use super::event::PooledEvent;
 use super::holders::Holders;
 use super::shared::PoolShared;
-use super::stats::Stats;
 use super::teardown;
 use super::timer::Timer;
-use crate::free_list::{Owner, Source};
-use crate::sync::{Arc, Pace, Weak};
+use crate::free_list::{OpenList, Source};
+use crate::sync::{Arc, Weak};
 use crate::{Backend, Error};
 
 /// A pool of driver events. Clones share it.
@@ -33,11 +32,36 @@ use crate::{Backend, Error};
 /// ```
 #[derive(Clone)]
 pub struct EventPool<B: Backend> {
-    pub(super) list: Arc<Owner<PoolShared<B>>>,
+    pub(super) list: Arc<OpenList<PoolShared<B>>>,
+}
+
+/// A pool's counts. At rest, `total == idle + leased + parked + retired`; while other threads use
+/// the pool they are estimates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Events that exist now.
+    pub total: usize,
+    /// Events ready to be acquired.
+    pub idle: usize,
+    /// Events held by handles, raw tokens or graphs.
+    pub leased: usize,
+    /// Released events that await their reset, because a stream may still refer to them.
+    pub parked: usize,
+    /// Events whose reset failed. They are never reissued.
+    pub retired: usize,
+    /// Blocks that exist now.
+    pub blocks: usize,
+    /// Events created so far.
+    pub created: usize,
+    /// Events destroyed so far, whether or not the driver reported success.
+    pub destroyed: usize,
+    /// Threads that are waiting in [`acquire_timeout`](crate::EventPool::acquire_timeout).
+    pub waiting: usize,
 }
 
 /// Names a pool without keeping it alive.
-pub(crate) struct WeakPool<B: Backend>(Weak<Owner<PoolShared<B>>>);
+pub(crate) struct WeakPool<B: Backend>(Weak<OpenList<PoolShared<B>>>);
 
 impl<B: Backend> WeakPool<B> {
     pub(crate) fn upgrade(&self) -> Option<EventPool<B>> {
@@ -59,7 +83,8 @@ impl<B: Backend> EventPool<B> {
     /// of those, trimming, or gathering a batch, the call waits until that ends or an event is idle.
     /// A thread's first calls on a pool may allocate.
     ///
-    /// Before it refuses, it polls the pool's timelines and recyclers for finished events.
+    /// Before it refuses, it asks the pool's timelines and recyclers for finished events, and goes on
+    /// while that yields any. It may miss those that another thread is just then releasing.
     ///
     /// # Errors
     /// [`Error::Exhausted`] if the pool is at its cap and every event is in use, and the driver's
@@ -172,8 +197,7 @@ impl<B: Backend> EventPool<B> {
     pub fn trim(&self) -> Result<usize, Error> {
         let shared = self.list.source();
         shared.check_process()?;
-        let mut pace = Pace::new();
-        shared.release_held(&mut || pace.pause_within(Duration::MAX));
+        shared.release_held();
         // SAFETY: this is the parking's own list, and we own it.
         unsafe { shared.parking.reclaim_all(&self.list) };
         self.list.trim()
@@ -185,9 +209,12 @@ impl<B: Backend> EventPool<B> {
     /// its errors are then not reported.
     ///
     /// # Errors
-    /// [`Error::InUse`] while other clones or handles are alive. The last of them tears the pool down.
+    /// [`Error::InUse`] while other clones or leases are alive, or a mark or a
+    /// [`Tracked`](crate::Tracked) holds a stream with unfinished events. The last of them tears the
+    /// pool down.
     pub fn close(self) -> Result<(), Error> {
-        let list = Arc::into_inner(self.list).and_then(Owner::close).ok_or(Error::InUse)?;
+        self.list.source().release_held();
+        let list = Arc::into_inner(self.list).and_then(OpenList::close).ok_or(Error::InUse)?;
         teardown::run(list.source().origin, list)
     }
 }

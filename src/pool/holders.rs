@@ -1,114 +1,92 @@
 //! Those who lease events and may sit on them after their work has finished.
+//!
+//! Nobody polls a stream or a recycler that has gone quiet, so a pool asks them before it refuses.
+//! This is best effort. Being exact would mean waiting for each thread that has finished events in
+//! hand, and that thread may be stuck in the driver or in a user's code.
 
+use std::any::Any;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use crate::deferred::drop_without_waiting;
+use crate::backend::StreamId;
 use crate::sync::{AtomicBool, Mutex, lock};
 
-/// A timeline or a recycler. When it goes quiet nobody polls it, so an exhausted pool does.
-// `pub` because the sealed side of `Fence` names it; this module is private.
-pub trait EventHolder: Send + Sync {
-    /// Releases the events whose work has finished. It must not wait for a stream or take an event.
-    ///
-    /// Another thread may be stuck in the driver with those events. To wait for it, this calls
-    /// `keep_waiting`, which pauses, and leaves them alone if that gives `false`.
-    fn release_finished(&self, keep_waiting: &mut dyn FnMut() -> bool);
+pub(crate) trait EventHolder: Any + Send + Sync {
+    /// Releases the events whose work has finished, and gives whether there were any. It takes no
+    /// event, runs no code of the user's, and waits for no thread that may be in the driver.
+    fn release_finished(&self) -> bool;
 }
 
-/// A holder's searches for finished events. One runs at a time, because the events that it has in
-/// hand are hidden from any other, and it serves everyone who asked before it began.
-pub(crate) struct Searches(Mutex<SearchCounts>);
-
-struct SearchCounts {
-    begun: u64,
-    ended: u64,
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum HolderKey {
+    /// The timelines of the stream with this id and generation.
+    Stream(StreamId, u32),
+    /// The recycler at this address, which its entry keeps from being reused.
+    Recycler(usize),
 }
 
-impl Searches {
-    pub(crate) fn new() -> Self {
-        Self(Mutex::new(SearchCounts { begun: 0, ended: 0 }))
-    }
-
-    /// Runs `search`, or waits for another thread's. That takes two searches' time at most.
-    pub(crate) fn run_or_await(
-        &self,
-        keep_waiting: &mut dyn FnMut() -> bool,
-        search: impl FnOnce(),
-    ) {
-        /// Ends the search even if it panics.
-        struct Running<'a>(&'a Searches);
-        impl Drop for Running<'_> {
-            fn drop(&mut self) {
-                lock(&self.0.0).ended += 1;
-            }
-        }
-        let mut counts = lock(&self.0);
-        let wanted = counts.begun + 1;
-        while counts.ended < wanted {
-            if counts.ended == counts.begun {
-                counts.begun += 1;
-                drop(counts);
-                let _running = Running(self);
-                return search();
-            }
-            drop(counts);
-            if !keep_waiting() {
-                return;
-            }
-            counts = lock(&self.0);
-        }
-    }
-}
-
+#[allow(unnameable_types, reason = "the sealed side of `Fence` names it")]
 pub struct Holders {
-    id: u64,
+    /// No other pool in this process has had the same, and none has 0.
+    pub(crate) id: u64,
     /// Keeps refusals lock-free in a pool with no holders. It is set before a holder has any event.
     has_any: AtomicBool,
-    holders: Mutex<Vec<Weak<dyn EventHolder>>>,
+    entries: Mutex<Entries>,
+}
+
+#[derive(Default)]
+struct Entries {
+    by_key: BTreeMap<HolderKey, Weak<dyn EventHolder>>,
+    /// How many were alive when the dead were last removed.
+    alive: usize,
+}
+
+impl Entries {
+    fn remove_dead(&mut self) {
+        self.by_key.retain(|_, holder| holder.strong_count() > 0);
+        self.alive = self.by_key.len();
+    }
 }
 
 impl Holders {
     pub(super) fn new() -> Self {
-        static POOLS: AtomicU64 = AtomicU64::new(0);
-        Self {
-            id: POOLS.fetch_add(1, Relaxed),
-            has_any: AtomicBool::new(false),
-            holders: Mutex::new(Vec::new()),
-        }
+        static POOLS: AtomicU64 = AtomicU64::new(1);
+        let (id, entries) = (POOLS.fetch_add(1, Relaxed), Mutex::new(Entries::default()));
+        Self { id, has_any: AtomicBool::new(false), entries }
     }
 
-    /// No other pool in this process has had the same.
-    pub(crate) fn id(&self) -> u64 {
-        self.id
-    }
-
-    pub(crate) fn add(&self, holder: Weak<dyn EventHolder>) {
-        let mut holders = lock(&self.holders);
-        if holders.len() == holders.capacity() {
-            holders.retain(|holder| holder.strong_count() > 0);
-            // Room for as many again keeps the pruning linear overall.
-            let live = holders.len();
-            holders.reserve(live);
+    /// The holder with that key, which `make` supplies if there is none.
+    pub(crate) fn get_or_add<H: EventHolder>(
+        &self,
+        key: HolderKey,
+        make: impl FnOnce() -> Arc<H>,
+    ) -> Arc<H> {
+        let mut entries = lock(&self.entries);
+        if let Some(known) = entries.by_key.get(&key).and_then(Weak::upgrade) {
+            let known: Arc<dyn Any + Send + Sync> = known;
+            return known.downcast().expect("a key always names the same kind of holder");
         }
-        holders.push(holder);
+        // Waiting for as many again keeps the pruning linear overall.
+        if entries.by_key.len() > 2 * entries.alive {
+            entries.remove_dead();
+        }
+        let holder = make();
+        entries.by_key.insert(key, Arc::downgrade(&holder) as _);
         self.has_any.store(true, Relaxed);
+        holder
     }
 
-    /// Asks every holder. Gives whether there was any, and so whether events may have come back.
-    pub(super) fn release_finished(&self, keep_waiting: &mut dyn FnMut() -> bool) -> bool {
+    /// Asks every holder, and gives whether any had finished events. `None` means that there is none.
+    pub(super) fn release_finished(&self) -> Option<bool> {
         if !self.has_any.load(Relaxed) {
-            return false;
+            return None;
         }
-        let holders: Vec<Arc<_>> = {
-            let mut all = lock(&self.holders);
-            all.retain(|holder| holder.strong_count() > 0);
-            self.has_any.store(!all.is_empty(), Relaxed);
-            all.iter().filter_map(Weak::upgrade).collect()
-        };
-        holders.iter().for_each(|holder| holder.release_finished(keep_waiting));
-        let has_any = !holders.is_empty();
-        drop_without_waiting(holders);
-        has_any
+        let mut entries = lock(&self.entries);
+        entries.remove_dead();
+        self.has_any.store(entries.alive > 0, Relaxed);
+        let holders = Vec::from_iter(entries.by_key.values().filter_map(Weak::upgrade));
+        drop(entries);
+        Some(holders.iter().fold(false, |has_any, holder| holder.release_finished() | has_any))
     }
 }

@@ -5,10 +5,10 @@
 
 use std::ops::ControlFlow;
 
+use super::shared::EventSource;
 use super::slot::ResetOutcome;
-use super::source::EventSource;
-use crate::deferred::{Progress, StreamPosition, StreamQueues};
-use crate::free_list::{Detached, Effort, FreeList, Lease, Reclaim};
+use crate::deferred::{Polled, StreamPosition, StreamQueues};
+use crate::free_list::{Detached, FreeList, Lease, Reclaim, Thoroughness};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{AtomicUsize, Mutex, SegQueue, lock, try_lock};
 
@@ -23,7 +23,7 @@ pub(super) struct Parking<S: EventSource> {
     /// reads it goes on to `try_reclaim`, which sees the same pass through `parked` or the lock.
     reclaimed: AtomicUsize,
     /// New arrivals, so that a release never waits for a thread that is reclaiming.
-    inbox: SegQueue<(StreamPosition, Detached<S>)>,
+    arrivals: SegQueue<(StreamPosition, Detached<S>)>,
     lot: Mutex<Lot<S>>,
 }
 
@@ -44,7 +44,7 @@ impl<S: EventSource> Parking<S> {
             parked: AtomicUsize::new(0),
             retired: AtomicUsize::new(0),
             reclaimed: AtomicUsize::new(0),
-            inbox: SegQueue::new(),
+            arrivals: SegQueue::new(),
             lot: Mutex::new(Lot {
                 queues: StreamQueues::default(),
                 credit: 0,
@@ -72,7 +72,7 @@ impl<S: EventSource> Parking<S> {
         debug_assert!(!matches!(reset, ResetOutcome::Clean), "a clean event becomes idle");
         if let ResetOutcome::Blocked(position) = reset {
             self.parked.fetch_add(1, Relaxed);
-            self.inbox.push((position, event));
+            self.arrivals.push((position, event));
         } else {
             // A retired event needs no list: its block still owns it.
             self.retired.fetch_add(1, Relaxed);
@@ -83,7 +83,11 @@ impl<S: EventSource> Parking<S> {
     ///
     /// # Safety
     /// `list` is the one that the events were detached from, and the caller keeps it alive.
-    pub(super) unsafe fn try_reclaim(&self, list: &FreeList<S>, effort: Effort) -> Reclaim<S> {
+    pub(super) unsafe fn try_reclaim(
+        &self,
+        list: &FreeList<S>,
+        thoroughness: Thoroughness,
+    ) -> Reclaim<S> {
         if self.parked() == 0 {
             return Reclaim::Nothing;
         }
@@ -91,7 +95,7 @@ impl<S: EventSource> Parking<S> {
         // The first event goes straight to the caller, so that thieves cannot leave it with none.
         let mut first = None;
         // SAFETY: passed on from the caller.
-        unsafe { self.pass(list, &mut lot, effort, |lease| _ = first.get_or_insert(lease)) };
+        unsafe { self.pass(list, &mut lot, thoroughness, |lease| _ = first.get_or_insert(lease)) };
         first.map_or(Reclaim::Nothing, Reclaim::Took)
     }
 
@@ -101,7 +105,7 @@ impl<S: EventSource> Parking<S> {
     /// As for `try_reclaim`.
     pub(super) unsafe fn reclaim_all(&self, list: &FreeList<S>) {
         // SAFETY: passed on from the caller.
-        unsafe { self.pass(list, &mut lock(&self.lot), Effort::Thorough, drop) };
+        unsafe { self.pass(list, &mut lock(&self.lot), Thoroughness::Complete, drop) };
     }
 
     /// `receive` keeps each ready event for good, or releases it at once.
@@ -112,31 +116,33 @@ impl<S: EventSource> Parking<S> {
         &self,
         list: &FreeList<S>,
         lot: &mut Lot<S>,
-        effort: Effort,
+        thoroughness: Thoroughness,
         mut receive: impl FnMut(Lease<S>),
     ) {
         // Bounded, so that steady parking cannot hold a reclaimer here.
-        for (position, event) in std::iter::from_fn(|| self.inbox.pop()).take(self.inbox.len()) {
+        for (position, event) in
+            std::iter::from_fn(|| self.arrivals.pop()).take(self.arrivals.len())
+        {
             lot.queues.push(Some(position), event);
         }
         let total = list.total();
         lot.credit += total.saturating_sub(lot.last_total).min(list.block_size());
         lot.last_total = total;
         let free_streams = if lot.is_crowded { 1 } else { FREE_STREAMS };
-        let most_streams = match effort {
-            Effort::WhileItPays => free_streams + lot.credit,
-            Effort::Thorough => usize::MAX,
+        let most_streams = match thoroughness {
+            Thoroughness::WhileItPays => free_streams + lot.credit,
+            Thoroughness::Complete => usize::MAX,
         };
         let (mut gained, mut asked_in_vain) = (0, 0usize);
         let poll =
             |position, event: &mut Detached<S>| match event.try_reset(list.source().backend()) {
                 ResetOutcome::Blocked(now) => {
                     asked_in_vain += 1;
-                    Progress::waiting(position, Some(now))
+                    Polled::waiting(position, Some(now))
                 }
-                reset => Progress::Done(reset),
+                reset => Polled::Done(reset),
             };
-        lot.is_crowded = !lot.queues.search(most_streams, poll, |event, reset| {
+        lot.is_crowded = !lot.queues.sweep_likeliest(most_streams, poll, |event, reset| {
             if matches!(reset, ResetOutcome::Clean) {
                 // SAFETY: passed on from the caller.
                 receive(unsafe { list.reattach(event) });

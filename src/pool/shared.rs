@@ -4,14 +4,13 @@ use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::config::Config;
+use super::builder::Config;
 use super::holders::Holders;
 use super::parking::Parking;
 use super::slot::{ResetOutcome, ReuseState, Slot, is_over};
-use super::source::EventSource;
 use super::teardown;
 use crate::backend::BlockSpec;
-use crate::free_list::{Effort, FreeList, Lease, Reclaim, Source};
+use crate::free_list::{FreeList, Lease, Reclaim, Source, Thoroughness};
 use crate::sync::{Mutex, Origin};
 use crate::{Backend, Error};
 
@@ -54,6 +53,13 @@ impl<B: Backend> PoolShared<B> {
         // SAFETY: parking gives events back only to this list, and cannot do so during teardown.
         unsafe { lease.detach(|shared, event| shared.parking.keep(event, reset)) };
     }
+}
+
+/// What parking and teardown need to know of a pool. `PoolShared` is the only one.
+pub(super) trait EventSource: Source<Item = Slot<Self::Backend>, Error = Error> {
+    type Backend: Backend;
+
+    fn backend(&self) -> &Self::Backend;
 }
 
 impl<B: Backend> EventSource for PoolShared<B> {
@@ -114,21 +120,21 @@ impl<B: Backend> Source for PoolShared<B> {
         outcome.and(unsafe { self.backend.destroy_block(block) })
     }
 
-    fn reclaim(list: &FreeList<Self>, effort: Effort) -> Reclaim<Self> {
+    fn reclaim(list: &FreeList<Self>, thoroughness: Thoroughness) -> Reclaim<Self> {
         // SAFETY: this is the parking's own list, and only an acquire calls this, with a reference.
-        unsafe { list.source().parking.try_reclaim(list, effort) }
+        unsafe { list.source().parking.try_reclaim(list, thoroughness) }
     }
 
     fn reclaimed(&self) -> usize {
         self.parking.reclaimed()
     }
 
-    fn release_held(&self, keep_waiting: &mut dyn FnMut() -> bool) -> bool {
-        !self.origin.is_inherited() && self.holders.release_finished(keep_waiting)
+    fn release_held(&self) -> Option<bool> {
+        if self.origin.is_inherited() { None } else { self.holders.release_finished() }
     }
 
-    fn exhausted(&self) -> Error {
-        Error::Exhausted { max_events: self.config.max_events }
+    fn exhausted(&self, requested: usize) -> Error {
+        Error::Exhausted { max_events: self.config.max_events, requested }
     }
 
     fn check_process(&self) -> Result<(), Error> {

@@ -2,8 +2,8 @@
 
 use std::mem::ManuallyDrop;
 
+use super::shared::EventSource;
 use super::slot::{ReuseState, Slot};
-use super::source::EventSource;
 use crate::deferred::{Cleanup, ThreadRole, finish_or_defer};
 use crate::free_list::FreeList;
 use crate::sync::Origin;

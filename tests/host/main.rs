@@ -1,7 +1,9 @@
 //! Tests that need the host back end's failure injection, call counts or faults.
 
 mod call_counts;
+mod callbacks;
 mod cleanup;
+mod disposal;
 mod failures;
 mod faults;
 mod growth;
@@ -9,6 +11,7 @@ mod lab;
 mod last_drop;
 mod lazy;
 mod memory;
+mod messages;
 mod model;
 mod panics;
 mod reactor;

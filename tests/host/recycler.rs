@@ -1,10 +1,12 @@
 //! A recycler whose fences are stuck or failing lets no value go early.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
 use gpu_event_pool::backend::ReuseRule;
 use gpu_event_pool::host::{Call, HostStream};
-use gpu_event_pool::{Error, Recycled};
+use gpu_event_pool::{Error, FnFence, Recycled};
 
 use crate::lab::*;
 
@@ -142,19 +144,38 @@ fn a_fence_that_ends_its_pool_does_not_make_try_take_wait() {
 }
 
 #[test]
-fn a_value_used_in_a_capture_is_leaked_rather_than_reissued() {
-    use std::sync::atomic::Ordering::Relaxed;
+fn a_value_used_in_a_capture_is_leaked_and_replaced() {
     for captures_first in [true, false] {
         let lab = Lab::new().allowing_leaks();
         let (timeline, recycler) = (lab.timeline(&lab.pool()), lab.recycler(1));
         let mut buffer = recycler.take().unwrap();
         lab.steps.is_capturing.store(captures_first, Relaxed);
+        buffer.contents = 7;
         buffer.used_on(&timeline);
         lab.steps.is_capturing.store(!captures_first, Relaxed);
         drop(buffer);
         lab.steps.is_capturing.store(false, Relaxed);
-        assert_error!(recycler.take(), Captured);
+        assert_eq!(recycler.take().unwrap().contents, 0);
         drop(recycler);
         assert_eq!(lab.ledger.buffers.get(), 1);
     }
+}
+
+#[test]
+fn a_fence_that_a_capture_holds_up_fails_no_take_that_another_value_can_serve() {
+    let lab = Lab::new();
+    let (pool, recycler, (stream, gate)) = (lab.pool(), lab.recycler(2), lab.shut_stream());
+    let timeline = lab.timeline(&pool);
+    let [held_up, healthy] = [(); 2].map(|()| recycler.take().unwrap());
+    use_and_release(healthy, &pool, &[&stream]);
+    lab.steps.is_capturing.store(true, Relaxed);
+    let captured = timeline.poll().unwrap_err();
+    lab.steps.is_capturing.store(false, Relaxed);
+    let is_over = Arc::new(AtomicBool::new(false));
+    let theirs = Arc::clone(&is_over);
+    held_up.release_after(FnFence::new(move || {
+        theirs.load(Relaxed).then_some(true).ok_or(captured.clone())
+    }));
+    blocks_until_open(gate, || recycler.take().unwrap());
+    is_over.store(true, Relaxed);
 }

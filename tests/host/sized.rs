@@ -194,3 +194,51 @@ fn a_fence_may_try_to_take_as_it_is_dropped() {
         assert_eq!(Arc::strong_count(&recycler), 1);
     }
 }
+
+#[test]
+fn the_least_recently_used_values_make_room() {
+    const KIB: usize = 1 << 10;
+    for (kind, keeps_one_hot) in [(None, false), (None, true), (Some(Kind::Lazy), true)] {
+        let lab = Lab::new();
+        let timeline = kind.map(|kind| kind.timeline(&lab.pool(), &lab.stream()));
+        let recycler = SizedRecycler::new(8192 * KIB, Ok);
+        let take = |bytes| {
+            let mut value = recycler.take(bytes).unwrap();
+            timeline.iter().for_each(|timeline| value.used_on(timeline));
+            value
+        };
+        // Another thread's shard, whose clock has run ahead, holds the stale values.
+        on_threads(1, |_| (0..10).for_each(|_| drop([(); 128].map(|()| take(64 * KIB)))));
+        let before = recycler.stats().created;
+        for bytes in [1024 * KIB, 2048 * KIB].repeat(50) {
+            drop(take(bytes));
+            if keeps_one_hot {
+                drop(take(64 * KIB));
+            }
+            timeline.iter().for_each(|it| it.mark().unwrap().synchronize().unwrap());
+        }
+        assert_eq!(recycler.stats().created - before, 2);
+    }
+}
+
+#[test]
+fn a_factory_that_runs_out_of_memory_gets_the_idle_values_freed() {
+    const DEVICE: usize = 8192;
+    let lab = Lab::new();
+    let (total, ledger) = (Arc::new(AtomicUsize::new(0)), Arc::clone(&lab.ledger));
+    let recycler = SizedRecycler::new(1 << 20, move |bytes| {
+        if total.load(SeqCst) + bytes > DEVICE {
+            return Err("out of memory".into());
+        }
+        total.fetch_add(bytes, SeqCst);
+        Ok(Allocation { buffer: Buffer::new(&ledger), bytes, total: Arc::clone(&total) })
+    });
+    let timeline = Kind::Lazy.timeline(&lab.pool(), &lab.stream());
+    let [idle, mut finished] = [(); 2].map(|()| recycler.take(DEVICE / 2).unwrap());
+    finished.used_on(&timeline);
+    drop((idle, finished));
+    timeline.stream().synchronize().unwrap();
+    let all = recycler.take(DEVICE).unwrap();
+    assert_error!(recycler.take(64).map(drop), Create);
+    assert_eq!(recycler.stats().bytes, all.bytes);
+}

@@ -1,5 +1,6 @@
 //! What a timeline asks the driver, and that it lets no value go early when the driver fails.
 
+use std::sync::{Arc, RwLock};
 use std::thread;
 
 use gpu_event_pool::backend::ReuseRule;
@@ -185,7 +186,7 @@ fn dropping_after_a_fault_leaks_only_the_values_behind_it() {
 }
 
 #[test]
-fn marks_that_outlive_their_timeline_keep_only_their_own_events() {
+fn a_mark_that_outlives_its_timeline_keeps_no_finished_event_from_the_pool() {
     let lab = Lab::new();
     let (pool, stream) = (lab.full_pool(8), lab.stream());
     let timeline = pool.timeline(stream.clone()).unwrap();
@@ -193,14 +194,11 @@ fn marks_that_outlive_their_timeline_keep_only_their_own_events() {
     passed.synchronize().unwrap();
     let gate = shut(&stream);
     let pending = marks(&timeline, 8).swap_remove(3);
-    let copy = pending.clone();
-    drop((timeline, pending));
-    assert_eq!(census(&pool), [0, 1, 7, 0]);
-    assert!(!copy.is_complete().unwrap());
-    drop(copy);
+    drop(timeline);
+    assert!(!pending.is_complete().unwrap());
     drain(&stream, gate);
     pool.close().unwrap();
-    assert!(passed.is_complete().unwrap());
+    assert!(passed.is_complete().unwrap() && pending.is_complete().unwrap());
 }
 
 #[test]
@@ -248,16 +246,73 @@ fn a_pending_mark_answers_is_idle_without_asking_the_stream() {
 }
 
 #[test]
-fn orphaned_marks_dropped_in_any_order_each_release_their_own_event() {
-    const MARKS: usize = 100_000;
+fn the_last_mark_of_a_dropped_timeline_releases_its_events() {
     let lab = Lab::with_rule(ReuseRule::Immediate);
     let (pool, (stream, _gate)) = (lab.pool(), lab.shut_stream());
-    let mut marks = marks(&pool.timeline(stream).unwrap(), MARKS);
-    fastrand::Rng::with_seed(1).shuffle(&mut marks);
-    for left in [MARKS / 2, 1, 0] {
-        marks.truncate(left);
-        assert_eq!(pool.stats().leased, left);
-        assert!(marks.iter().take(10).all(|mark| !mark.is_complete().unwrap()));
+    let mut marks = marks(&pool.timeline(stream).unwrap(), 1000);
+    marks.truncate(1);
+    assert!(!marks[0].is_complete().unwrap());
+    drop(marks);
+    assert_eq!(pool.stats().leased, 0);
+}
+
+#[test]
+fn timelines_on_one_stream_share_their_events() {
+    for kind in Kind::BOTH {
+        let lab = Lab::new();
+        let (pool, stream) = (lab.pool(), lab.stream());
+        let earlier = kind.timeline(&pool, &stream).mark().unwrap();
+        kind.timeline(&pool, &stream).mark().unwrap().synchronize().unwrap();
+        assert_eq!(lab.steps.calls_in(Step::Query, || assert!(earlier.is_complete().unwrap())), 0);
+    }
+}
+
+#[test]
+fn a_drop_waits_for_its_own_values_and_not_for_another_timelines() {
+    for kind in Kind::BOTH {
+        let lab = Lab::new();
+        let (pool, (stream, first_gate)) = (lab.pool(), lab.shut_stream());
+        let [first, second] = [(); 2].map(|()| kind.timeline(&pool, &stream));
+        first.keep_until_done(lab.buffer_used_on(&stream)).unwrap();
+        first.flush().unwrap();
+        let _second_gate = shut(&stream);
+        second.keep_until_done(lab.buffer_used_on(&stream)).unwrap();
+        blocks_until_open(first_gate, || drop(first));
+        assert_eq!(lab.ledger.buffers.get(), 1);
+    }
+}
+
+#[test]
+fn a_lazy_mark_resolves_while_another_timeline_makes_all_the_new_marks() {
+    let lab = Lab::new();
+    let (pool, stream) = (lab.pool(), lab.stream());
+    let [eager, lazy] = Kind::BOTH.map(|kind| kind.timeline(&pool, &stream));
+    let mark = lazy.mark().unwrap();
+    let poll = |_| {
+        eager.mark().unwrap();
+        stream.synchronize().unwrap();
+        mark.is_complete().unwrap()
+    };
+    assert!((0..40).any(poll));
+}
+
+#[test]
+fn a_poll_does_not_follow_another_threads_record_into_a_full_launch_queue() {
+    for kind in Kind::BOTH {
+        let lab = Lab::new();
+        let timeline = kind.timeline(&lab.pool(), &lab.stream());
+        // Every call on the stream is stuck, as on CUDA.
+        let queue = Arc::new(RwLock::new(()));
+        for step in [Step::Record, Step::IsIdle] {
+            let queue = Arc::clone(&queue);
+            lab.steps.intercept(step, move |_| Ok(*queue.read().unwrap()));
+        }
+        thread::scope(|scope| {
+            let _full = queue.write().unwrap();
+            scope.spawn(|| timeline.mark().and_then(|_| timeline.flush()).unwrap());
+            eventually(|| lab.steps.calls(Step::Record) == 1);
+            timeline.poll().unwrap();
+        });
     }
 }
 

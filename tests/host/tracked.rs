@@ -133,19 +133,58 @@ fn a_value_that_keeps_changing_stream_holds_few_events() {
 #[test]
 fn a_value_that_is_only_read_forgets_streams_that_are_over() {
     let lab = Lab::new();
+    let (pool, other_pool) = (lab.pool(), lab.pool());
+    for second_pool in [None, Some(&pool), Some(&other_pool)] {
+        let weights = [(); 2].map(|()| Tracked::new(lab.buffer(), &lab.timeline(&pool)));
+        let (stuck, _gate) = lab.shut_stream();
+        weights[0].read(&Kind::Lazy.timeline(&pool, &stuck)).unwrap().use_on(&stuck);
+        drop(stuck);
+        let request = |_| {
+            let first = lab.timeline(&pool);
+            let second = second_pool.map(|pool| Kind::Lazy.timeline(pool, first.stream()));
+            for timeline in second.iter().chain([&first]) {
+                weights.iter().for_each(|weight| _ = weight.read(timeline).unwrap());
+            }
+            first.stream().synchronize().unwrap();
+            Arc::downgrade(first.stream())
+        };
+        let streams = Vec::from_iter((0..200).map(request));
+        assert!(streams.iter().filter(|stream| stream.strong_count() > 0).count() <= 8);
+        // The lab checks that the stuck reader was not forgotten.
+        drop(weights);
+    }
+}
+
+#[test]
+fn a_stream_that_its_user_still_holds_is_never_asked_about() {
+    let lab = Lab::new();
     let pool = lab.pool();
-    let weights = Tracked::new(lab.buffer(), &lab.timeline(&pool));
-    let (stuck, _gate) = lab.shut_stream();
-    weights.read(&Kind::Lazy.timeline(&pool, &stuck)).unwrap().use_on(&stuck);
-    drop(stuck);
-    let request = |_| {
-        let timeline = lab.timeline(&pool);
-        weights.read(&timeline).unwrap();
-        timeline.stream().synchronize().unwrap();
-        Arc::downgrade(timeline.stream())
-    };
-    let streams = Vec::from_iter((0..200).map(request));
-    assert!(streams.iter().filter(|stream| stream.strong_count() > 0).count() <= 8);
-    // The lab checks that the stuck reader was not forgotten.
-    drop(weights);
+    let weights = Tracked::new((), &lab.timeline(&pool));
+    let streams = [(); 40].map(|()| lab.stream());
+    let read = |stream| _ = weights.read(&Kind::Lazy.timeline(&pool, stream)).unwrap();
+    assert_eq!(lab.steps.calls_in(Step::IsIdle, || streams.iter().for_each(read)), 0);
+}
+
+#[test]
+fn a_stream_ordered_value_is_kept_where_no_wait_can_be_queued() {
+    for is_unused in [false, true] {
+        let (lab, witness) = (Lab::new(), Witness::default());
+        let timeline = lab.timeline(&lab.pool());
+        let mut value = Tracked::stream_ordered(witness.value(), &timeline);
+        if is_unused {
+            value.host().unwrap();
+        }
+        lab.steps.is_capturing.store(true, Relaxed);
+        drop(value);
+        lab.steps.is_capturing.store(false, Relaxed);
+        assert_eq!(witness.alive(), 1);
+
+        let gate = shut(timeline.stream());
+        drop_in_callback(Tracked::stream_ordered(witness.value(), &timeline));
+        timeline.poll().unwrap();
+        assert_eq!(witness.alive(), 2);
+        drain(timeline.stream(), gate);
+        timeline.poll().unwrap();
+        assert_eq!(witness.alive(), 0);
+    }
 }

@@ -238,9 +238,9 @@ fn a_ready_value_is_found_in_few_queries_among_a_thousand_stuck_streams() {
     let (pool, recycler) = (lab.pool(), lab.recycler(1001));
     let ((stuck, _gate), running) = (lab.shut_stream(), lab.stream());
     let buffers = Vec::from_iter((0..1001).map(|_| recycler.take().unwrap()));
-    // A recycler sees each timeline as a stream of its own.
+    // A recycler sees each pool's marks as a stream of their own.
     for buffer in buffers.into_iter().skip(1) {
-        buffer.release_after(Kind::Eager.timeline(&pool, &stuck).mark().unwrap());
+        buffer.release_after(Kind::Eager.timeline(&lab.full_pool(1), &stuck).mark().unwrap());
     }
     let queries = lab.steps.calls_in(Step::Query, || {
         for _ in 0..5000 {

@@ -1,7 +1,11 @@
 //! Finished events inside a quiet timeline or recycler serve every way of asking for one.
 
-use std::sync::{Barrier, Mutex, mpsc};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
+
+use gpu_event_pool::backend::ReuseRule;
+use gpu_event_pool::{Fence, FnFence};
 
 use crate::lab::*;
 
@@ -71,38 +75,48 @@ fn recording_again_in_flight_takes_one() {
 }
 
 #[test]
-fn threads_that_all_find_the_pool_empty_are_all_served() {
-    for _ in 0..100 {
-        with_finished_events_held(|_, pool| {
-            let start = Barrier::new(8);
-            on_threads(8, |_| {
-                start.wait();
-                pool.acquire().unwrap()
-            });
-        });
-    }
+fn threads_that_mark_and_wait_under_a_tight_cap_are_seldom_refused() {
+    const THREADS: usize = 14;
+    const MARKS: usize = 2000;
+    let lab = Lab::with_rule(ReuseRule::Immediate);
+    let pool = lab.full_pool(2 * THREADS);
+    let refusals = on_threads(THREADS, |_| {
+        let timeline = lab.timeline(&pool);
+        let is_refused = |_: &usize| {
+            let outcome = timeline.mark();
+            timeline.stream().synchronize().unwrap();
+            outcome.is_err()
+        };
+        (0..MARKS).filter(is_refused).count()
+    });
+    assert!(refusals.iter().sum::<usize>() < THREADS * MARKS / 1000, "{refusals:?}");
 }
 
 #[test]
-fn a_first_waiter_that_is_stuck_in_a_fence_holds_back_no_other() {
+fn no_way_of_asking_runs_a_users_fence() {
     let lab = Lab::new();
-    let (pool, recycler, (stream, gate)) = (lab.full_pool(3), lab.recycler(2), lab.shut_stream());
-    let (stuck, is_stuck) = mpsc::channel();
-    let (unstick, unstuck) = mpsc::channel::<()>();
-    let unstuck = Mutex::new(unstuck);
-    let slow = move || Ok(stuck.send(()).is_ok() && unstuck.lock().unwrap().recv().is_err());
+    let (pool, recycler, (stream, gate)) = (lab.full_pool(1), lab.recycler(2), lab.shut_stream());
+    let calls = Arc::new(AtomicUsize::new(0));
     let [first, second] = [(); 2].map(|()| recycler.take().unwrap());
-    let others = pool.acquire_many(2).unwrap();
+    let theirs = Arc::clone(&calls);
+    let users: Arc<dyn Fence> =
+        Arc::new(FnFence::new(move || Ok(theirs.fetch_add(1, Relaxed) > 0)));
+    first.release_after(Arc::clone(&users));
+    second.release_after_all([Arc::new(pool.record(&stream).unwrap()), users]);
+    assert_exhausted(pool.acquire());
+    assert!(pool.acquire_timeout(GLANCE).unwrap().is_none());
+    assert_eq!(pool.trim().unwrap(), 0);
+    drain(&stream, gate);
+    drop(pool.acquire().unwrap());
+    assert_eq!(calls.load(Relaxed), 0);
+}
+
+#[test]
+fn a_fence_may_ask_an_exhausted_pool_while_its_recycler_polls_it() {
+    let lab = Lab::new();
+    let (pool, recycler, (stream, _gate)) = (lab.full_pool(1), lab.recycler(2), lab.shut_stream());
+    let [first, second] = [(); 2].map(|()| recycler.take().unwrap());
     first.release_after(pool.record(&stream).unwrap());
-    second.release_after(gpu_event_pool::FnFence::new(slow));
-    std::thread::scope(|scope| {
-        let _unstick = unstick;
-        scope.spawn(|| pool.acquire_timeout(PATIENCE).unwrap().unwrap());
-        is_stuck.recv().unwrap();
-        let behind = scope.spawn(|| pool.acquire_timeout(PATIENCE).unwrap());
-        eventually(|| pool.stats().waiting == 2);
-        drop(others);
-        assert!(behind.join().unwrap().is_some());
-    });
-    gate.open();
+    second.release_after(FnFence::new(move || Ok(pool.acquire().is_err())));
+    assert!(recycler.try_take().unwrap().is_some());
 }

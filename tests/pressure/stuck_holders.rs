@@ -35,7 +35,7 @@ fn a_waiter_keeps_its_limit() {
 }
 
 #[test]
-fn every_kind_of_acquire_gets_an_event_that_comes_idle() {
+fn every_kind_of_acquire_gets_an_idle_event() {
     let acquires: [fn(&Pool) -> Event; 3] = [
         |pool| pool.acquire().unwrap(),
         |pool| pool.acquire_many(1).unwrap().remove(0),
@@ -43,21 +43,45 @@ fn every_kind_of_acquire_gets_an_event_that_comes_idle() {
     ];
     for acquire in acquires {
         while_a_holder_is_stuck(|pool, spare| {
-            drop(blocks_until_open(Gate::new(move || drop(spare)), || acquire(pool)));
+            drop(spare);
+            drop(acquire(pool));
         });
     }
 }
 
 #[test]
-fn an_acquire_is_not_refused_the_events_that_a_poll_is_releasing() {
+fn a_refusal_does_not_wait_for_it() {
+    while_a_holder_is_stuck(|pool, _spare| assert_exhausted(pool.acquire()));
+}
+
+#[test]
+fn a_waiter_gets_the_events_that_a_poll_is_releasing() {
     let lab = Lab::new();
     let pool = lab.full_pool(2);
     let timeline = lab.timeline(&pool);
     let [_first, second] = [(); 2].map(|()| timeline.mark().unwrap());
     timeline.stream().synchronize().unwrap();
     let (poll, gate) = stick_in(&lab, Step::Reset, Ok(()), &pool, move |_| second.is_complete());
-    drop(blocks_until_open(gate, || pool.acquire().unwrap()));
+    drop(blocks_until_open(gate, || pool.acquire_timeout(PATIENCE).unwrap().unwrap()));
     assert!(poll.join().unwrap().unwrap());
+}
+
+#[test]
+fn a_first_waiter_that_is_stuck_in_the_driver_holds_back_no_other() {
+    let lab = Lab::new();
+    let (pool, recycler, (stream, gate)) = (lab.full_pool(3), lab.recycler(1), lab.shut_stream());
+    let others = pool.acquire_many(2).unwrap();
+    recycler.take().unwrap().release_after(pool.record(&stream).unwrap());
+    let wait = |pool: &Pool| pool.acquire_timeout(PATIENCE).unwrap().unwrap();
+    let (first, unstick) = stick_in(&lab, Step::Query, Ok(()), &pool, wait);
+    thread::scope(|scope| {
+        let behind = scope.spawn(|| wait(&pool));
+        eventually(|| pool.stats().waiting == 2);
+        drop(others);
+        drop(behind.join().unwrap());
+    });
+    drop((unstick, gate));
+    drop(first.join().unwrap());
 }
 
 #[test]

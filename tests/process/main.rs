@@ -8,5 +8,7 @@ mod fork;
 #[path = "../host/lab/mod.rs"]
 mod lab;
 mod memory;
+#[cfg(target_os = "linux")]
+mod no_threads;
 #[path = "../pressure/rivals.rs"]
 mod rivals;

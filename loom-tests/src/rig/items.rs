@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::probe::{Block, Held, Probe, Probed};
-use crate::free_list::{Effort, FreeList, Lease, Owner, Reclaim, Source};
+use crate::free_list::{FreeList, Lease, OpenList, Reclaim, Source, Thoroughness};
 
 #[derive(Debug)]
 pub(crate) struct Exhausted;
@@ -32,11 +32,11 @@ impl Source for Items {
         Ok(())
     }
 
-    fn reclaim(_: &FreeList<Self>, _: Effort) -> Reclaim<Self> {
+    fn reclaim(_: &FreeList<Self>, _: Thoroughness) -> Reclaim<Self> {
         Reclaim::Nothing
     }
 
-    fn exhausted(&self) -> Exhausted {
+    fn exhausted(&self, _: usize) -> Exhausted {
         Exhausted
     }
 
@@ -55,11 +55,11 @@ impl Probed for Lease<Items> {
     }
 }
 
-pub(crate) struct List(Owner<Items>);
+pub(crate) struct List(OpenList<Items>);
 
 /// A list with no items yet.
 pub(crate) fn list(block_size: usize, max_items: usize) -> List {
-    List(Owner::new(Items, block_size, max_items))
+    List(OpenList::new(Items, block_size, max_items))
 }
 
 impl List {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{PLENTY, any_timeline, fault};
 use crate::Error;
-use crate::deferred::{Cleanup, ThreadRole, defer_drop, finish_or_defer, wait_for_cleanup};
+use crate::deferred::{Cleanup, Disposable, ThreadRole, finish_or_defer, wait_for_cleanup};
 use crate::rig::{
     Buffer, Device, Latch, below, bytes_alive, dawdle, explore, in_threads, one_in, race,
 };
@@ -39,6 +39,10 @@ impl<F: FnMut() -> Result<bool, Error> + Send + 'static> Cleanup for Job<F> {
         self.finished.set();
         Ok(())
     }
+}
+
+fn defer_drop(value: OnDrop) {
+    ThreadRole::NoTeardown.run(|| drop(Disposable::new(value)));
 }
 
 /// Gives the cleanup thread a job. The latch is set when that finishes.

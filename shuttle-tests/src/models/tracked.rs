@@ -1,12 +1,12 @@
 //! `Tracked` against streams that run in any order which their waits allow.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use super::{PLENTY, any_timeline};
 use crate::Error;
-use crate::completion::{Timeline, Tracked};
+use crate::completion::{Reactor, Timeline, Tracked};
 use crate::rig::{
-    Buffer, Device, Work, below, bytes_alive, explore, in_threads, one_of, race, reached,
+    Buffer, Device, Work, below, bytes_alive, explore, in_threads, one_in, one_of, race, reached,
     spin_until,
 };
 
@@ -87,5 +87,25 @@ fn the_value_outlasts_its_uses_whoever_is_dropped_first() {
         history.write(&mut value, &timelines[0]);
         timelines[below(3)..].iter().for_each(|timeline| history.read(&value, timeline));
         race(|| drop(value), || drop((timelines, pool)));
+    });
+}
+
+#[test]
+fn requests_that_end_in_callbacks_share_one_streams_progress() {
+    explore(300, || {
+        let device = Device::new();
+        let (pool, stream) = (device.pool(one_of(&[1, PLENTY])), device.stream());
+        let reactor = Reactor::new().unwrap();
+        in_threads(2, |_| {
+            for _ in 0..2 {
+                let timeline = pool.lazy_timeline(Arc::clone(&stream)).unwrap();
+                let (mut value, done) = (Tracked::new(Buffer::new(1), &timeline), timeline.mark());
+                value.write(&timeline).unwrap().use_on(&stream);
+                if one_in(2) {
+                    spin_until(|| is_granted(value.record()));
+                }
+                reactor.on_complete(done.unwrap(), |_| drop((timeline, value))).unwrap();
+            }
+        });
     });
 }

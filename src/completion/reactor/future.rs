@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use super::inbox::Inbox;
-use super::watch::{FutureState, Reply, Watch};
+use super::watch::{FutureState, Reply, Watch, drop_for_future};
 use crate::completion::fence::Fence;
-use crate::deferred::{Key, ThreadRole, sparing_captures};
+use crate::deferred::Key;
 use crate::error::Error;
 use crate::sync::{Mutex, lock};
 
@@ -45,17 +45,11 @@ impl Future for Completion {
             drop((state, old_waker));
             return Poll::Pending;
         };
-        let spent_fence = state.spent_fence.take();
+        let resolved_fence = state.resolved_fence.take();
         drop(state);
         this.key = None;
-        discard(spent_fence);
+        resolved_fence.into_iter().for_each(drop_for_future);
         Poll::Ready(outcome)
-    }
-}
-
-fn discard(fence: Option<Box<dyn Fence>>) {
-    if fence.is_some() {
-        ThreadRole::NoTeardown.run(|| sparing_captures(|| drop(fence)));
     }
 }
 
@@ -64,12 +58,12 @@ impl Drop for Completion {
         let Some(key) = self.key.filter(|_| self.inbox.check().is_ok()) else { return };
         let mut state = lock(&self.state);
         state.is_dropped = true;
-        let (is_resolved, spent_fence) = (state.outcome.is_some(), state.spent_fence.take());
+        let (is_resolved, resolved_fence) = (state.outcome.is_some(), state.resolved_fence.take());
         drop(state);
         if !is_resolved {
             self.inbox.cancel(key);
         }
-        discard(spent_fence);
+        resolved_fence.into_iter().for_each(drop_for_future);
     }
 }
 

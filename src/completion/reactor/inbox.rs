@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
-use super::watch::Watch;
-use crate::deferred::{Key, ThreadRole, sparing_captures};
+use super::watch::{Watch, drop_for_future};
+use crate::deferred::Key;
 use crate::error::Error;
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{AtomicBool, AtomicU64, Condvar, Mutex, MutexGuard, Origin, lock, sleep_on};
@@ -98,8 +98,7 @@ impl Inbox {
         };
         drop(state);
         self.count_cancelled();
-        // This may be an executor's thread, on which a teardown would delay other futures too.
-        ThreadRole::NoTeardown.run(|| sparing_captures(|| drop(watch)));
+        drop_for_future(watch.fence);
     }
 
     pub(super) fn close(&self) {

@@ -4,14 +4,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::inbox::{Inbox, Mail};
-use super::watch::Watch;
-use crate::completion::fence::{Fence, Private};
-use crate::deferred::{Key, StreamQueues, catch_panic, defer_drop, sparing_captures};
+use super::watch::{Watch, WatchedFence};
+use crate::completion::fence::Private;
+use crate::deferred::{
+    Disposable, Key, StreamQueues, catch_panic, retry_cleanup_thread, sparing_captures,
+};
 use crate::sync::{Pace, SPIN_TIME};
 
 /// The pause between sweeps while each fence arrives before the last has resolved. Queries slow
 /// launches down inside the driver, so a burst is served better by fewer of them.
 const BATCH_TIME: Duration = Duration::from_micros(20);
+
+/// How often an idle reactor tries to start the cleanup thread, while the system refuses one.
+const RETRY_TIME: Duration = Duration::from_millis(10);
 
 pub(super) struct Worker {
     inbox: Arc<Inbox>,
@@ -45,8 +50,9 @@ impl Worker {
     }
 
     fn pause(&self, pace: &mut Pace) {
+        let is_refused = retry_cleanup_thread();
         if self.watches.is_empty() && pace.waited() >= self.spin.min(SPIN_TIME) {
-            return self.inbox.sleep(None);
+            return self.inbox.sleep(is_refused.then_some(RETRY_TIME));
         }
         match pace.nap() {
             Some(nap) => self.inbox.sleep(Some(nap)),
@@ -92,9 +98,9 @@ impl Worker {
     }
 }
 
-/// The crate's own fences see this thread's role, and defer their slow parts themselves.
-fn discard(fence: Box<dyn Fence>, unfinished: &Arc<()>) {
+/// A user's closure goes to the cleanup thread, and `shutdown` must wait for it there.
+fn discard(fence: WatchedFence, unfinished: &Arc<()>) {
     if fence.drops_user_values(Private) {
-        defer_drop((fence, Arc::clone(unfinished)));
+        drop(Disposable::new((fence, Arc::clone(unfinished))));
     }
 }

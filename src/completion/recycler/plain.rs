@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::owner::{Owner, RecyclerStats};
+use super::lender::{Lender, RecyclerStats};
 use super::recycled::Recycled;
 use super::store::Store;
 use crate::completion::reactor::Reactor;
@@ -32,7 +32,7 @@ use crate::error::Error;
 /// # Ok::<(), gpu_event_pool::Error>(())
 /// ```
 pub struct Recycler<T: Send + 'static> {
-    owner: Arc<Owner<T>>,
+    lender: Arc<Lender<T>>,
 }
 
 impl<T: Send + 'static> Recycler<T> {
@@ -45,12 +45,17 @@ impl<T: Send + 'static> Recycler<T> {
         + Send
         + 'static,
     ) -> Self {
-        Self { owner: Arc::new(Owner::new(Store::new(capacity, 0), Box::new(move |_| factory()))) }
+        Self {
+            lender: Arc::new(Lender::new(
+                Store::new(capacity, false),
+                Box::new(move |_| factory()),
+            )),
+        }
     }
 
     /// Every value has the same size, so that the budget is a count.
     fn size(&self) -> Result<usize, Error> {
-        if self.owner.store.budget == 0 {
+        if self.lender.store.budget == 0 {
             return Err(Error::InvalidConfig {
                 reason: "capacity is 0; set it to 1 or more".into(),
             });
@@ -69,7 +74,7 @@ impl<T: Send + 'static> Recycler<T> {
     ///   its fence fails. Later takes wait for other values, and fail only when none can come.
     /// - [`Error::Unsupported`] if the factory itself calls this and no value is ready.
     pub fn take(&self) -> Result<Recycled<T>, Error> {
-        self.owner.take(self.size()?)
+        self.lender.take(self.size()?)
     }
 
     /// Like [`take`](Self::take), but gives `None` instead of waiting for a value in use. It still
@@ -78,7 +83,7 @@ impl<T: Send + 'static> Recycler<T> {
     /// # Errors
     /// As for `take`, except that the factory may call it.
     pub fn try_take(&self) -> Result<Option<Recycled<T>>, Error> {
-        self.owner.try_take(self.size()?)
+        self.lender.try_take(self.size()?)
     }
 
     /// Like [`take`](Self::take), but gives `None` once it has waited for `limit`.
@@ -86,7 +91,7 @@ impl<T: Send + 'static> Recycler<T> {
     /// # Errors
     /// As for [`try_take`](Self::try_take).
     pub fn take_timeout(&self, limit: Duration) -> Result<Option<Recycled<T>>, Error> {
-        self.owner.take_timeout(self.size()?, limit)
+        self.lender.take_timeout(self.size()?, limit)
     }
 
     /// Like [`take`](Self::take), but `reactor` does the waiting. The factory runs in the task.
@@ -98,25 +103,25 @@ impl<T: Send + 'static> Recycler<T> {
     /// Dropping the future gives up its place, and passes whatever it was granted to the next in
     /// line. One that is neither polled nor dropped keeps its grant.
     pub async fn take_async(&self, reactor: &Reactor) -> Result<Recycled<T>, Error> {
-        self.owner.take_async(self.size()?, reactor).await
+        self.lender.take_async(self.size()?, reactor).await
     }
 
     /// Counts the recycler's values. It asks about no fence.
     pub fn stats(&self) -> RecyclerStats {
-        RecyclerStats { bytes: 0, ..self.owner.stats() }
+        RecyclerStats { bytes: 0, ..self.lender.stats() }
     }
 }
 
 impl<T: Send + 'static> Clone for Recycler<T> {
     fn clone(&self) -> Self {
-        Self { owner: Arc::clone(&self.owner) }
+        Self { lender: Arc::clone(&self.lender) }
     }
 }
 
 impl<T: Send + 'static> fmt::Debug for Recycler<T> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         (formatter.debug_struct("Recycler"))
-            .field("capacity", &self.owner.store.budget)
+            .field("capacity", &self.lender.store.budget)
             .finish_non_exhaustive()
     }
 }

@@ -1,25 +1,23 @@
 //! A value on loan, and its way back.
 
 use std::fmt;
-use std::mem::{self, ManuallyDrop};
+use std::mem;
 use std::ops::{Deref, DerefMut};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
+use super::held::{Awaited, Held};
 use super::store::{Home, Round};
 use crate::backend::Backend;
-use crate::completion::awaited::{AnyMark, AnyTimeline, Awaited};
 use crate::completion::fence::Fence;
-use crate::completion::fn_fence::FnFence;
-use crate::completion::held::Held;
-use crate::completion::timeline::Timeline;
-use crate::deferred::{ThreadRole, drop_or_defer, finish_or_defer, sparing_captures};
-use crate::error::Error;
+use crate::completion::timeline::{AnyFollower, Timeline};
+use crate::deferred::{Disposable, ThreadRole, finish_or_defer};
+use crate::pool::HolderKey;
 use crate::sync::Ordering::Relaxed;
 use crate::sync::lock;
 
 /// The first, and any others.
-type Timelines = (Option<Arc<dyn AnyTimeline>>, Vec<Arc<dyn AnyTimeline>>);
+type Timelines = (Option<Arc<dyn AnyFollower>>, Vec<Arc<dyn AnyFollower>>);
 
 /// A value on loan from a [`Recycler`](crate::Recycler) or a [`SizedRecycler`](crate::SizedRecycler).
 ///
@@ -47,10 +45,11 @@ impl<T: Send + 'static> Recycled<T> {
     /// of use until that stream has finished all that it holds at the end of the loan.
     ///
     /// That holds even if the pool is exhausted or the timeline has been dropped. If the stream is
-    /// capturing a graph now or at the end of the loan, the value is leaked, as a replay might use it.
+    /// capturing a graph now or at the end of the loan, a replay might use the value. It is then
+    /// leaked, and no longer counts against the recycler's capacity or budget.
     #[inline]
     pub fn used_on<B: Backend>(&mut self, timeline: &Timeline<B>) {
-        let timeline = timeline.shared();
+        let timeline = &timeline.follower;
         self.is_captured |= !self.home.origin.is_inherited() && timeline.may_be_capturing();
         let is_same = |other: &Arc<_>| std::ptr::addr_eq(Arc::as_ptr(other), Arc::as_ptr(timeline));
         match &mut self.timelines.0 {
@@ -58,6 +57,7 @@ impl<T: Send + 'static> Recycled<T> {
             (Some(first), others) if is_same(first) || others.iter().any(is_same) => {}
             (_, others) => others.push(Arc::clone(timeline) as _),
         }
+        timeline.catch_up();
     }
 
     /// Returns the value, which is not reissued or dropped before `fence` completes. If the fence
@@ -71,7 +71,7 @@ impl<T: Send + 'static> Recycled<T> {
     pub fn release_after_all(mut self, fences: impl IntoIterator<Item = impl Fence>) {
         // From here, even a panic in the iterator leaks the value rather than reissue it.
         if let Some(value) = self.value.take() {
-            let mut held = Held::new(ManuallyDrop::new(value));
+            let mut held = Held::new(value);
             fences.into_iter().for_each(|fence| held.add(Awaited::fence(fence)));
             self.release(held);
         }
@@ -88,36 +88,23 @@ impl<T: Send + 'static> Recycled<T> {
         }
         while let Some(timeline) = first.take().or_else(|| others.pop()) {
             self.is_captured |= timeline.may_be_capturing();
-            let number = timeline.issue_mark();
-            held.add(Awaited::Mark(AnyMark::first_of(timeline, number)));
+            let number = timeline.issue_for_loan();
+            held.add(Awaited::Mark(timeline, number));
         }
         if self.is_captured {
-            held.add(Awaited::fence(FnFence::new(|| Err(Error::Captured))));
+            return self.home.store.upgrade().into_iter().for_each(|it| it.write_off(self.size));
         }
-        if held.is_free() {
-            self.release_idle(held.into_value());
-        } else {
-            self.release_fenced(held);
-        }
+        self.put_in_shard(held);
         if self.home.has_waiters.load(Relaxed)
             && let Some(store) = self.home.store.upgrade()
         {
             let mut round = Round::idle_only();
-            store.announce(&mut lock(&store.line), &mut round);
+            store.announce(&mut lock(&store.takers), &mut round);
         }
-    }
-
-    fn release_idle(&self, value: T) {
-        let mut shard = lock(&self.home.shard);
-        if !shard.is_closed {
-            return shard.push_idle(self.size, value);
-        }
-        drop(shard);
-        sparing_captures(|| drop_or_defer(value));
     }
 
     #[inline]
-    fn release_fenced(&self, held: Held<T>) {
+    fn put_in_shard(&self, held: Held<T>) {
         let home = &self.home;
         // Somebody needs it soon, and may be waiting on a reactor, which cannot record.
         if home.has_waiters.load(Relaxed) && ThreadRole::may_record() {
@@ -126,22 +113,27 @@ impl<T: Send + 'static> Recycled<T> {
         let mut shard = lock(&home.shard);
         if shard.is_closed {
             drop(shard);
+            if held.is_free() {
+                return drop(Disposable::new(held.into_value()));
+            }
             // Dropping a value reports nothing.
             return ThreadRole::NoWaiting.run(|| _ = finish_or_defer(home.origin, held));
         }
         for holders in held.fences().filter_map(Awaited::pool_holders) {
-            if shard.learn_of_pool(holders.id()) {
-                holders.add(home.store.clone());
+            if mem::replace(&mut shard.last_pool, holders.id) != holders.id
+                && let Some(store) = home.store.upgrade()
+            {
+                holders.get_or_add(HolderKey::Recycler(Arc::as_ptr(&store).addr()), || store);
             }
         }
-        shard.push_fenced(self.size, held);
+        shard.put(self.size, held);
     }
 }
 
 impl<T: Send + 'static> Drop for Recycled<T> {
     fn drop(&mut self) {
         if let Some(value) = self.value.take() {
-            self.release(Held::new(ManuallyDrop::new(value)));
+            self.release(Held::new(value));
         }
     }
 }

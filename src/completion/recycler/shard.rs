@@ -1,31 +1,32 @@
 //! The values that one thread last took. A thread that reuses its own meets no other's lock.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::ControlFlow;
 
-use crate::completion::awaited::Awaited;
+use super::held::{Awaited, Held};
+use super::store::Round;
 use crate::completion::fence::Effort;
-use crate::completion::held::{Held, Spent};
-use crate::deferred::{Progress, StreamQueues};
+use crate::deferred::{Polled, StreamQueues};
 use crate::error::Error;
 
-/// What polling left for the caller to do once it holds no lock.
-#[derive(Default)]
-pub(super) struct Errands {
-    pub(super) spent: Spent,
-    /// Lazy marks that a value waits for, and that have no event yet.
-    pub(super) unrecorded: Vec<Awaited>,
+/// A value that is ready to be taken.
+pub(super) struct Idle<T> {
+    pub(super) value: T,
+    /// When its last loan ended, by its shard's clock.
+    used_at: u64,
 }
 
 struct Fenced<T> {
     held: Held<T>,
+    used_at: u64,
     /// Its fence gave an error when last asked. It then has no position, so it holds back no other.
     is_failing: bool,
 }
 
 /// The values of one size.
 struct Class<T> {
-    idle: Vec<T>,
+    /// Takes come from the back, and evictions from the front.
+    idle: VecDeque<Idle<T>>,
     fenced: StreamQueues<Fenced<T>>,
 }
 
@@ -43,45 +44,59 @@ pub(super) struct Failures {
 pub(super) struct Shard<T> {
     classes: BTreeMap<usize, Class<T>>,
     pub(super) failures: Failures,
-    /// The pools that know to ask this recycler for their events.
-    known_pools: BTreeSet<u64>,
+    /// Counts the loans that have ended. An eviction sets all shards' clocks alike.
+    pub(super) clock: u64,
+    /// The id of the pool that was last told to ask this recycler for its events.
+    pub(super) last_pool: u64,
     /// The last clone of the recycler is gone.
     pub(super) is_closed: bool,
 }
 
 impl<T> Shard<T> {
     pub(super) fn new() -> Self {
-        let (classes, failures, known_pools) = Default::default();
-        Self { classes, failures, known_pools, is_closed: false }
+        let (classes, failures) = Default::default();
+        Self { classes, failures, clock: 0, last_pool: 0, is_closed: false }
     }
 
     #[inline]
     fn class(&mut self, size: usize) -> &mut Class<T> {
-        let empty = || Class { idle: Vec::new(), fenced: StreamQueues::default() };
+        let empty = || Class { idle: VecDeque::new(), fenced: StreamQueues::default() };
         self.classes.entry(size).or_insert_with(empty)
     }
 
-    /// Gives whether the pool has yet to be told of this recycler.
-    pub(super) fn learn_of_pool(&mut self, id: u64) -> bool {
-        /// Forgetting dead pools with the rest only costs the live ones a second entry.
-        const MOST_POOLS: usize = 4096;
-        if self.known_pools.len() > MOST_POOLS {
-            self.known_pools.clear();
-        }
-        self.known_pools.insert(id)
-    }
-
-    pub(super) fn push_idle(&mut self, size: usize, value: T) {
-        self.class(size).idle.push(value);
-    }
-
+    /// Ends a loan. A value with no fence is idle at once.
     #[inline]
-    pub(super) fn push_fenced(&mut self, size: usize, held: Held<T>) {
-        self.class(size).fenced.push(held.position(), Fenced { held, is_failing: false });
+    pub(super) fn put(&mut self, size: usize, held: Held<T>) {
+        self.clock += 1;
+        let (used_at, class) = (self.clock, self.class(size));
+        if held.is_free() {
+            class.idle.push_back(Idle { value: held.into_value(), used_at });
+        } else {
+            class.fenced.push(held.position(), Fenced { held, used_at, is_failing: false });
+        }
+    }
+
+    /// Adds values that were idle in another shard.
+    pub(super) fn add_idle(&mut self, size: usize, values: impl IntoIterator<Item = Idle<T>>) {
+        self.class(size).idle.extend(values);
     }
 
     pub(super) fn pop_idle(&mut self, size: usize) -> Option<T> {
-        self.classes.get_mut(&size)?.idle.pop()
+        Some(self.classes.get_mut(&size)?.idle.pop_back()?.value)
+    }
+
+    /// The time and size of the least recently used idle value, among those of other sizes.
+    pub(super) fn least_recent_except(&self, size: usize) -> Option<(u64, usize)> {
+        let others = self.classes.iter().filter(|(other, _)| **other != size);
+        others.filter_map(|(&other, class)| Some((class.idle.front()?.used_at, other))).min()
+    }
+
+    pub(super) fn catch_up_with(&mut self, clock: u64) {
+        self.clock = self.clock.max(clock);
+    }
+
+    pub(super) fn pop_least_recent(&mut self, size: usize) -> Option<Idle<T>> {
+        self.classes.get_mut(&size)?.idle.pop_front()
     }
 
     /// The steady state, which calls no driver: an idle value, or the oldest if its mark has passed.
@@ -93,7 +108,8 @@ impl<T> Shard<T> {
             *mark = if fenced.is_failing { None } else { fenced.held.take_passed_mark() };
             mark.is_some()
         };
-        class.idle.pop().or_else(|| Some(class.fenced.pop_oldest_if(is_ready)?.held.into_value()))
+        let idle = class.idle.pop_back().map(|idle| idle.value);
+        idle.or_else(|| Some(class.fenced.pop_oldest_if(is_ready)?.held.into_value()))
     }
 
     /// The total size of the idle values of other sizes.
@@ -108,40 +124,40 @@ impl<T> Shard<T> {
     }
 
     /// Takes an idle value, or else the first whose fences are found complete.
-    pub(super) fn pop_ready(&mut self, size: usize, errands: &mut Errands) -> Option<T> {
+    pub(super) fn pop_ready(&mut self, size: usize, round: &mut Round) -> Option<T> {
         let class = self.classes.get_mut(&size)?;
         if class.idle.is_empty() {
-            class.collect(size, ControlFlow::Break(()), &mut self.failures, errands);
+            class.collect(size, ControlFlow::Break(()), &mut self.failures, round);
         }
-        class.idle.pop()
+        self.pop_idle(size)
     }
 
     /// Takes the smaller half of the idle values of that size.
-    pub(super) fn split_idle(&mut self, size: usize) -> Vec<T> {
+    pub(super) fn split_idle(&mut self, size: usize) -> VecDeque<Idle<T>> {
         let split = |class: &mut Class<T>| class.idle.split_off(class.idle.len().div_ceil(2));
         self.classes.get_mut(&size).map(split).unwrap_or_default()
     }
 
     /// Makes idle every value whose fences have completed, if `is_wanted` accepts its size.
-    pub(super) fn collect_all(&mut self, is_wanted: impl Fn(usize) -> bool, errands: &mut Errands) {
+    pub(super) fn collect_all(&mut self, is_wanted: impl Fn(usize) -> bool, round: &mut Round) {
         for (&size, class) in self.classes.iter_mut().filter(|(size, _)| is_wanted(**size)) {
-            class.collect(size, ControlFlow::Continue(()), &mut self.failures, errands);
+            class.collect(size, ControlFlow::Continue(()), &mut self.failures, round);
         }
     }
 
-    /// Lets go of every finished event, even that of a value which still waits for another stream.
-    pub(super) fn release_events(&mut self, errands: &mut Errands) {
-        self.collect_all(|_| true, errands);
+    /// Takes every finished event, even that of a value which still waits for another stream. The
+    /// values stay where they are, and the next take finds that they have moved on.
+    pub(super) fn release_events(&mut self, completed: &mut Vec<Awaited>) {
         let mut pending = Vec::new();
         for fenced in self.classes.values_mut().flat_map(|class| class.fenced.values_mut()) {
-            fenced.held.release_later_events(&mut pending, &mut errands.spent);
+            fenced.held.release_events(&mut pending, completed);
         }
     }
 
     /// Takes every idle value, with its size.
     pub(super) fn drain_idle(&mut self) -> impl Iterator<Item = (usize, T)> {
         (self.classes.iter_mut())
-            .flat_map(|(&size, class)| class.idle.drain(..).map(move |value| (size, value)))
+            .flat_map(|(&size, class)| class.idle.drain(..).map(move |idle| (size, idle.value)))
     }
 
     /// Takes every fenced value, and refuses more.
@@ -165,31 +181,35 @@ impl<T> Class<T> {
         size: usize,
         then: ControlFlow<()>,
         failures: &mut Failures,
-        errands: &mut Errands,
+        round: &mut Round,
     ) {
         if self.fenced.is_empty() {
             return;
         }
         let poll = |position, fenced: &mut Fenced<T>| {
-            let answer = fenced.held.advance(Effort::AskEvent, &mut errands.spent);
-            match (std::mem::replace(&mut fenced.is_failing, answer.is_err()), answer.is_err()) {
-                (false, true) => (failures.size, failures.is_new) = (failures.size + size, true),
-                (true, false) => failures.size -= size,
+            let answer = fenced.held.advance(Effort::AskEvent, &mut round.completed);
+            match (std::mem::replace(&mut fenced.is_failing, answer.is_err()), &answer) {
+                (false, Err(error)) => {
+                    failures.size += size;
+                    // A capture is its own thread's business, and no fault that others must hear of.
+                    failures.is_new |= !matches!(error, Error::Captured);
+                }
+                (true, Ok(_)) => failures.size -= size,
                 _ => {}
             }
             let unrecorded = fenced.held.fences().filter(|fence| fence.needs_recording());
-            errands.unrecorded.extend(unrecorded.cloned());
+            round.unrecorded.extend(unrecorded.cloned());
             match answer {
-                Ok(true) => Progress::Done(()),
-                Ok(false) => Progress::waiting(position, fenced.held.position()),
+                Ok(true) => Polled::Done(()),
+                Ok(false) => Polled::waiting(position, fenced.held.position()),
                 Err(error) => {
                     failures.error = Some(error);
-                    Progress::waiting(position, None)
+                    Polled::waiting(position, None)
                 }
             }
         };
-        self.fenced.search(usize::MAX, poll, |fenced, ()| {
-            self.idle.push(fenced.held.into_value());
+        self.fenced.sweep_likeliest(usize::MAX, poll, |fenced, ()| {
+            self.idle.push_back(Idle { value: fenced.held.into_value(), used_at: fenced.used_at });
             then
         });
     }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::owner::{Owner, RecyclerStats};
+use super::lender::{Lender, RecyclerStats};
 use super::recycled::Recycled;
 use super::store::Store;
 use crate::completion::reactor::Reactor;
@@ -15,9 +15,13 @@ const SMALLEST_SIZE: usize = 64;
 /// A [`Recycler`](crate::Recycler) for buffers of any size: a cache of pinned memory, for example.
 ///
 /// A request is rounded up to at least 64 bytes, and above that by less than a quarter. The values
-/// never total more than the budget: a take drops idle ones of other sizes to make room, and
-/// otherwise waits. Takes are served in order, so small ones cannot starve a large one. While
-/// under half the budget is used, a busy thread gets values of its own rather than another's.
+/// never total more than the budget: a take drops idle ones of other sizes to make room, the least
+/// recently used first, and otherwise waits. Takes are served in order, so small ones cannot starve a
+/// large one. While under half the budget is used, a busy thread gets values of its own rather than
+/// another's.
+///
+/// **Freeing pinned memory stalls every launch in the process until the device is idle**, and any take
+/// may do it, even [`try_take`](Self::try_take). Give pinned buffers a budget that they never fill.
 ///
 /// ```
 /// use gpu_event_pool::SizedRecycler;
@@ -27,7 +31,7 @@ const SMALLEST_SIZE: usize = 64;
 /// # Ok::<(), gpu_event_pool::Error>(())
 /// ```
 pub struct SizedRecycler<T: Send + 'static> {
-    owner: Arc<Owner<T>>,
+    lender: Arc<Lender<T>>,
 }
 
 /// There are four sizes to each doubling.
@@ -38,24 +42,20 @@ fn round_up(bytes: usize) -> usize {
 
 impl<T: Send + 'static> SizedRecycler<T> {
     /// Makes a recycler whose values total at most `budget_bytes`. `factory` makes a value of the
-    /// size that it is given, on one thread at a time.
+    /// size that it is given, on one thread at a time. If it fails, the idle values are dropped in
+    /// case memory is short, and it is tried again.
     pub fn new(
         budget_bytes: usize,
         factory: impl FnMut(usize) -> Result<T, Box<dyn std::error::Error + Send + Sync>>
         + Send
         + 'static,
     ) -> Self {
-        Self {
-            owner: Arc::new(Owner::new(
-                Store::new(budget_bytes, budget_bytes / 2),
-                Box::new(factory),
-            )),
-        }
+        Self { lender: Arc::new(Lender::new(Store::new(budget_bytes, true), Box::new(factory))) }
     }
 
     #[inline]
     fn size(&self, bytes: usize) -> Result<usize, Error> {
-        let budget = self.owner.store.budget;
+        let budget = self.lender.store.budget;
         if bytes.max(1) > budget {
             let reason = format!("{bytes} bytes do not fit a budget of {budget}; raise the budget");
             return Err(Error::InvalidConfig { reason });
@@ -72,7 +72,7 @@ impl<T: Send + 'static> SizedRecycler<T> {
     /// [`Error::InvalidConfig`], at once, if `bytes` is above the whole budget. Otherwise as for
     /// [`Recycler::take`](crate::Recycler::take).
     pub fn take(&self, bytes: usize) -> Result<Recycled<T>, Error> {
-        self.owner.take(self.size(bytes)?)
+        self.lender.take(self.size(bytes)?)
     }
 
     /// Like [`take`](Self::take), but gives `None` instead of waiting for a value in use. It still
@@ -81,7 +81,7 @@ impl<T: Send + 'static> SizedRecycler<T> {
     /// # Errors
     /// As for `take`, except that the factory may call it.
     pub fn try_take(&self, bytes: usize) -> Result<Option<Recycled<T>>, Error> {
-        self.owner.try_take(self.size(bytes)?)
+        self.lender.try_take(self.size(bytes)?)
     }
 
     /// Like [`take`](Self::take), but gives `None` once it has waited for `limit`.
@@ -93,7 +93,7 @@ impl<T: Send + 'static> SizedRecycler<T> {
         bytes: usize,
         limit: Duration,
     ) -> Result<Option<Recycled<T>>, Error> {
-        self.owner.take_timeout(self.size(bytes)?, limit)
+        self.lender.take_timeout(self.size(bytes)?, limit)
     }
 
     /// Like [`take`](Self::take), but `reactor` does the waiting. The factory runs in the task.
@@ -104,30 +104,30 @@ impl<T: Send + 'static> SizedRecycler<T> {
     /// # Cancel safety
     /// As for [`Recycler::take_async`](crate::Recycler::take_async).
     pub async fn take_async(&self, bytes: usize, reactor: &Reactor) -> Result<Recycled<T>, Error> {
-        self.owner.take_async(self.size(bytes)?, reactor).await
+        self.lender.take_async(self.size(bytes)?, reactor).await
     }
 
     /// Drops every value that is idle or whose work has finished, and returns the bytes freed.
     pub fn trim(&self) -> usize {
-        self.owner.trim()
+        self.lender.trim()
     }
 
     /// Counts the recycler's values and bytes. It asks about no fence.
     pub fn stats(&self) -> RecyclerStats {
-        self.owner.stats()
+        self.lender.stats()
     }
 }
 
 impl<T: Send + 'static> Clone for SizedRecycler<T> {
     fn clone(&self) -> Self {
-        Self { owner: Arc::clone(&self.owner) }
+        Self { lender: Arc::clone(&self.lender) }
     }
 }
 
 impl<T: Send + 'static> fmt::Debug for SizedRecycler<T> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         (formatter.debug_struct("SizedRecycler"))
-            .field("budget_bytes", &self.owner.store.budget)
+            .field("budget_bytes", &self.lender.store.budget)
             .finish_non_exhaustive()
     }
 }

@@ -1,23 +1,23 @@
 //! A recycler's values, and the rule by which they are shared out.
 //!
-//! Locks are taken in one order: the line, then one shard at a time, or a reactor's inbox. A release
-//! stores its value and then reads `has_waiters`; a waiter sets that and then searches each shard.
-//! The shard's lock orders the two, so one of them always sees the other.
+//! Locks are taken in one order: the line, then one shard at a time. A loan's end stores its value and
+//! then reads `has_waiters`; a taker sets that and then looks in each shard. The shard's lock orders the
+//! two, so one of them always sees the other.
 
-use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::{Arc, OnceLock, Weak};
 use std::task::Waker;
 
 use crossbeam_utils::CachePadded;
 
-use super::line::{Grant, Line, Maker, Signal, Waiter};
-use super::shard::{Errands, Shard};
+use super::held::{Awaited, Held};
+use super::shard::Shard;
+use super::takers::{FactoryUser, Grant, Taker, Takers, WakeUp};
 use crate::completion::fence::Effort;
-use crate::completion::fn_fence::{FnFence, is_in_closure};
+use crate::completion::fn_fence::FnFence;
 use crate::completion::reactor::Completion;
-use crate::deferred::catch_panic;
+use crate::deferred::{Disposable, catch_panic};
 use crate::error::Error;
-use crate::pool::{EventHolder, Searches};
+use crate::pool::EventHolder;
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicBool, Mutex, Origin, lock, try_lock};
 
@@ -25,32 +25,33 @@ use crate::sync::{AtomicBool, Mutex, Origin, lock, try_lock};
 pub(super) const SHARDS: usize = 32;
 
 /// A shard, and all that a release needs without touching memory that other threads write.
-pub(super) struct Home<T> {
+pub(super) struct Home<T: Send + 'static> {
     pub(super) shard: CachePadded<Mutex<Shard<T>>>,
     pub(super) has_waiters: Arc<CachePadded<AtomicBool>>,
     pub(super) store: Weak<Store<T>>,
     pub(super) origin: Origin,
 }
 
-pub(super) struct Store<T> {
-    /// Each is made under the lock on `line`.
+pub(super) struct Store<T: Send + 'static> {
+    /// Each is made under the lock on `takers`.
     homes: [OnceLock<Arc<Home<T>>>; SHARDS],
-    pub(super) line: CachePadded<Mutex<Line<T>>>,
-    /// Written under the lock on `line`. While it is set, every take must queue.
+    pub(super) takers: CachePadded<Mutex<Takers<T>>>,
+    /// Written under the lock on `takers`. While it is set, every take must queue.
     pub(super) has_waiters: Arc<CachePadded<AtomicBool>>,
-    /// On behalf of exhausted pools.
-    searches: Searches,
     /// The most that the values' sizes may total. In a plain recycler each has size 1.
     pub(super) budget: usize,
-    /// Up to this total, a value may be made to spare threads from meeting.
-    spare_budget: usize,
+    /// Whether values come in many sizes, and so may be dropped to make room.
+    pub(super) is_sized: bool,
     pub(super) origin: Origin,
 }
 
-/// One attempt to serve the line. Drop it with no lock held, since it wakes tasks and drops fences.
+/// One attempt to serve the line, and what that leaves to do. Drop it with no lock held, since it wakes
+/// tasks and drops fences.
 #[derive(Default)]
 pub(super) struct Round {
-    pub(super) errands: Errands,
+    pub(super) completed: Vec<Awaited>,
+    /// Marks that a value waits for, and that have no event yet.
+    pub(super) unrecorded: Vec<Awaited>,
     /// A shard and size whose fences the caller has just asked about.
     pub(super) already_polled: Option<(usize, usize)>,
     /// Hands out idle values only, and calls no fence.
@@ -66,14 +67,14 @@ impl Round {
         round
     }
 
-    /// Records the lazy marks that this round met. A new event is seldom complete at once, so a
+    /// Records the marks that this round met. A new event is seldom complete at once, so a
     /// caller with no time to wait first asks whether the stream is idle.
-    pub(super) fn record_marks(&self, is_last_chance: bool) {
+    pub(super) fn record_marks(&mut self, is_last_chance: bool) {
         if is_last_chance {
-            self.errands.unrecorded.iter().for_each(|mark| _ = mark.check(Effort::AskStream));
+            self.unrecorded.iter().for_each(|mark| _ = mark.check(Effort::AskStream));
         }
         // A failure shows as that fence's error in the next round.
-        self.errands.unrecorded.iter().for_each(|mark| _ = mark.check(Effort::Record));
+        self.unrecorded.drain(..).for_each(|mark| _ = mark.check(Effort::Record));
     }
 }
 
@@ -85,14 +86,13 @@ impl Drop for Round {
 }
 
 impl<T: Send + 'static> Store<T> {
-    pub(super) fn new(budget: usize, spare_budget: usize) -> Self {
+    pub(super) fn new(budget: usize, is_sized: bool) -> Self {
         Self {
             homes: [const { OnceLock::new() }; SHARDS],
-            line: CachePadded::new(Mutex::new(Line::new())),
+            takers: CachePadded::new(Mutex::new(Takers::new())),
             has_waiters: Arc::new(CachePadded::new(AtomicBool::new(false))),
-            searches: Searches::new(),
             budget,
-            spare_budget,
+            is_sized,
             origin: Origin::here(),
         }
     }
@@ -102,7 +102,7 @@ impl<T: Send + 'static> Store<T> {
         self.homes[index].get()
     }
 
-    /// The first call for each index is made under the lock on `line`.
+    /// The first call for each index is made under the lock on `takers`.
     pub(super) fn home(self: &Arc<Self>, index: usize) -> &Arc<Home<T>> {
         self.homes[index].get_or_init(|| {
             Arc::new(Home {
@@ -125,38 +125,39 @@ impl<T: Send + 'static> Store<T> {
     }
 
     /// Grants what it can, in order. A waiter is passed over only if it lacks nothing but the factory.
-    pub(super) fn serve(self: &Arc<Self>, line: &mut Line<T>, round: &mut Round) {
-        while line.maker == Maker::Nobody
-            && let Some((&ticket, &Waiter { size, home, .. })) = line.waiters.first_key_value()
+    pub(super) fn serve(self: &Arc<Self>, takers: &mut Takers<T>, round: &mut Round) {
+        while takers.factory_user == FactoryUser::Nobody
+            && let Some((&serial, &Taker { size, home, .. })) = takers.waiting.first_key_value()
         {
-            let grant = match self.find(size, home, !self.should_grow(line, size, home), round) {
+            let grant = match self.find(size, home, !self.should_grow(takers, size, home), round) {
                 Some(value) => Some(Grant::Value(value)),
                 // A fenced value may be ready, which only a full round can tell.
                 None if round.is_idle_only => None,
-                None => (self.make_room(line, size, home, round).map(Grant::Permit))
+                None => (self.make_room(takers, size, home, round).map(Grant::Permit))
                     .or_else(|| self.failure_to_report(size).map(Grant::Failure)),
             };
             let Some(grant) = grant else { break };
-            line.grant(ticket, grant, &mut round.wakers);
+            takers.grant(serial, grant, &mut round.wakers);
         }
         // While the factory is busy, each size has a queue of its own.
-        let mut least = Some(0).filter(|_| line.maker != Maker::Nobody);
-        while let Some((size, ticket, home)) = least.and_then(|least| line.first_of_size(least)) {
+        let mut least = Some(0).filter(|_| takers.factory_user != FactoryUser::Nobody);
+        while let Some((size, serial, home)) = least.and_then(|least| takers.first_of_size(least)) {
             match self.find(size, home, true, round) {
-                Some(value) => line.grant(ticket, Grant::Value(value), &mut round.wakers),
+                Some(value) => takers.grant(serial, Grant::Value(value), &mut round.wakers),
                 None => least = size.checked_add(1),
             }
         }
-        self.appoint_poller(line);
+        self.appoint_poller(takers);
     }
 
     /// Whether a thread that is filling its own pipeline should get a new value, rather than ask about
     /// other threads' work. Their finished values are ones that they are about to need.
-    fn should_grow(&self, line: &Line<T>, size: usize, home: usize) -> bool {
+    fn should_grow(&self, takers: &Takers<T>, size: usize, home: usize) -> bool {
         /// Enough for a lazy timeline's batch, and the wait for its event.
         const PIPELINE: usize = 64;
         let own_fenced = |home: &Arc<Home<T>>| lock(&home.shard).fenced_of(size);
-        size <= self.spare_budget.saturating_sub(line.used)
+        self.is_sized
+            && size <= (self.budget / 2).saturating_sub(takers.used)
             && self
                 .existing_home(home)
                 .is_some_and(|home| (1..PIPELINE).contains(&own_fenced(home)))
@@ -174,29 +175,35 @@ impl<T: Send + 'static> Store<T> {
             .shards_from(home)
             .find_map(|(index, shard)| Some((index, lock(shard).pop_idle(size)?)));
         let (index, value) = idle.or_else(|| {
+            let Round { is_idle_only, already_polled, .. } = *round;
             let unpolled = |&(index, _): &(usize, _)| {
-                !round.is_idle_only
-                    && round.already_polled != Some((index, size))
+                !is_idle_only
+                    && already_polled != Some((index, size))
                     && (polls_others || index == home)
             };
             let mut shards = self.shards_from(home).filter(unpolled);
-            shards.find_map(|(index, shard)| {
-                Some((index, lock(shard).pop_ready(size, &mut round.errands)?))
-            })
+            shards.find_map(|(index, shard)| Some((index, lock(shard).pop_ready(size, round)?)))
         })?;
         if index != home {
             // Values move in bulk, so that a thread which is short comes here seldom.
             let more = lock(&self.home(index).shard).split_idle(size);
-            let mut own = lock(&self.home(home).shard);
-            more.into_iter().for_each(|value| own.push_idle(size, value));
+            lock(&self.home(home).shard).add_idle(size, more);
         }
         Some(value)
     }
 
-    /// Makes idle the finished values that could be dropped to make one of this size.
-    pub(super) fn collect_other_sizes(&self, size: usize, round: &mut Round) {
-        let is_other = |other| other != size;
-        self.shards().for_each(|shard| lock(shard).collect_all(is_other, &mut round.errands));
+    /// Makes idle the values of the wanted sizes whose work has finished.
+    fn collect(&self, is_wanted: impl Fn(usize) -> bool, round: &mut Round) {
+        self.shards().for_each(|shard| lock(shard).collect_all(&is_wanted, round));
+    }
+
+    /// Like `collect`, for a caller with no lock, who can therefore settle marks that have no event.
+    pub(super) fn collect_finished(&self, is_wanted: impl Fn(usize) -> bool, round: &mut Round) {
+        self.collect(&is_wanted, round);
+        if !round.unrecorded.is_empty() {
+            round.record_marks(true);
+            self.collect(is_wanted, round);
+        }
     }
 
     /// The total size of the idle values that could be dropped to make one of this size.
@@ -204,47 +211,48 @@ impl<T: Send + 'static> Store<T> {
         self.shards().map(|shard| lock(shard).idle_size_except(size)).sum()
     }
 
-    /// Reserves room for a new value. Gives the idle values that must go to make it.
+    /// Reserves room for a new value. Gives the idle values that must go to make it, the least
+    /// recently used first.
     fn make_room(
         self: &Arc<Self>,
-        line: &mut Line<T>,
+        takers: &mut Takers<T>,
         size: usize,
         home: usize,
         round: &mut Round,
-    ) -> Option<Vec<T>> {
-        let mut room = self.budget - line.used;
+    ) -> Option<Disposable<Vec<T>>> {
+        let mut room = self.budget - takers.used;
         let mut evicted = Vec::new();
         if room < size {
-            self.collect_other_sizes(size, round);
+            self.collect(|other| other != size, round);
             if self.evictable_for(size) < size - room {
                 return None;
             }
-            // The nearest larger size goes first, since one of those is enough.
-            let (larger, smaller) =
-                (line.counts.range((Excluded(size), Unbounded)), line.counts.range(..size));
-            for (&other, _) in larger.chain(smaller.rev()) {
-                for shard in self.shards() {
-                    while let Some(value) =
-                        (room < size).then(|| lock(shard).pop_idle(other)).flatten()
-                    {
-                        room += other;
-                        evicted.push((other, value));
-                    }
-                }
-            }
+            // Otherwise a quiet thread's next values would seem older than a busy one's last.
+            let now = self.shards().map(|shard| lock(shard).clock).max().unwrap_or(0);
+            self.shards().for_each(|shard| lock(shard).catch_up_with(now));
         }
-        if room < size {
-            let mut own = lock(&self.home(home).shard);
-            evicted.into_iter().for_each(|(other, value)| own.push_idle(other, value));
-            return None;
+        while room < size {
+            let oldest = (self.shards())
+                .filter_map(|shard| Some((lock(shard).least_recent_except(size)?, shard)))
+                .min_by_key(|(oldest, _)| *oldest);
+            let Some(((_, other), shard)) = oldest else {
+                // A thread that is not in line has taken a value since we counted.
+                let mut own = lock(&self.home(home).shard);
+                evicted.into_iter().for_each(|(other, idle)| own.add_idle(other, [idle]));
+                return None;
+            };
+            if let Some(idle) = lock(shard).pop_least_recent(other) {
+                room += other;
+                evicted.push((other, idle));
+            }
         }
         // Nothing else is made until this permit ends, so the evicted values need not stay counted.
         for &(other, _) in &evicted {
-            line.count_out(other);
-            line.used -= other;
+            takers.count_out(other);
+            takers.free_room(other);
         }
-        line.count_in(size);
-        Some(evicted.into_iter().map(|(_, value)| value).collect())
+        takers.count_in(size);
+        Some(Disposable::new(evicted.into_iter().map(|(_, idle)| idle.value).collect()))
     }
 
     /// A fence's error, if it is new, or if failing values leave no hope of one of that size.
@@ -267,76 +275,78 @@ impl<T: Send + 'static> Store<T> {
     }
 
     /// Has the first in line look again, because a value or room may have come.
-    pub(super) fn announce(self: &Arc<Self>, line: &mut Line<T>, round: &mut Round) {
-        line.poller = None;
-        self.serve(line, round);
+    pub(super) fn announce(self: &Arc<Self>, takers: &mut Takers<T>, round: &mut Round) {
+        takers.poller = None;
+        self.serve(takers, round);
+    }
+
+    /// Forgets a value that will never come back, so that another can be made in its place.
+    pub(super) fn write_off(self: &Arc<Self>, size: usize) {
+        let mut round = Round::idle_only();
+        let mut takers = lock(&self.takers);
+        takers.count_out(size);
+        takers.free_room(size);
+        self.announce(&mut takers, &mut round);
+    }
+
+    /// Takes back a value that was granted and never lent.
+    pub(super) fn put_back(self: &Arc<Self>, size: usize, home: usize, value: T) {
+        lock(&self.home(home).shard).put(size, Held::new(value));
     }
 
     /// Makes sure that the first in line is polling.
-    pub(super) fn appoint_poller(self: &Arc<Self>, line: &mut Line<T>) {
-        let Some((&ticket, first)) = line.waiters.first_key_value() else {
-            (line.poller, line.watch) = (None, None);
+    pub(super) fn appoint_poller(self: &Arc<Self>, takers: &mut Takers<T>) {
+        let Some((&serial, first)) = takers.waiting.first_key_value() else {
+            (takers.poller, takers.watch) = (None, None);
             if self.has_waiters.load(Relaxed) {
                 self.has_waiters.store(false, Relaxed);
             }
             return;
         };
-        if line.poller == Some(ticket) {
+        if takers.poller == Some(serial) {
             return;
         }
-        line.watch = match &first.signal {
-            Signal::None => return,
-            Signal::Thread(condition) => {
+        takers.watch = match &first.wake_up {
+            WakeUp::None => return,
+            WakeUp::Thread(condition) => {
                 condition.notify_one();
                 None
             }
-            Signal::Task(_, inbox) => {
+            WakeUp::Task(_, inbox) => {
                 let store = Arc::downgrade(self);
                 let poll = move || Ok(store.upgrade().is_none_or(|store| store.poll_for_tasks()));
                 Some(Completion::new(inbox, FnFence::quick_to_drop(poll)))
             }
         };
-        (line.poller, line.has_news) = (Some(ticket), true);
+        (takers.poller, takers.has_news) = (Some(serial), true);
     }
 
     /// Serves the line from a reactor's thread, and gives whether nothing is left to poll.
     fn poll_for_tasks(self: &Arc<Self>) -> bool {
         let mut round = Round::default();
-        let Some(mut line) = try_lock(&self.line) else { return false };
-        // Read before the search, which then finds any value that has stopped being fenced.
+        let Some(mut takers) = try_lock(&self.takers) else { return false };
+        // Read first: a value that stops being fenced after this is idle when `serve` looks.
         let is_last_round = !self.has_fenced_values();
-        if catch_panic(|| self.serve(&mut line, &mut round)).is_none()
-            && let Some(&first) = line.waiters.keys().next()
+        if catch_panic(|| self.serve(&mut takers, &mut round)).is_none()
+            && let Some(&first) = takers.waiting.keys().next()
         {
-            line.grant(first, Grant::Failure(Error::fence_panicked()), &mut round.wakers);
-            self.appoint_poller(&mut line);
+            takers.grant(first, Grant::Failure(Error::backend_panicked()), &mut round.wakers);
+            self.appoint_poller(&mut takers);
         }
-        if !round.errands.unrecorded.is_empty() {
-            line.remind_to_record(&mut round.wakers);
+        if !round.unrecorded.is_empty() {
+            takers.remind_to_record(&mut round.wakers);
         }
         is_last_round
     }
 }
 
 impl<T: Send + 'static> EventHolder for Store<T> {
-    fn release_finished(&self, keep_waiting: &mut dyn FnMut() -> bool) {
-        if self.origin.is_inherited() {
-            return;
+    fn release_finished(&self) -> bool {
+        let mut completed = Vec::new();
+        // Whoever holds a shard may be inside a user's fence, and may even be this thread.
+        for shard in self.shards().filter(|_| !self.origin.is_inherited()) {
+            try_lock(shard).into_iter().for_each(|mut shard| shard.release_events(&mut completed));
         }
-        let mut errands = Errands::default();
-        let mut search = |is_in_closure: bool| {
-            for shard in self.shards() {
-                let shard = if is_in_closure { try_lock(shard) } else { Some(lock(shard)) };
-                shard.into_iter().for_each(|mut shard| shard.release_events(&mut errands));
-            }
-            // The other fences may run users' destructors, so they go after the search.
-            errands.spent.drop_events();
-        };
-        // A closure that takes an event may be running inside a search, or under a shard's lock.
-        if is_in_closure() {
-            search(true)
-        } else {
-            self.searches.run_or_await(keep_waiting, || search(false))
-        }
+        !completed.is_empty()
     }
 }

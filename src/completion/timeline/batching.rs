@@ -8,7 +8,8 @@
 
 use std::time::Duration;
 
-use super::track::Track;
+use super::follower::Follower;
+use super::progress::{POLL_BACKLOG, Progress};
 use crate::backend::Backend;
 use crate::error::Error;
 use crate::sync::Ordering::Relaxed;
@@ -27,12 +28,8 @@ const QUERY_AGE: u64 = 5;
 const STEP: u64 = 8;
 /// Numbers for which one caller's short window keeps batches short.
 const WINDOW_MEMORY: u64 = 256;
-/// Numbers between checks of the device while the caller's own questions retire the events.
+/// Numbers between checks of the device while the caller's own questions release the events.
 const LONGEST_TRUST: u64 = 512;
-
-/// Unretired numbers at which a timeline polls by itself. It is above a usual launch window, so a
-/// caller that waits on its own marks pays for no extra query.
-pub(super) const POLL_BACKLOG: u64 = 128;
 
 /// A wait this long was for the device, and not just for the driver's locks.
 pub(super) const SLOW_WAIT: Duration = Duration::from_micros(100);
@@ -63,8 +60,8 @@ struct Moment(u64, Instant);
 
 struct State {
     last_step: Moment,
-    /// When events were last seen to be retired, by us or the caller, and `passed` at the time.
-    last_progress: (Moment, u64),
+    /// When events were last seen to be released, by us or the caller, and `passed` at the time.
+    last_advance: (Moment, u64),
     /// The number at which we last asked the device ourselves.
     last_check: u64,
     /// The newest number for which a record was tried.
@@ -79,7 +76,7 @@ impl Batching {
         let start = Moment(0, Instant::now());
         let state = State {
             last_step: start,
-            last_progress: (start, 0),
+            last_advance: (start, 0),
             last_check: 0,
             last_attempt: 0,
             is_device_behind: false,
@@ -97,38 +94,40 @@ impl Batching {
     #[inline]
     pub(super) fn after_issue<B: Backend>(
         &self,
-        track: &Track<B>,
+        follower: &Follower<B>,
         number: u64,
         record: impl FnOnce() -> Result<(), Error>,
     ) -> Result<(), Error> {
         if number < self.next_step.load(Relaxed) {
             Ok(())
         } else {
-            self.step(track, number, record)
+            self.step(follower, number, record)
         }
     }
 
     #[inline(never)]
     fn step<B: Backend>(
         &self,
-        track: &Track<B>,
+        follower: &Follower<B>,
         number: u64,
         record: impl FnOnce() -> Result<(), Error>,
     ) -> Result<(), Error> {
         let Some(mut state) = try_lock(&self.state) else { return Ok(()) };
-        self.allow_queries(track);
+        let progress = &*follower.progress;
+        self.allow_queries(progress);
         let now = Moment(number, Instant::now());
         // Steps lengthen by degrees, so that one quick mark among slow ones hides few.
         let step = (2 * number.saturating_sub(state.last_step.0)).clamp(1, STEP);
         let usual_batch = state.usual_batch(now);
-        // Other calls may be making all the records, so this cannot wait for one of ours.
+        // This comes before the choice to record, because other calls may be making all the records.
         let mut outcome = Ok(());
-        if state.is_check_due(now, track.passed()) {
-            outcome = track.retire_finished();
-            (state.last_check, state.last_progress) = (number, (now, track.passed()));
-            state.is_device_behind = track.oldest_pending().is_some_and(|old| old + LAG <= number);
+        if state.is_check_due(now, progress.passed()) {
+            outcome = progress.release_finished_events();
+            (state.last_check, state.last_advance) = (number, (now, progress.passed()));
+            state.is_device_behind =
+                progress.oldest_pending().is_some_and(|old| old + LAG <= number);
         }
-        let unrecorded = number.saturating_sub(track.covered().max(state.last_attempt));
+        let unrecorded = number.saturating_sub(progress.covered().max(state.last_attempt));
         if unrecorded < usual_batch && !state.is_device_behind {
             self.next_step.store(number + step.min(usual_batch - unrecorded), Relaxed);
             return outcome;
@@ -137,12 +136,12 @@ impl Batching {
         self.next_step.store(number + step.min(batch), Relaxed);
         state.last_attempt = number;
         match record() {
-            Ok(()) if batch < QUERY_AGE => self.allow_queries(track),
+            Ok(()) if batch < QUERY_AGE => self.allow_queries(progress),
             Ok(()) => {}
             // The numbers stay good without an event, and a refusal is too dear to ask for each time.
             Err(Error::Exhausted { .. }) => {
                 self.next_step.store(number + LONGEST_BATCH, Relaxed);
-                return outcome.and(track.is_idle().map(drop));
+                return outcome.and(follower.is_idle().map(drop));
             }
             Err(error) => return Err(error),
         }
@@ -150,22 +149,24 @@ impl Batching {
     }
 
     /// Lets polls ask about every event so far.
-    pub(super) fn allow_queries<B: Backend>(&self, track: &Track<B>) {
-        let covered = track.covered();
+    pub(super) fn allow_queries<B: Backend>(&self, progress: &Progress<B>) {
+        let covered = progress.covered();
         if self.askable.load(Relaxed) < covered {
             self.askable.fetch_max(covered, Relaxed);
         }
     }
 
     /// A poll may be put off as long as the caller makes new marks between polls. One who spins gets
-    /// a real answer.
+    /// a real answer, and so does one whose mark is old, whoever is issuing the new numbers.
     #[inline]
-    pub(super) fn advise<B: Backend>(&self, track: &Track<B>, number: u64) -> Advice {
+    pub(super) fn advise<B: Backend>(&self, progress: &Progress<B>, number: u64) -> Advice {
         if number <= self.askable.load(Relaxed) {
             return Advice::Ask;
         }
-        let ([last_number, last_issued], issued) = (&self.put_off, track.issued());
-        if (number..=issued.saturating_sub(QUERY_AGE)).contains(&track.covered()) {
+        let ([last_number, last_issued], issued) = (&self.put_off, progress.issued());
+        let has_ripe_event =
+            (number..=issued.saturating_sub(QUERY_AGE)).contains(&progress.covered());
+        if has_ripe_event || number + LONGEST_BATCH + LAG <= issued {
             return Advice::Ask;
         }
         let issued_before = last_issued.load(Relaxed);
@@ -181,8 +182,8 @@ impl Batching {
     }
 
     /// Learns from a caller who has found the `oldest` event pending, at no cost in queries.
-    pub(super) fn note_pending<B: Backend>(&self, track: &Track<B>, oldest: Option<u64>) {
-        let issued = track.issued();
+    pub(super) fn note_pending<B: Backend>(&self, progress: &Progress<B>, oldest: Option<u64>) {
+        let issued = progress.issued();
         // Twice the usual lag, so that one hiccup does not cost a run of records and queries.
         if oldest.is_some_and(|oldest| oldest + 2 * LAG <= issued)
             && let Some(mut state) = try_lock(&self.state)
@@ -194,8 +195,8 @@ impl Batching {
 
     /// Learns from a caller who needs `number` now. If its event also covered the newest work, that
     /// wait would drain the stream.
-    pub(super) fn note_wait<B: Backend>(&self, track: &Track<B>, number: u64) {
-        let issued = track.issued();
+    pub(super) fn note_wait<B: Backend>(&self, progress: &Progress<B>, number: u64) {
+        let issued = progress.issued();
         let window = issued.saturating_sub(number);
         let limit = window - QUERY_AGE.min(window / 2);
         if (1..LONGEST_BATCH).contains(&limit)
@@ -211,12 +212,12 @@ impl Batching {
 }
 
 impl State {
-    /// Whether to spend a query of our own, to retire events and learn whether the device is behind.
+    /// Whether to spend a query of our own, to release events and learn whether the device is behind.
     fn is_check_due(&mut self, now: Moment, passed: u64) -> bool {
-        if passed != self.last_progress.1 && !self.is_device_behind {
-            self.last_progress = (now, passed);
+        if passed != self.last_advance.1 && !self.is_device_behind {
+            self.last_advance = (now, passed);
         }
-        let (Moment(number, time), Moment(then, then_time)) = (now, self.last_progress.0);
+        let (Moment(number, time), Moment(then, then_time)) = (now, self.last_advance.0);
         let patience = if self.is_device_behind { 2 * LAG } else { LONGEST_BATCH + LAG };
         number >= then + patience
             || time - then_time >= BATCH_TIME

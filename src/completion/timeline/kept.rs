@@ -1,8 +1,18 @@
-//! Values that a timeline keeps until a number has passed.
+//! Values that a stream keeps until a number has passed.
+//!
+//! Any call on the stream frees them. When a timeline is dropped, no such call may come again, so a
+//! [`LastValues`] watches over those that came through it.
 
-use std::mem::{self, ManuallyDrop};
+use std::any::Any;
+use std::mem::ManuallyDrop;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
 
-use crate::deferred::{Progress, StreamPosition, StreamQueues, ThreadRole, sparing_captures};
+use super::follower::Follower;
+use crate::backend::Backend;
+use crate::completion::fence::Effort;
+use crate::deferred::{Cleanup, Disposable, Polled, StreamPosition, StreamQueues, ThreadRole};
+use crate::error::Error;
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicU64, Mutex, lock};
 
@@ -10,61 +20,94 @@ use crate::sync::{AtomicU64, Mutex, lock};
 pub(crate) type KeptValue = ManuallyDrop<Box<dyn Send>>;
 
 pub(super) struct Kept {
-    /// `None` once the timeline is gone.
-    values: Mutex<Option<StreamQueues<(u64, KeptValue)>>>,
+    values: Mutex<StreamQueues<(u64, KeptValue)>>,
     /// The lowest number there. Written under the lock; it only saves callers from taking that.
-    first_due: AtomicU64,
+    oldest: AtomicU64,
 }
 
 impl Kept {
     pub(super) fn new() -> Self {
-        Self {
-            values: Mutex::new(Some(StreamQueues::default())),
-            first_due: AtomicU64::new(u64::MAX),
-        }
+        Self { values: Mutex::new(StreamQueues::default()), oldest: AtomicU64::new(u64::MAX) }
     }
 
-    /// Gives the value back if the timeline is gone.
-    pub(super) fn push(&self, position: StreamPosition, value: KeptValue) -> Result<(), KeptValue> {
+    pub(super) fn push(&self, position: StreamPosition, value: KeptValue) {
         let mut values = lock(&self.values);
-        let Some(values) = values.as_mut() else { return Err(value) };
         values.push(Some(position), (position.latest, value));
-        self.first_due.store(position.latest.min(self.first_due.load(Relaxed)), Relaxed);
-        Ok(())
+        self.oldest.store(position.latest.min(self.oldest.load(Relaxed)), Relaxed);
     }
 
-    /// Drops the values up to `passed`, with no lock held.
+    /// Drops the values up to `passed`, and gives whether there were any.
     #[inline]
-    pub(super) fn free_through(&self, passed: u64) {
-        if self.first_due.load(Relaxed) <= passed {
-            self.free_due(passed);
+    pub(super) fn free_through(&self, passed: u64) -> bool {
+        let has_any = self.oldest.load(Relaxed) <= passed;
+        if has_any {
+            self.take_through(passed).dispose_here();
         }
+        has_any
     }
 
     #[inline(never)]
-    fn free_due(&self, passed: u64) {
-        let (mut due, mut first_due) = (Vec::new(), u64::MAX);
-        if let Some(values) = lock(&self.values).as_mut() {
-            let poll = |_, (number, _): &mut (u64, KeptValue)| {
-                if *number <= passed {
-                    return Progress::Done(());
-                }
-                first_due = *number;
-                Progress::Pending
-            };
-            values.sweep(poll, |(_, value), ()| due.push(ManuallyDrop::into_inner(value)));
-            self.first_due.store(first_due, Relaxed);
+    fn take_through(&self, passed: u64) -> Disposable<Vec<Box<dyn Send>>> {
+        let (mut finished, mut oldest) = (Vec::new(), u64::MAX);
+        let poll = |_, (number, _): &mut (u64, KeptValue)| {
+            if *number <= passed {
+                return Polled::Done(());
+            }
+            oldest = *number;
+            Polled::Pending
+        };
+        let mut values = lock(&self.values);
+        values.sweep(poll, |(_, value), ()| finished.push(ManuallyDrop::into_inner(value)));
+        self.oldest.store(oldest, Relaxed);
+        Disposable::new(finished)
+    }
+}
+
+/// Stands in for a dropped timeline, until the values up to `newest` are freed.
+pub(super) struct LastValues<B: Backend> {
+    follower: Arc<Follower<B>>,
+    newest: u64,
+    /// A destructor's panic, which must not cost the later values their turn.
+    panic: Option<Box<dyn Any + Send>>,
+}
+
+impl<B: Backend> LastValues<B> {
+    pub(super) fn new(follower: &Arc<Follower<B>>, newest: u64) -> Self {
+        Self { follower: Arc::clone(follower), newest, panic: None }
+    }
+
+    /// Goes from the oldest value on, so that a stuck or faulted stream holds only those behind it.
+    fn free(&mut self, effort: Effort) -> Result<bool, Error> {
+        let progress = &self.follower.progress;
+        loop {
+            let oldest = progress.kept.oldest.load(Relaxed);
+            if oldest > self.newest || !self.follower.check(oldest, effort)? {
+                return Ok(oldest > self.newest);
+            }
+            let panic = catch_unwind(AssertUnwindSafe(|| progress.free_values())).err();
+            self.panic = self.panic.take().or(panic);
         }
-        ThreadRole::NoWaiting.run(|| sparing_captures(|| drop(due)));
+    }
+}
+
+impl<B: Backend> Cleanup for LastValues<B> {
+    fn position(&self) -> Option<StreamPosition> {
+        Some(self.follower.progress.position(self.newest))
     }
 
-    pub(super) fn is_closed(&self) -> bool {
-        lock(&self.values).is_none()
+    fn must_finish_here(&self) -> bool {
+        self.follower.borrows_handles && !ThreadRole::is_service_thread()
     }
 
-    /// Takes every value and its number, oldest first, and refuses more.
-    pub(super) fn close(&self) -> impl Iterator<Item = (u64, KeptValue)> + use<> {
-        let values = mem::take(&mut *lock(&self.values));
-        values.into_iter().flat_map(StreamQueues::into_values)
+    fn poll(&mut self) -> Result<bool, Error> {
+        self.free(Effort::AskStream)
+    }
+
+    fn wait(&mut self) -> Result<bool, Error> {
+        self.free(Effort::Wait)
+    }
+
+    fn finish(self: Box<Self>) -> Result<(), Error> {
+        self.panic.map_or(Ok(()), |panic| resume_unwind(panic))
     }
 }

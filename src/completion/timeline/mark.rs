@@ -1,37 +1,49 @@
-//! A counted handle to one number of a timeline.
+//! A handle to one number of a stream.
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::shared::TimelineShared;
+use super::follower::Follower;
 use crate::backend::Backend;
 use crate::completion::fence::{Effort, Fence, Private, Sealed};
-use crate::deferred::StreamPosition;
+use crate::deferred::{StreamPosition, ThreadRole};
 use crate::error::Error;
 
 /// A point on a [`Timeline`](crate::Timeline): the work that its stream held when the mark was made.
 ///
 /// Once this mark or a later one has been seen complete, asking about it is a single load. A mark
-/// that outlives its timeline keeps its event until then.
+/// may outlive its timeline, and keeps the stream's pending events leased.
 ///
 /// A lazy mark is never complete early, but it also stands for any work queued between it and the
-/// timeline's next record. Waiting on it in any way, or polling it twice running, makes that record.
+/// stream's next record. Waiting on it in any way, or polling it twice running, makes that record.
+#[derive(Clone)]
 pub struct Mark<B: Backend> {
-    pub(crate) shared: Arc<TimelineShared<B>>,
+    pub(crate) follower: Arc<Follower<B>>,
     pub(super) number: u64,
 }
 
 impl<B: Backend> Mark<B> {
-    /// Takes over the one count that a newly issued number has.
-    #[inline]
-    pub(super) fn first_of(shared: Arc<TimelineShared<B>>, number: u64) -> Self {
-        Self { shared, number }
+    /// Marks the work that the stream holds as a loan ends, on any thread. It cannot fail: where no
+    /// record can be made, a later one serves.
+    pub(crate) fn at_drop(follower: &Arc<Follower<B>>) -> Self {
+        Self { follower: Arc::clone(follower), number: follower.issue_for_loan() }
+    }
+
+    /// Whether an event shows that the work has finished. It leaves the stream alone.
+    pub(crate) fn has_finished_event(&self) -> bool {
+        matches!(self.follower.check(self.number, Effort::AskEvent), Ok(true))
+    }
+
+    /// Like `is_complete`, but never put off, and fit for the crate's own threads.
+    pub(crate) fn has_finished(&self) -> Result<bool, Error> {
+        let effort = if ThreadRole::may_record() { Effort::Record } else { Effort::AskStream };
+        self.follower.check(self.number, effort)
     }
 
     #[inline]
     fn has_passed(&self) -> bool {
-        self.shared.track.passed() >= self.number
+        self.follower.progress.passed() >= self.number
     }
 
     /// Whether the work is known to have finished. It does not wait.
@@ -43,7 +55,7 @@ impl<B: Backend> Mark<B> {
     /// event yet and its stream is capturing.
     #[inline]
     pub fn is_complete(&self) -> Result<bool, Error> {
-        if self.has_passed() { Ok(true) } else { self.shared.poll(self.number) }
+        if self.has_passed() { Ok(true) } else { self.follower.poll(self.number) }
     }
 
     /// Waits until the work has finished.
@@ -63,7 +75,7 @@ impl<B: Backend> Mark<B> {
     }
 
     fn wait(&self, timeout: Option<Duration>) -> Result<bool, Error> {
-        if self.has_passed() { Ok(true) } else { self.shared.wait(self.number, timeout, false) }
+        if self.has_passed() { Ok(true) } else { self.follower.wait(self.number, timeout, false) }
     }
 
     /// Makes later work on `stream` wait for this mark. Nothing is queued if the mark is known to
@@ -73,7 +85,7 @@ impl<B: Backend> Mark<B> {
     /// [`Error::Captured`] if `stream` is capturing. [`Error::Exhausted`] if a lazy mark can get no
     /// event. Otherwise as for [`is_complete`](Self::is_complete). Nothing is queued after an error.
     pub fn enqueue_wait(&self, stream: &B::Stream) -> Result<(), Error> {
-        self.shared.enqueue_wait(self.number, stream)
+        self.follower.enqueue_wait(self.number, stream)
     }
 }
 
@@ -93,41 +105,69 @@ impl<B: Backend> Fence for Mark<B> {
 
 impl<B: Backend> Sealed for Mark<B> {
     fn stream_position(&self, _: Private) -> Option<StreamPosition> {
-        Some(self.shared.position(self.number))
+        Some(self.follower.progress.position(self.number))
     }
 
     fn answer_with(&self, effort: Effort) -> Option<Result<bool, Error>> {
-        Some(self.shared.check(self.number, effort))
+        Some(self.follower.check(self.number, effort))
     }
 
     fn needs_recording(&self, _: Private) -> bool {
-        self.shared.track.covered() < self.number
+        self.follower.progress.covered() < self.number
     }
 
     fn record_for_hand_over(&self, _: Private) -> Result<(), Error> {
-        self.shared.cover(self.number)
-    }
-}
-
-impl<B: Backend> Clone for Mark<B> {
-    fn clone(&self) -> Self {
-        self.shared.track.count_marks(self.number, 1);
-        Self { shared: Arc::clone(&self.shared), number: self.number }
-    }
-}
-
-impl<B: Backend> Drop for Mark<B> {
-    #[inline]
-    fn drop(&mut self) {
-        self.shared.track.count_marks(self.number, -1);
+        self.follower.cover(self.number)
     }
 }
 
 impl<B: Backend> fmt::Debug for Mark<B> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         (formatter.debug_struct("Mark"))
-            .field("stream", &self.shared.track.info.id)
+            .field("stream", &self.follower.info.id)
             .field("number", &self.number)
             .finish()
+    }
+}
+
+/// A `Follower` of any back end, since a recycler names none. With a number it makes a mark that,
+/// unlike a boxed one, takes no allocation.
+pub(crate) trait AnyFollower: Send + Sync {
+    fn may_be_capturing(&self) -> bool;
+    fn issue_for_loan(&self) -> u64;
+    fn position(&self, number: u64) -> StreamPosition;
+    fn has_passed(&self, number: u64) -> bool;
+    fn needs_recording(&self, number: u64) -> bool;
+    fn cover(&self, number: u64) -> Result<(), Error>;
+    fn check(&self, number: u64, effort: Effort) -> Result<bool, Error>;
+}
+
+impl<B: Backend> AnyFollower for Follower<B> {
+    fn may_be_capturing(&self) -> bool {
+        self.may_be_capturing()
+    }
+
+    fn issue_for_loan(&self) -> u64 {
+        self.issue_for_loan()
+    }
+
+    fn position(&self, number: u64) -> StreamPosition {
+        self.progress.position(number)
+    }
+
+    fn has_passed(&self, number: u64) -> bool {
+        self.progress.passed() >= number
+    }
+
+    fn needs_recording(&self, number: u64) -> bool {
+        self.progress.covered() < number
+    }
+
+    fn cover(&self, number: u64) -> Result<(), Error> {
+        self.cover(number)
+    }
+
+    fn check(&self, number: u64, effort: Effort) -> Result<bool, Error> {
+        self.check(number, effort)
     }
 }

@@ -1,36 +1,36 @@
 //! A stream's progress as one rising number, so that most questions need no driver call.
 //!
-//! `track` and its `events` are the truth: numbers, and what proves them. `batching` only decides when to
-//! record and ask. An eager timeline is a lazy one that records every mark.
+//! `progress` is the truth: a stream's numbers, and the events that prove them. A `follower` is one
+//! timeline's means to record and ask, and `batching` only decides when it does. An eager timeline is
+//! a lazy one that records every mark.
 
 mod batching;
-mod events;
-mod handle;
+mod drops;
+mod follower;
 mod kept;
 mod mark;
-mod points;
-mod releases;
-mod shared;
-mod stream_user;
-mod track;
+mod progress;
 
 use std::fmt;
-use std::mem::ManuallyDrop;
+use std::mem::{self, ManuallyDrop};
 use std::sync::Arc;
 
+pub(crate) use follower::Follower;
+use follower::uncaptured;
 pub(super) use kept::KeptValue;
+pub(super) use mark::AnyFollower;
 pub use mark::Mark;
-pub(super) use shared::TimelineShared;
-pub(crate) use stream_user::StreamUser;
-use track::{Track, uncaptured};
 
 use crate::backend::Backend;
-use crate::deferred::{ThreadRole, defer_drop, for_each_despite_panics};
 use crate::error::Error;
 use crate::pool::EventPool;
+use crate::sync::Ordering::Relaxed;
 
 /// A stream with its own completion events, from [`EventPool::timeline`] or
 /// [`EventPool::lazy_timeline`].
+///
+/// All of a pool's timelines on one stream share their events, so one for each request is cheap, and
+/// a record made through any of them serves all.
 ///
 /// Dropping it waits for the values that it keeps. Its marks stay usable afterwards.
 ///
@@ -48,13 +48,7 @@ use crate::pool::EventPool;
 /// # Ok::<(), gpu_event_pool::Error>(())
 /// ```
 pub struct Timeline<B: Backend> {
-    /// Taken only by `drop`.
-    owner: ManuallyDrop<Owner<B>>,
-}
-
-/// A timeline's fields, apart so that another thread can be given their drop.
-struct Owner<B: Backend> {
-    shared: Arc<TimelineShared<B>>,
+    pub(crate) follower: Arc<Follower<B>>,
     pool: EventPool<B>,
 }
 
@@ -94,41 +88,33 @@ impl<B: Backend> Timeline<B> {
                 "the per-thread stream differs on each thread; give the timeline a stream of its own",
             ));
         }
-        let shared = Arc::new(TimelineShared::new(Track::new(pool, stream, info), is_lazy));
-        pool.holders().add(Arc::downgrade(&shared.track.events) as _);
-        let owner = Owner { shared, pool: pool.clone() };
-        Ok(Self { owner: ManuallyDrop::new(owner) })
-    }
-
-    #[inline]
-    pub(super) fn shared(&self) -> &Arc<TimelineShared<B>> {
-        &self.owner.shared
+        let follower = Arc::new(Follower::new(pool, stream, info, is_lazy));
+        Ok(Self { follower, pool: pool.clone() })
     }
 
     /// The stream that this timeline follows.
     pub fn stream(&self) -> &Arc<B::Stream> {
-        self.owner.shared.track.stream()
+        self.follower.stream()
     }
 
     /// Marks the work that the stream holds now.
     ///
-    /// While 128 marks or more are unretired, it also polls, at least once in 128 calls.
+    /// While 128 marks or more are not known to be complete, it also polls, at least once in 128 calls.
     ///
     /// # Errors
     /// [`Error::Captured`] while the stream is capturing, and [`Error::Driver`] if a record or that
     /// poll fails. An eager timeline gives [`Error::Exhausted`] if the pool has no event.
     #[inline]
     pub fn mark(&self) -> Result<Mark<B>, Error> {
-        let shared = &self.owner.shared;
-        shared.track.check_uncaptured()?;
-        let mark = Mark::first_of(Arc::clone(shared), shared.track.issue());
-        self.after_issue(mark.number).map(|()| mark)
+        self.follower.check_uncaptured()?;
+        let number = self.follower.progress.issue();
+        self.after_issue(number).map(|()| Mark { follower: Arc::clone(&self.follower), number })
     }
 
-    /// Keeps `value` until the work that the stream holds now has finished. A later call on this
-    /// timeline, or on a [`Tracked`](crate::Tracked) that has used it, then drops the value.
+    /// Keeps `value` until the work that the stream holds now has finished. A later call on that
+    /// stream, through one of the pool's timelines or a [`Tracked`](crate::Tracked), then drops it.
     ///
-    /// Nothing else does. So do not keep a [`Recycled`](crate::Recycled) here, or a take that needs
+    /// A waiting take does not. So do not keep a [`Recycled`](crate::Recycled) here, or a take that needs
     /// it waits for ever: use [`used_on`](crate::Recycled::used_on).
     ///
     /// # Errors
@@ -137,66 +123,76 @@ impl<B: Backend> Timeline<B> {
     /// capture or after a fault, it is leaked.
     pub fn keep_until_done(&self, value: impl Send + 'static) -> Result<(), Error> {
         let value = ManuallyDrop::new(Box::new(value) as Box<dyn Send>);
-        let shared = &self.owner.shared;
-        let may_record = shared.track.check_uncaptured();
-        if may_record.is_err() && shared.track.may_be_capturing() {
+        let follower = &*self.follower;
+        let may_record = follower.check_uncaptured();
+        if may_record.is_err() && follower.may_be_capturing() {
             return may_record;
         }
-        let number = shared.track.issue();
-        let outcome = shared.kept.push(shared.position(number), value);
-        debug_assert!(outcome.is_ok(), "only our own drop closes the queue");
+        let number = follower.progress.issue();
+        follower.keep(number, value);
         may_record.and_then(|()| self.after_issue(number))
     }
 
     #[inline]
     fn after_issue(&self, number: u64) -> Result<(), Error> {
-        let Owner { shared, pool } = &*self.owner;
-        let outcome = if shared.is_lazy {
-            shared
-                .batching
-                .after_issue(&shared.track, number, || shared.track.record_through(number, pool))
+        let (follower, progress) = (&*self.follower, &*self.follower.progress);
+        let record = || follower.record_through(number, &self.pool);
+        let outcome = if follower.is_lazy {
+            progress.batching.after_issue(follower, number, record)
         } else {
-            shared.poll_backlog(number).and_then(|()| shared.track.record_through(number, pool))
+            progress.poll_backlog().and_then(|()| record())
         };
-        shared.free_values();
+        follower.end_call();
         outcome
     }
 
-    /// Records an event now for every lazy mark that has none, so that none waits for later work.
-    /// Eager marks already have theirs.
+    /// Records an event now for all on this stream that has none, so that nothing waits for later
+    /// work. That is lazy marks, and on either kind of timeline, loans and [`Tracked`](crate::Tracked)
+    /// values that have been dropped.
     ///
     /// # Errors
     /// [`Error::Captured`], [`Error::Exhausted`] or [`Error::Driver`] if a record is needed and
     /// fails. The marks then stay as they were.
     pub fn flush(&self) -> Result<(), Error> {
-        let shared = &self.owner.shared;
-        if shared.is_lazy { shared.flush() } else { Ok(()) }
+        self.follower.flush()
     }
 
     /// Releases the events and drops the values of all work that has finished, and records any
-    /// mark that has no event. It does not wait for the stream, and the queries that it makes grow
-    /// with the logarithm of the number of marks.
+    /// mark that has no event. It does not wait for the stream or for another thread's record, and
+    /// the queries that it makes grow with the logarithm of the number of marks.
     ///
     /// In a launch loop, [`Mark::is_complete`] is cheaper.
     ///
     /// # Errors
     /// [`Error::Captured`] while the stream is capturing. [`Error::Driver`] if a query fails, after
-    /// retiring the work before that mark.
+    /// releasing what came before that mark.
     pub fn poll(&self) -> Result<(), Error> {
-        let (shared, track) = (&self.owner.shared, &self.owner.shared.track);
-        track.check_uncaptured()?;
-        let issued = track.issued();
-        let outcome = track.retire_finished().and_then(|()| {
-            if track.covered() >= issued || (track.oldest_pending().is_none() && track.is_idle()?) {
-                return Ok(());
+        let (follower, progress) = (&*self.follower, &*self.follower.progress);
+        follower.check_uncaptured()?;
+        loop {
+            let outcome = progress.release_finished_events().and_then(|()| self.cover_the_rest());
+            let issued = progress.issued();
+            // A value may own a `Tracked`, which its drop has just added.
+            if !(progress.free_values() && progress.issued() > issued && outcome.is_ok()) {
+                follower.end_call();
+                return outcome;
             }
-            match shared.flush() {
-                Err(Error::Exhausted { .. }) => Ok(()),
-                outcome => outcome,
-            }
-        });
-        shared.free_values();
-        outcome
+        }
+    }
+
+    /// Proves the numbers that have no event by an idle stream, or else records one for them.
+    fn cover_the_rest(&self) -> Result<(), Error> {
+        let (follower, progress) = (&*self.follower, &*self.follower.progress);
+        if progress.covered() >= progress.issued()
+            || progress.is_recording.load(Relaxed)
+            || (progress.oldest_pending().is_none() && follower.is_idle()?)
+        {
+            return Ok(());
+        }
+        match follower.flush() {
+            Err(Error::Exhausted { .. }) => Ok(()),
+            outcome => outcome,
+        }
     }
 
     /// Whether everything queued on the stream has finished, marked or not.
@@ -204,40 +200,18 @@ impl<B: Backend> Timeline<B> {
     /// # Errors
     /// [`Error::Captured`] while the stream is capturing, and [`Error::Driver`] after a fault.
     pub fn is_idle(&self) -> Result<bool, Error> {
-        let outcome = self.owner.shared.track.is_idle();
-        self.owner.shared.free_values();
+        let outcome = self.follower.is_idle();
+        self.follower.end_call();
         outcome
     }
 }
 
 impl<B: Backend> Drop for Timeline<B> {
     fn drop(&mut self) {
-        if !self.owner.shared.track.origin.is_inherited() {
-            // SAFETY: the field is not used again.
-            let owner = unsafe { ManuallyDrop::take(&mut self.owner) };
-            if ThreadRole::current() == ThreadRole::NoDriverCalls {
-                defer_drop(owner);
-            }
-        }
-    }
-}
-
-// A drop has nobody to tell of errors. Marks that it cannot record try again when they are used.
-impl<B: Backend> Drop for Owner<B> {
-    fn drop(&mut self) {
-        let (shared, track) = (&self.shared, &self.shared.track);
-        let kept: Vec<_> = shared.kept.close().collect();
-        if ThreadRole::may_record() && track.has_uncovered_marks(track.issued()) {
-            let _ = track.flush();
-        }
-        shared.batching.allow_queries(track);
-        let _ = track.retire_finished();
-        track.orphan();
-        let has_values = !kept.is_empty();
-        for_each_despite_panics(kept, |(number, value)| shared.drop_after(number, value));
-        if has_values {
-            // Marks that outlive us should not hold finished events.
-            let _ = track.retire_finished();
+        if self.follower.progress.origin.is_inherited() {
+            mem::forget((Arc::clone(&self.follower), self.pool.clone()));
+        } else {
+            self.follower.end_timeline();
         }
     }
 }
@@ -245,8 +219,8 @@ impl<B: Backend> Drop for Owner<B> {
 impl<B: Backend> fmt::Debug for Timeline<B> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         (formatter.debug_struct("Timeline"))
-            .field("stream", &self.owner.shared.track.info.id)
-            .field("is_lazy", &self.owner.shared.is_lazy)
+            .field("stream", &self.follower.info.id)
+            .field("is_lazy", &self.follower.is_lazy)
             .finish_non_exhaustive()
     }
 }

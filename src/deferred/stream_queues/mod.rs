@@ -2,7 +2,7 @@
 //!
 //! A stream runs in order. So an unfinished entry answers for all that follow it, and a finished one
 //! for all that precede it. Between streams nothing is known, but one that has often been found
-//! unfinished is a poor bet, and [`StreamQueues::search`] asks it last.
+//! unfinished is a poor bet, and [`StreamQueues::sweep_likeliest`] asks it last.
 //!
 //! The closures may panic. An entry leaves the queues only by being passed to `finish`.
 
@@ -14,13 +14,13 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
-pub(crate) use queue::Progress;
+pub(crate) use queue::Polled;
 use queue::{Queue, Rank};
 
 use super::position::StreamPosition;
 use crate::backend::StreamId;
 
-/// A stream that keeps disappointing is asked first once in `2^this` searches.
+/// A stream that keeps disappointing is asked first once in `2^this` sweeps.
 const MOST_MISSES: u32 = 20;
 
 /// Names an entry, for as long as it stays at one position.
@@ -54,9 +54,9 @@ impl Key {
 
 struct Scheduled<T> {
     queue: Queue<T>,
-    /// The search from which this stream is worth asking again.
+    /// The sweep from which this stream is worth asking again.
     due: u64,
-    /// Searches in a row that found nothing finished here.
+    /// Sweeps in a row that found nothing finished here.
     misses: u32,
 }
 
@@ -68,13 +68,13 @@ pub(crate) struct StreamQueues<T> {
     moved: Vec<(Option<StreamPosition>, T)>,
     len: usize,
     pushes: u64,
-    searches: u64,
+    sweeps: u64,
 }
 
 impl<T> Default for StreamQueues<T> {
     fn default() -> Self {
         let (queues, schedule, moved) = Default::default();
-        Self { queues, schedule, moved, len: 0, pushes: 0, searches: 0 }
+        Self { queues, schedule, moved, len: 0, pushes: 0, sweeps: 0 }
     }
 }
 
@@ -102,8 +102,8 @@ impl<T> StreamQueues<T> {
         }
         let mut queue = Queue::new(key.position);
         queue.entries.insert(key.rank(), value);
-        self.schedule.insert((self.searches, key.queue()));
-        self.queues.insert(key.queue(), Scheduled { queue, due: self.searches, misses: 0 });
+        self.schedule.insert((self.sweeps, key.queue()));
+        self.queues.insert(key.queue(), Scheduled { queue, due: self.sweeps, misses: 0 });
     }
 
     pub(crate) fn contains(&self, key: &Key) -> bool {
@@ -121,7 +121,7 @@ impl<T> StreamQueues<T> {
         Some(value)
     }
 
-    /// A shortcut past `search` for the usual case: one stream, with more entries behind its oldest.
+    /// A shortcut past `sweep_likeliest` for the usual case: one stream, with more entries behind its oldest.
     #[inline]
     pub(crate) fn pop_oldest_if(&mut self, is_done: impl FnOnce(&mut T) -> bool) -> Option<T> {
         let is_alone = self.queues.len() == 1;
@@ -145,7 +145,7 @@ impl<T> StreamQueues<T> {
     /// are removed and passed to `finish`.
     pub(crate) fn sweep<R>(
         &mut self,
-        mut poll: impl FnMut(Option<StreamPosition>, &mut T) -> Progress<R>,
+        mut poll: impl FnMut(Option<StreamPosition>, &mut T) -> Polled<R>,
         mut finish: impl FnMut(T, R),
     ) {
         self.for_each_queue(|queue, moved, len| {
@@ -177,14 +177,14 @@ impl<T> StreamQueues<T> {
 
     /// Like `sweep`, but it starts with the streams that are likeliest to have finished something.
     /// It stops when `finish` breaks, or after `most_streams`. Gives whether it covered all.
-    pub(crate) fn search<R>(
+    pub(crate) fn sweep_likeliest<R>(
         &mut self,
         most_streams: usize,
-        mut poll: impl FnMut(Option<StreamPosition>, &mut T) -> Progress<R>,
+        mut poll: impl FnMut(Option<StreamPosition>, &mut T) -> Polled<R>,
         mut finish: impl FnMut(T, R) -> ControlFlow<()>,
     ) -> bool {
         self.requeue_moved();
-        self.searches += 1;
+        self.sweeps += 1;
         // Rescheduled only at the end, so that no stream is asked twice.
         let mut asked = smallvec::SmallVec::<[_; 4]>::new();
         let mut is_stopped = false;
@@ -219,7 +219,7 @@ impl<T> StreamQueues<T> {
             return;
         }
         scheduled.misses = if has_advanced { 0 } else { MOST_MISSES.min(scheduled.misses + 1) };
-        scheduled.due = self.searches + (1 << scheduled.misses) - 1;
+        scheduled.due = self.sweeps + (1 << scheduled.misses) - 1;
         self.schedule.insert((scheduled.due, id));
     }
 

@@ -9,7 +9,7 @@ use crate::deferred::position::StreamPosition;
 const BISECTION_WINDOW: usize = 1024;
 
 /// What polling an entry found.
-pub(crate) enum Progress<R> {
+pub(crate) enum Polled<R> {
     /// The stream has not got past it, nor therefore past any later entry.
     Pending,
     /// It now waits somewhere else.
@@ -17,7 +17,7 @@ pub(crate) enum Progress<R> {
     Done(R),
 }
 
-impl<R> Progress<R> {
+impl<R> Polled<R> {
     /// For an entry that is not done, and waited at `before` when it was polled.
     pub(crate) fn waiting(before: Option<StreamPosition>, now: Option<StreamPosition>) -> Self {
         if before == now { Self::Pending } else { Self::Moved(now) }
@@ -57,7 +57,7 @@ impl<T> Queue<T> {
     pub(super) fn advance<R>(
         &mut self,
         moved: &mut Vec<(Option<StreamPosition>, T)>,
-        mut poll: impl FnMut(Option<StreamPosition>, &mut T) -> Progress<R>,
+        mut poll: impl FnMut(Option<StreamPosition>, &mut T) -> Polled<R>,
         mut finish: impl FnMut(T, R) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
         let (mut from, mut pending) = (None, None::<Rank>);
@@ -67,14 +67,14 @@ impl<T> Queue<T> {
             }
             let Rank { earliest, latest, .. } = rank;
             match poll(self.stream.map(|at| StreamPosition { earliest, latest, ..at }), value) {
-                Progress::Pending => {
+                Polled::Pending => {
                     from = Some(Rank { serial: u64::MAX, ..rank });
                     pending = pending.filter(|older| older.latest < latest).or(Some(rank));
                 }
-                Progress::Moved(position) => {
+                Polled::Moved(position) => {
                     moved.extend(self.entries.remove(&rank).map(|value| (position, value)));
                 }
-                Progress::Done(result) => {
+                Polled::Done(result) => {
                     if let Some(value) = self.entries.remove(&rank) {
                         finish(value, result)?;
                     }
@@ -113,8 +113,8 @@ impl<T> Queue<T> {
                 }
             });
             match answer {
-                Ok(false) => Progress::Pending,
-                answer => Progress::Done(answer.map(drop)),
+                Ok(false) => Polled::Pending,
+                answer => Polled::Done(answer.map(drop)),
             }
         };
         let mut left = BISECTION_WINDOW;

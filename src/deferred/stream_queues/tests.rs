@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use super::entries::Entries;
-use super::{Progress, StreamQueues};
+use super::{Polled, StreamQueues};
 use crate::backend::StreamId;
 use crate::deferred::StreamPosition;
 
@@ -10,8 +10,8 @@ fn at(stream: StreamId, earliest: u64, latest: u64) -> Option<StreamPosition> {
     Some(StreamPosition { stream, generation: 0, earliest, latest })
 }
 
-fn done_if(is_done: bool) -> Progress<()> {
-    if is_done { Progress::Done(()) } else { Progress::Pending }
+fn done_if(is_done: bool) -> Polled<()> {
+    if is_done { Polled::Done(()) } else { Polled::Pending }
 }
 
 /// Sweeps once, with the named entries finished. Returns those asked about and those removed.
@@ -100,7 +100,7 @@ fn a_search_learns_to_ask_stuck_streams_last() {
             queries += 1;
             done_if(*is_done)
         };
-        queues.search(usize::MAX, poll, |_, ()| ControlFlow::Break(()));
+        queues.sweep_likeliest(usize::MAX, poll, |_, ()| ControlFlow::Break(()));
         assert_eq!(queues.len(), 1000);
     }
     assert!(queries < 30_000, "{queries} queries");

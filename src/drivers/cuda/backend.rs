@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cudarc::driver::sys::CUevent;
 use cudarc::driver::{CudaContext, CudaStream};
 
-use crate::deferred::SlowToDrop;
+use crate::deferred::Disposable;
 use crate::drivers::cuda_core::{self, Context, CudaBackend, Handle, Stream, impl_backend};
 
 /// The events of one CUDA context.
@@ -14,7 +14,7 @@ use crate::drivers::cuda_core::{self, Context, CudaBackend, Handle, Stream, impl
 /// It serves the context until that is reset. Its pools then give [`Error::Driver`](crate::Error)
 /// and can still be closed; make a new back end.
 pub struct Cuda {
-    context: SlowToDrop<Arc<CudaContext>>,
+    context: Disposable<Arc<CudaContext>>,
     core: Context,
 }
 
@@ -29,7 +29,7 @@ impl Cuda {
         cuda_core::install_capture_guard();
         // SAFETY: we keep the context alive.
         let core = unsafe { Context::new_or_ended(handle_of(&context)) };
-        Self { context: SlowToDrop::new(context), core }
+        Self { context: Disposable::new(context), core }
     }
 
     /// Whether there is a CUDA driver with a device. Ask before calling cudarc, which panics when
@@ -63,7 +63,7 @@ impl_backend!(Cuda, CudaStream, CUevent);
 
 impl Clone for Cuda {
     fn clone(&self) -> Self {
-        Self { context: SlowToDrop::new(Arc::clone(&self.context)), core: self.core }
+        Self { context: Disposable::new(Arc::clone(&self.context)), core: self.core }
     }
 }
 

@@ -9,7 +9,7 @@ use cudarc::driver::CudaEvent;
 use super::backend::handle_of;
 use crate::backend::WaitSpec;
 use crate::completion::{Fence, Sealed};
-use crate::deferred::SlowToDrop;
+use crate::deferred::Disposable;
 use crate::drivers::cuda_core::{self, Context, Event, Handle};
 use crate::error::Error;
 
@@ -30,7 +30,7 @@ use crate::error::Error;
 /// ```
 pub struct EventFence {
     /// Dropping it calls the driver, and may destroy a context.
-    event: SlowToDrop<Arc<CudaEvent>>,
+    event: Disposable<Arc<CudaEvent>>,
     context: Context,
 }
 
@@ -41,7 +41,7 @@ impl EventFence {
         cuda_core::install_capture_guard();
         // SAFETY: the event keeps its context alive.
         let context = unsafe { Context::new_or_ended(handle_of(event.context())) };
-        Self { event: SlowToDrop::new(event), context }
+        Self { event: Disposable::new(event), context }
     }
 
     /// The event that this was made with.

@@ -5,7 +5,7 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, RefUnwindSafe};
 use std::sync::Arc;
 
-use crate::deferred::SlowToDrop;
+use crate::deferred::Disposable;
 use crate::drivers::cuda_core::{
     self, Context, CudaBackend, Handle, KnownGeneration, Stream, impl_backend,
 };
@@ -16,7 +16,7 @@ type Owner = Option<Arc<dyn Send + Sync + RefUnwindSafe>>;
 
 fn own(owner: impl Send + Sync + 'static) -> Owner {
     // It is only ever dropped, so no panic can show it in a broken state.
-    Some(Arc::new(AssertUnwindSafe(SlowToDrop::new(owner))))
+    Some(Arc::new(AssertUnwindSafe(Disposable::new(owner))))
 }
 
 /// The events of one CUDA context, known by its handle.

@@ -19,4 +19,5 @@ macro_rules! on_both_kinds {
 mod both_kinds;
 mod lazy;
 mod tracked;
+mod tracked_overlap;
 mod used_on;

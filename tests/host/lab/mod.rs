@@ -17,7 +17,9 @@ pub use audited::{Audited, Scratch};
 pub use buffer::Buffer;
 use gpu_event_pool::backend::ReuseRule;
 use gpu_event_pool::host::{Host, HostStream};
-use gpu_event_pool::{Builder, Error, EventPool, PooledEvent, Recycler, Timeline};
+use gpu_event_pool::{
+    Builder, Error, EventPool, FnFence, PooledEvent, Reactor, Recycler, Timeline,
+};
 pub use ledger::Ledger;
 pub use steps::{Step, Steps};
 pub(crate) use support::checks::assert_error;
@@ -135,6 +137,18 @@ pub fn panic_quietly() -> ! {
 
 pub fn panics<R>(code: impl FnOnce() -> R) -> bool {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(code)).is_err()
+}
+
+/// Drops `value` in a reactor's callback, and returns once that has happened.
+pub fn drop_in_callback(value: impl Send + 'static) {
+    thread_local!(static REACTOR: Reactor = Reactor::new().unwrap());
+    let (report, dropped) = std::sync::mpsc::channel();
+    let callback = move |_| {
+        drop(value);
+        report.send(()).unwrap();
+    };
+    REACTOR.with(|it| it.on_complete(FnFence::new(|| Ok(true)), callback)).unwrap();
+    dropped.recv_timeout(PATIENCE).unwrap();
 }
 
 /// Opens the gate, and waits until the stream has run or skipped all that it holds.

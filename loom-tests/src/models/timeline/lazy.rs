@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Buffer;
 use super::driver::{Driver, Stream, pool};
-use crate::completion::{Mark, Timeline};
+use crate::completion::{Mark, Timeline, Tracked};
 use crate::rig::{Data, explore, race};
 use crate::sync::clock::TICK;
 use crate::{Error, EventPool};
@@ -65,14 +65,15 @@ fn marks_from_two_threads_cover_the_work_of_both() {
     }
 }
 
-/// `Tracked` makes numbers with no event, even on an eager timeline.
+/// Another timeline on the stream makes numbers with no event.
 #[test]
 fn an_eager_mark_covers_the_work_of_every_lower_number() {
     let records = explore(2, || {
         let pool = pool(2);
         let (timeline, stream) = timeline(Kind::Eager, &pool);
-        let (first_work, first) = launch(&timeline);
-        let unrecorded = || (stream.launch(), first.shared.unrecorded_mark().unwrap());
+        let lazy = pool.lazy_timeline(Arc::clone(timeline.stream())).unwrap();
+        let (first_work, _) = launch(&timeline);
+        let unrecorded = || launch(&lazy);
         let (eager, racing) = race(|| timeline.mark().unwrap(), unrecorded);
         assert_never_early(&stream, &[(first_work, eager), racing]);
         stream.records()
@@ -164,26 +165,30 @@ fn marks_share_the_one_event_of_a_pool_at_its_cap() {
 }
 
 #[test]
-fn an_acquire_at_the_cap_waits_for_the_events_that_a_poll_is_releasing() {
+fn a_waiter_at_the_cap_gets_the_events_that_a_poll_is_releasing() {
     explore(2, || {
         let pool = pool(2);
         let (timeline, stream) = timeline(Kind::Slow, &pool);
         let [_first, (_, second)] = [launch(&timeline), launch(&timeline)];
         stream.finish(ALL);
-        let (is_complete, event) = race(|| poll_twice(&second), || pool.acquire());
-        assert!(is_complete && event.is_ok());
+        let (is_complete, event) =
+            race(|| poll_twice(&second), || pool.acquire_timeout(Duration::MAX));
+        assert!(is_complete && event.unwrap().is_some());
     });
 }
 
 #[test]
-fn two_acquires_at_the_cap_both_get_a_quiet_timelines_events() {
+fn two_acquires_at_the_cap_lose_none_of_a_quiet_timelines_events() {
     explore(1, || {
         let pool = pool(2);
         let (timeline, stream) = timeline(Kind::Slow, &pool);
         let _marks = [launch(&timeline), launch(&timeline)];
         stream.finish(ALL);
         let (first, second) = race(|| pool.acquire(), || pool.acquire());
-        assert!(first.is_ok() && second.is_ok());
+        // One may miss the events that the other has in hand.
+        assert!(first.is_ok() || second.is_ok());
+        drop((first, second));
+        assert_eq!(pool.stats().idle, 2);
     });
 }
 
@@ -235,7 +240,7 @@ fn a_mark_that_outlives_its_timeline_keeps_its_event_until_it_passes() {
 }
 
 #[test]
-fn the_last_mark_and_its_timeline_leave_no_event_leased() {
+fn a_passed_mark_keeps_no_pool_from_closing() {
     let records = explore(2, || {
         let pool = pool(1);
         let (timeline, stream) = timeline(Kind::Batched, &pool);
@@ -243,12 +248,13 @@ fn the_last_mark_and_its_timeline_leave_no_event_leased() {
         assert!(timeline.is_idle().unwrap());
         let (_, mark) = launch(&timeline);
         race(|| drop(mark), || drop(timeline));
+        stream.finish(ALL);
         // This mark keeps all that the timeline shared.
         assert!(passed.is_complete().unwrap());
         pool.close().unwrap();
         stream.records()
     });
-    assert_eq!(records, [0, 1]);
+    assert_eq!(records, [1]);
 }
 
 #[test]
@@ -269,5 +275,19 @@ fn a_value_kept_during_a_poll_goes_after_its_work_and_by_the_next_poll() {
         stream.finish(ALL);
         timeline.poll().unwrap();
         assert_eq!(memory[1].read(), 1);
+    });
+}
+
+#[test]
+fn a_value_dropped_beside_its_timeline_is_freed_by_one_of_them() {
+    explore(2, || {
+        let (pool, memory) = (pool(2), Arc::new(Data::new()));
+        let (timeline, stream) = timeline(Kind::Batched, &pool);
+        let mut value = Tracked::new(Buffer(Arc::clone(&memory)), &timeline);
+        stream.launch();
+        value.record().unwrap();
+        stream.finish(ALL);
+        race(|| drop(value), || drop(timeline));
+        assert_eq!(memory.read(), 1);
     });
 }

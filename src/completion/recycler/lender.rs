@@ -3,13 +3,9 @@
 use std::mem;
 use std::sync::Arc;
 
-use super::line::{Line, Signal};
-use super::shard::Errands;
 use super::store::{Round, Store};
-use crate::deferred::{
-    SlowToDrop, drop_or_defer, drop_without_waiting, finish_or_defer, for_each_despite_panics,
-    sparing_captures,
-};
+use super::takers::{Takers, WakeUp};
+use crate::deferred::{Disposable, finish_or_defer, for_each_despite_panics};
 use crate::sync::{Mutex, lock};
 
 pub(super) type FactoryError = Box<dyn std::error::Error + Send + Sync>;
@@ -36,33 +32,37 @@ pub struct RecyclerStats {
     pub bytes: usize,
 }
 
-pub(super) struct Owner<T: Send + 'static> {
+pub(super) struct Lender<T: Send + 'static> {
     pub(super) store: Arc<Store<T>>,
     /// Only the holder of a permit locks it. It may own a context.
-    pub(super) factory: SlowToDrop<Mutex<Factory<T>>>,
+    pub(super) factory: Disposable<Mutex<Factory<T>>>,
 }
 
-impl<T: Send + 'static> Owner<T> {
+impl<T: Send + 'static> Lender<T> {
     pub(super) fn new(store: Store<T>, factory: Factory<T>) -> Self {
-        Self { store: Arc::new(store), factory: SlowToDrop::new(Mutex::new(factory)) }
+        Self { store: Arc::new(store), factory: Disposable::new(Mutex::new(factory)) }
     }
 
     pub(super) fn stats(&self) -> RecyclerStats {
         if self.store.origin.is_inherited() {
             return RecyclerStats::default();
         }
-        let line = lock(&self.store.line);
+        let takers = lock(&self.store.takers);
         let counts = self.store.shards().map(|shard| lock(shard).counts());
         let (idle, fenced) = counts.fold((0, 0), |sum, each| (sum.0 + each.0, sum.1 + each.1));
-        let total = line.counts.values().sum();
+        let total = takers.counts.values().sum();
         RecyclerStats {
             total,
             idle,
             lent: total.saturating_sub(idle + fenced),
             fenced,
-            waiting: line.waiters.values().filter(|it| !matches!(it.signal, Signal::None)).count(),
-            created: line.created,
-            bytes: line.used,
+            waiting: takers
+                .waiting
+                .values()
+                .filter(|it| !matches!(it.wake_up, WakeUp::None))
+                .count(),
+            created: takers.created,
+            bytes: takers.used,
         }
     }
 
@@ -73,9 +73,9 @@ impl<T: Send + 'static> Owner<T> {
         impl<T: Send + 'static> Drop for Freed<'_, T> {
             fn drop(&mut self) {
                 let mut round = Round::idle_only();
-                let mut line = lock(&self.0.line);
-                line.used -= self.1;
-                self.0.announce(&mut line, &mut round);
+                let mut takers = lock(&self.0.takers);
+                takers.free_room(self.1);
+                self.0.announce(&mut takers, &mut round);
             }
         }
         let store = &self.store;
@@ -83,30 +83,25 @@ impl<T: Send + 'static> Owner<T> {
             return 0;
         }
         let mut round = Round::default();
-        store.shards().for_each(|shard| lock(shard).collect_all(|_| true, &mut round.errands));
-        if !round.errands.unrecorded.is_empty() {
-            round.record_marks(true);
-            let mut errands = Errands::default();
-            store.shards().for_each(|shard| lock(shard).collect_all(|_| true, &mut errands));
-        }
-        let (mut line, mut idle) = (lock(&store.line), Vec::new());
+        store.collect_finished(|_| true, &mut round);
+        let (mut takers, mut idle) = (lock(&store.takers), Vec::new());
         store.shards().for_each(|shard| idle.extend(lock(shard).drain_idle()));
-        idle.iter().for_each(|&(size, _)| line.count_out(size));
-        drop(line);
+        idle.iter().for_each(|&(size, _)| takers.count_out(size));
+        drop(takers);
         let freed = Freed(store, idle.iter().map(|(size, _)| size).sum());
-        sparing_captures(|| drop_without_waiting(idle));
+        Disposable::new(idle).dispose_here();
         freed.1
     }
 }
 
-impl<T: Send + 'static> Drop for Owner<T> {
+impl<T: Send + 'static> Drop for Lender<T> {
     fn drop(&mut self) {
         let store = &self.store;
         if store.origin.is_inherited() {
             return mem::forget(Arc::clone(store));
         }
         // Only forgotten futures can still be in line.
-        let line = mem::replace(&mut *lock(&store.line), Line::new());
+        let takers = mem::replace(&mut *lock(&store.takers), Takers::new());
         let (mut idle, mut fenced) = (Vec::new(), Vec::new());
         for shard in store.shards() {
             let mut shard = lock(shard);
@@ -115,8 +110,8 @@ impl<T: Send + 'static> Drop for Owner<T> {
         }
         // Dropping a value reports nothing.
         for_each_despite_panics(fenced, |held| _ = finish_or_defer(store.origin, held));
-        if !(idle.is_empty() && line.grants.is_empty()) {
-            sparing_captures(|| drop_or_defer((idle, line.grants)));
+        if !(idle.is_empty() && takers.grants.is_empty()) {
+            drop(Disposable::new((idle, takers.grants)));
         }
     }
 }
