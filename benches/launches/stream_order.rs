@@ -58,12 +58,17 @@ impl Steps<'_> {
         })
     }
 
-    fn tracked(&self, timelines: &[Timeline<Cuda>; 2], weights: &Tracked<Slice, Cuda>) -> f64 {
+    fn tracked(
+        &self,
+        timelines: &[Timeline<Cuda>; 2],
+        weights: &Tracked<Slice, Cuda>,
+        track: impl Fn(Slice, &Timeline<Cuda>) -> Tracked<Slice, Cuda>,
+    ) -> f64 {
         time_each(self.count, || {
-            let mut last = Tracked::new(allocate(timelines[0].stream()), &timelines[0]);
+            let mut last = track(allocate(timelines[0].stream()), &timelines[0]);
             for step in 0..self.count {
                 let timeline = &timelines[step / STEPS_ON_A_STREAM % 2];
-                let mut next = Tracked::new(allocate(timeline.stream()), timeline);
+                let mut next = track(allocate(timeline.stream()), timeline);
                 let inputs = [weights.read(timeline).unwrap(), last.read(timeline).unwrap()];
                 self.launch(timeline.stream(), inputs, next.write(timeline).unwrap());
                 last = next;
@@ -95,7 +100,10 @@ pub fn run(device: &Device) {
             turns.take(&[
                 ("off", &|| steps.plain((&off, &off_weights), |_, _| {})),
                 ("by-hand", &|| steps.plain((&off, &off_weights), by_hand)),
-                ("tracked", &|| steps.tracked(&lazy, &lazy_weights)),
+                ("stream-ordered", &|| {
+                    steps.tracked(&lazy, &lazy_weights, Tracked::stream_ordered)
+                }),
+                ("tracked", &|| steps.tracked(&lazy, &lazy_weights, Tracked::new)),
                 ("cudarc", &|| steps.plain((&on, &on_weights), |_, _| {})),
             ])
         })

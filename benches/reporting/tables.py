@@ -136,6 +136,7 @@ def callbacks(f: Figures) -> str:
 def order(f: Figures) -> str:
     ways = {
         "by-hand": "`pool.order` by hand at each change of stream",
+        "stream-ordered": "**`Tracked::stream_ordered`**",
         "tracked": "`Tracked::new`",
         "cudarc": "cudarc's tracking",
     }
