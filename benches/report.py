@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Rewrites the figures in the README and the docs, and the chart, from the output of benches/run.
+"""Rewrites the figures in the README and the docs, and the chart, from the benchmarks' output.
 
 A figure's place is a block between `<!-- NAME -->` and `<!-- end -->`, and `reporting` defines the names.
 """
@@ -9,6 +9,7 @@ import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 sys.dont_write_bytecode = True
 
@@ -21,37 +22,53 @@ CHART = ROOT / "docs/launches.svg"
 MARKED = re.compile(r"<!-- ([\w-]+) -->\n.*?<!-- end -->", re.DOTALL)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("output", nargs="+", type=argparse.FileType(encoding="utf-8"), help="what benches/run printed")
-    parser.add_argument("--partial", action="store_true", help="write what the run has figures for, and leave the rest")
-    options = parser.parse_args()
-    output = "\n".join(file.read() for file in options.output)
-    gaps: list[str] = []
+class Rewrite(NamedTuple):
+    """A file's new text, how many of its blocks were filled, and what the others lack."""
 
-    def render(name: str, draw: Callable[[Figures], str]) -> str | None:
-        figures = Figures(output)
-        text = draw(figures)
-        if figures.missing:
-            gaps.append(f"{name}: the run lacks {figures.missing[0]}")
-        return None if figures.missing else text
+    text: str
+    filled: int
+    gaps: list[str]
 
-    def refill(block: re.Match[str]) -> str:
+
+def render(draw: Callable[[Figures], str], output: str) -> Rewrite:
+    figures = Figures(output)
+    text = draw(figures)
+    return Rewrite(text, filled=int(not figures.missing), gaps=figures.missing[:1])
+
+
+def refill(page: Path, output: str) -> Rewrite:
+    text, filled, gaps = page.read_text("utf-8"), 0, []
+    for block in MARKED.finditer(text):
         name = block[1]
         if name not in BLOCKS:
-            sys.exit(f"a page has a block called {name}, but there are only {', '.join(BLOCKS)}")
-        text = render(name, BLOCKS[name])
-        return f"<!-- {name} -->\n{text}\n<!-- end -->" if text else block[0]
+            sys.exit(f"{page} has a block called {name}, but there are only {', '.join(BLOCKS)}")
+        new = render(BLOCKS[name], output)
+        if new.filled:
+            text = text.replace(block[0], f"<!-- {name} -->\n{new.text}\n<!-- end -->")
+        filled += new.filled
+        gaps += new.gaps
+    return Rewrite(text, filled, gaps)
 
-    pages = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    texts = {page: MARKED.sub(refill, page.read_text("utf-8")) for page in pages}
-    if drawing := render(CHART.name, chart):
-        texts[CHART] = drawing
-    print(*gaps, sep="\n", end="\n" if gaps else "", file=sys.stderr)
-    if gaps and not options.partial:
-        sys.exit("nothing was written: a whole run needs a GPU and 16 cores, or else use --partial")
-    for path, text in texts.items():
-        path.write_text(text, "utf-8")
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("output", nargs="+", type=argparse.FileType(encoding="utf-8"), help="what the benchmarks printed")
+    parser.add_argument("--partial", action="store_true", help="rewrite a page even if the run lacks some of its figures")
+    options = parser.parse_args()
+    output = "\n".join(file.read() for file in options.output)
+
+    rewrites = {page: refill(page, output) for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+    rewrites[CHART] = render(chart, output)
+    # A file with no figure in this run belongs to another.
+    rewrites = {path: rewrite for path, rewrite in rewrites.items() if rewrite.filled}
+    gaps = [f"{path.name} needs {gap}" for path, rewrite in rewrites.items() for gap in rewrite.gaps]
+    for gap in gaps:
+        print(gap, file=sys.stderr)
+    if not rewrites or (gaps and not options.partial):
+        sys.exit("nothing was written: a whole run needs a GPU and 16 cores, and part of one needs --partial")
+    for path, rewrite in rewrites.items():
+        path.write_text(rewrite.text, "utf-8")
+        print(f"wrote {path.relative_to(ROOT)}")
 
 
 if __name__ == "__main__":
