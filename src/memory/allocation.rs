@@ -3,11 +3,9 @@
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use smallvec::SmallVec;
-
 use super::allocator::{Allocator, OpenCache};
 use super::closing::Closing;
-use super::shelves::{Block, Cached, Eligible, Marks};
+use super::shelves::{Block, Cached, Marks};
 use crate::backend::Backend;
 use crate::completion::{Follower, Mark, Timeline};
 use crate::deferred::ThreadRole;
@@ -27,7 +25,7 @@ pub struct Allocation<B: Backend> {
     block: Block,
     owner: BlockOwner,
     /// The other streams that use it.
-    users: Mutex<SmallVec<[Arc<Follower<B>>; 1]>>,
+    users: Mutex<Vec<Arc<Follower<B>>>>,
     allocator: Allocator<B>,
 }
 
@@ -107,10 +105,11 @@ impl<B: Backend> Allocation<B> {
         cache.is_reachable() && matches!(cache.backend().capture(&cache.stream), Ok(Some(_)))
     }
 
-    #[inline]
+    /// Caches the block, unless a graph that is being captured may have its address. A callback is
+    /// not asked, since it ends work that was queued before any capture that is going on now.
+    #[inline(always)]
     fn return_to_cache(&self, users: &[Arc<Follower<B>>]) {
         let OpenCache { cache, ledger } = &*self.allocator.open;
-        // A callback ends work that was queued before any capture that is going on now.
         let is_callback = !ThreadRole::may_record();
         if !is_callback
             && (self.is_own_stream_capturing() || users.iter().any(|user| user.may_be_capturing()))
@@ -121,13 +120,22 @@ impl<B: Backend> Allocation<B> {
         let mut shelves = cache.shelves();
         shelves.usage.in_use -= self.block.size;
         shelves.put(Cached { block: self.block, dropped_at: ledger.now(), marks });
-        let excess = shelves.cached_bytes().saturating_sub(ledger.max_cached);
+        let cached = shelves.cached_bytes();
         drop(shelves);
-        if excess > 0 && !is_callback {
-            // What cannot be freed now stays for the next drop.
-            let caches = std::slice::from_ref(cache);
-            let _ = ledger.free_oldest(caches, Eligible::IdleOrWaiting, excess);
-            let _ = cache.free_retired();
+        if cached > ledger.max_cached && !is_callback {
+            ledger.free_from(cache, cached - ledger.max_cached);
+        }
+    }
+
+    #[inline(never)]
+    fn drop_unusual(&mut self) {
+        let users = std::mem::take(self.users.get_mut().unwrap_or_else(PoisonError::into_inner));
+        match self.owner {
+            _ if self.allocator.open.ledger.origin.is_inherited() => std::mem::forget(users),
+            BlockOwner::Pool => self.return_to_cache(&users),
+            // A drop has nobody to tell, and the block then stays with its graph.
+            BlockOwner::Graph => _ = self.free_graph_block(&users),
+            BlockOwner::Caller => {}
         }
     }
 
@@ -151,13 +159,13 @@ impl<B: Backend> Allocation<B> {
 impl<B: Backend> Drop for Allocation<B> {
     #[inline]
     fn drop(&mut self) {
-        let users = std::mem::take(self.users.get_mut().unwrap_or_else(PoisonError::into_inner));
-        match self.owner {
-            _ if self.allocator.open.ledger.origin.is_inherited() => std::mem::forget(users),
-            BlockOwner::Pool => self.return_to_cache(&users),
-            // A drop has nobody to tell, and the block then stays with its graph.
-            BlockOwner::Graph => _ = self.free_graph_block(&users),
-            BlockOwner::Caller => {}
+        if self.owner == BlockOwner::Pool
+            && self.users.get_mut().is_ok_and(|users| users.is_empty())
+            && !self.allocator.open.ledger.origin.is_inherited()
+        {
+            self.return_to_cache(&[]);
+        } else {
+            self.drop_unusual();
         }
     }
 }

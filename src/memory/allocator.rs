@@ -35,7 +35,7 @@ impl<B: Backend> Allocator<B> {
     /// Allocates at least `bytes`, with unspecified contents, for work queued on the stream from now
     /// on. A request for 0 gets the smallest block, of 256 bytes.
     ///
-    /// It does not wait for the device, except on Level Zero when it has to make room. While the
+    /// It does not wait for the device, except on Level Zero and HIP when it has to make room. While the
     /// stream is capturing, the memory comes straight from the driver and belongs to the graph.
     ///
     /// # Errors

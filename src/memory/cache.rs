@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
 
-use super::closing::Events;
 use super::shelves::{Block, Cached, Eligible, Marks, Shelves};
 use crate::backend::{Backend, StreamId};
 use crate::completion::{Mark, Timeline};
-use crate::deferred::ThreadRole;
+use crate::deferred::{Disposable, ThreadRole};
 use crate::error::Error;
 use crate::pool::EventPool;
 use crate::sync::Ordering::Relaxed;
@@ -33,7 +32,7 @@ pub(super) struct Cache<B: Backend> {
     held: Arc<AtomicUsize>,
     pub(super) id: StreamId,
     pub(super) stream: Arc<B::Stream>,
-    pub(super) events: Events<B>,
+    pub(super) events: Disposable<EventPool<B>>,
 }
 
 impl<B: Backend> Cache<B> {
@@ -57,7 +56,7 @@ impl<B: Backend> Cache<B> {
             held: Arc::clone(held),
             id: info.id,
             stream,
-            events: Events::new(events.clone()),
+            events: Disposable::handle(events.clone()),
         })
     }
 
@@ -86,7 +85,7 @@ impl<B: Backend> Cache<B> {
     }
 
     /// Takes a cached block of `size` bytes or somewhat more, which the stream may use from now on.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&self, size: usize) -> Option<Block> {
         let mut shelves = self.shelves();
         shelves.usage.thread = thread_index();
@@ -94,17 +93,18 @@ impl<B: Backend> Cache<B> {
             shelves.usage.lend(block, true);
             return Some(block);
         }
-        let (oldest, count) = shelves.waiting.take_oldest_fit(size)?;
-        drop(shelves);
-        self.take_waiting(oldest, count)
+        self.take_waiting(shelves, size)
     }
 
     /// A block whose marks fail stays where it was, and the request counts as a miss.
     #[inline(never)]
-    fn take_waiting(&self, oldest: Cached<B>, count: usize) -> Option<Block> {
-        let is_usable = |mark: &Mark<B>| match count {
-            MOST_WAITING.. => mark.enqueue_wait(&self.stream).is_ok(),
-            _ => matches!(mark.is_complete(), Ok(true)),
+    fn take_waiting(&self, mut shelves: MutexGuard<'_, Shelves<B>>, size: usize) -> Option<Block> {
+        let (oldest, count) = shelves.waiting.take_oldest_fit(size)?;
+        drop(shelves);
+        let is_usable = |mark: &Mark<B>| {
+            // One query proves a whole batch of marks, so it costs less than a wait for each.
+            matches!(mark.is_complete(), Ok(true))
+                || (count >= MOST_WAITING && mark.enqueue_wait(&self.stream).is_ok())
         };
         if !oldest.marks.iter().all(is_usable) {
             self.shelves().waiting.push_oldest(oldest);

@@ -1,6 +1,5 @@
 //! Frees that a drop may be unable to finish, and that no later call on the pool will make.
 
-use std::ops::Deref;
 use std::sync::{Arc, Weak};
 
 use super::cache::Cache;
@@ -9,7 +8,6 @@ use super::shelves::{Block, Eligible, Marks};
 use crate::backend::Backend;
 use crate::deferred::{Cleanup, ThreadRole, finish_or_defer};
 use crate::error::Error;
-use crate::pool::EventPool;
 use crate::sync::Origin;
 
 pub(super) enum Closing<B: Backend> {
@@ -61,28 +59,5 @@ impl<B: Backend> Cleanup for Closing<B> {
             ledger.forget_if_empty(cache);
         }
         Ok(())
-    }
-}
-
-/// An event pool whose teardown never makes an allocation's drop wait. `None` only in `drop`.
-pub(super) struct Events<B: Backend>(Option<EventPool<B>>);
-
-impl<B: Backend> Events<B> {
-    pub(super) fn new(pool: EventPool<B>) -> Self {
-        Self(Some(pool))
-    }
-}
-
-impl<B: Backend> Deref for Events<B> {
-    type Target = EventPool<B>;
-
-    fn deref(&self) -> &EventPool<B> {
-        self.0.as_ref().expect("only the drop takes the pool")
-    }
-}
-
-impl<B: Backend> Drop for Events<B> {
-    fn drop(&mut self) {
-        ThreadRole::NoWaiting.run(|| self.0 = None);
     }
 }

@@ -9,11 +9,12 @@ use std::sync::{Arc, Weak};
 
 use super::allocator::{Allocator, OpenCache};
 use super::cache::Cache;
-use super::closing::{Closing, Events};
+use super::closing::Closing;
 use super::pool::MemoryStats;
 use super::shelves::{Block, Eligible};
 use super::sizes;
 use crate::backend::Backend;
+use crate::deferred::Disposable;
 use crate::error::Error;
 use crate::pool::EventPool;
 use crate::sync::Ordering::Relaxed;
@@ -43,7 +44,7 @@ pub(super) struct Ledger<B: Backend> {
     pub(super) budget: usize,
     pub(super) max_cached: usize,
     pub(super) origin: Origin,
-    events: Events<B>,
+    events: Disposable<EventPool<B>>,
 }
 
 struct Entry<B: Backend> {
@@ -66,7 +67,7 @@ impl<B: Backend> Ledger<B> {
             budget,
             max_cached,
             origin: Origin::here(),
-            events: Events::new(events),
+            events: Disposable::handle(events),
         }
     }
 
@@ -266,7 +267,7 @@ impl<B: Backend> Ledger<B> {
 
     /// Frees at least `bytes` from these caches if it can, least recently used first. A block that
     /// fails is passed over, and gives the error.
-    pub(super) fn free_oldest(
+    fn free_oldest(
         &self,
         caches: &[Arc<Cache<B>>],
         eligible: Eligible,
@@ -293,6 +294,13 @@ impl<B: Backend> Ledger<B> {
             candidates.extend(candidate(index));
         }
         outcome
+    }
+
+    /// Frees that many of one cache's bytes. What cannot be freed stays for the next time.
+    #[inline(never)]
+    pub(super) fn free_from(&self, cache: &Arc<Cache<B>>, bytes: usize) {
+        let _ = self.free_oldest(std::slice::from_ref(cache), Eligible::IdleOrWaiting, bytes);
+        let _ = cache.free_retired();
     }
 
     /// Frees all that these caches can give up without a wait, and gives how much they lost.

@@ -2,8 +2,6 @@
 
 use std::collections::VecDeque;
 
-use smallvec::SmallVec;
-
 use super::sizes::{CLASSES_PER_DOUBLING, class_of};
 use crate::backend::Backend;
 use crate::completion::Mark;
@@ -16,7 +14,7 @@ pub(super) struct Block {
 }
 
 /// Work that may still use a block.
-pub(super) type Marks<B> = SmallVec<[Mark<B>; 1]>;
+pub(super) type Marks<B> = Vec<Mark<B>>;
 
 /// A block whose allocation has been dropped.
 pub(super) struct Cached<B: Backend> {
@@ -52,7 +50,7 @@ impl<B: Backend> Shelf<B> {
         &mut self.classes[class]
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push_newest(&mut self, cached: Cached<B>) {
         self.admit(cached.block.size).push_back(cached);
     }
@@ -61,14 +59,15 @@ impl<B: Backend> Shelf<B> {
         self.admit(cached.block.size).push_front(cached);
     }
 
-    /// The first class in which the block at `end` has from `size` to twice that many bytes.
+    /// The first class in which the block at `end` has `size` bytes, or up to half as many again.
+    /// A looser fit wastes too much of a nearly full device, and a tighter one misses more often.
     #[inline]
     fn find(
         &self,
         size: usize,
         end: impl Fn(&VecDeque<Cached<B>>) -> Option<&Cached<B>>,
     ) -> Option<usize> {
-        let fits = |cached: &Cached<B>| (size..=2 * size).contains(&cached.block.size);
+        let fits = |cached: &Cached<B>| (size..=size + size / 2).contains(&cached.block.size);
         let first = class_of(size);
         let queues = self.classes.get(first..)?.iter().take(CLASSES_PER_DOUBLING + 1);
         queues.map(end).position(|cached| cached.is_some_and(fits)).map(|offset| first + offset)
@@ -141,7 +140,7 @@ impl<B: Backend> Shelves<B> {
         self.idle.bytes + self.waiting.bytes
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn put(&mut self, cached: Cached<B>) {
         let shelf = if cached.marks.is_empty() { &mut self.idle } else { &mut self.waiting };
         shelf.push_newest(cached);

@@ -36,11 +36,11 @@ fn blocks_are_aligned_large_enough_and_apart(rig: &impl Rig) {
     assert_eq!(memory.stats().in_use, blocks.iter().map(Allocation::len).sum());
 }
 
-fn a_request_takes_a_cached_block_of_up_to_twice_its_size(rig: &impl Rig) {
+fn a_request_takes_a_cached_block_of_up_to_half_as_much_again(rig: &impl Rig) {
     let (_memory, [allocator]) = allocators(rig, usize::MAX);
     let address = allocator.alloc(64 * KIB).unwrap().address();
-    assert_eq!(allocator.alloc(32 * KIB).unwrap().address(), address);
-    assert_ne!(allocator.alloc(31 * KIB).unwrap().address(), address);
+    assert_eq!(allocator.alloc(43 * KIB).unwrap().address(), address);
+    assert_ne!(allocator.alloc(42 * KIB).unwrap().address(), address);
     assert_ne!(allocator.alloc(64 * KIB + 1).unwrap().address(), address);
 }
 
@@ -142,7 +142,7 @@ fn threads_never_share_a_block(rig: &impl Rig) {
 on_every_backend! {
     a_block_serves_its_own_stream_again_at_once,
     blocks_are_aligned_large_enough_and_apart,
-    a_request_takes_a_cached_block_of_up_to_twice_its_size,
+    a_request_takes_a_cached_block_of_up_to_half_as_much_again,
     another_stream_gets_a_block_only_after_its_work,
     a_block_used_on_another_stream_waits_for_it,
     with_eight_blocks_waiting_the_stream_waits_for_the_oldest,
