@@ -2,14 +2,18 @@
 
 use std::ffi::c_int;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use super::context::Context;
 use super::driver::{DRIVER, Handle, LIBRARY, has_code};
+use super::event::Event;
 use super::stream::Stream;
+use crate::backend::{BlockSpec, WaitSpec};
 use crate::drivers::symbols::driver_functions;
 use crate::error::Error;
 
 const OUT_OF_MEMORY: u32 = 2;
+const TIME_FOR_FREES: Duration = Duration::from_millis(1);
 
 driver_functions!(MemoryDriver {
     fn cuMemAllocAsync(address: *mut u64, bytes: usize, stream: Handle);
@@ -57,10 +61,29 @@ pub(crate) fn allocate(
         }
     };
     in_context(context, || match ask()? {
-        // The driver's pool may have enough memory, in pieces that it joins only after a trim.
-        None => trim_current_pool().and_then(|()| ask()),
+        // The driver's pool may have enough memory in pieces. It can join them only after a trim,
+        // and trims only those whose frees the host has seen finish.
+        None if stream.capture_id()?.is_none() => {
+            let_frees_finish(context, stream)?;
+            trim_current_pool().and_then(|()| ask())
+        }
         address => Ok(address),
     })
+}
+
+/// Gives the stream a moment, which is enough for its frees unless it has other work.
+fn let_frees_finish(context: &Context, stream: Stream<'_>) -> Result<(), Error> {
+    let event = Event::create(context, &BlockSpec { len: 1, timing: false, blocking_sync: false })?;
+    // SAFETY: the event is from this context, and is destroyed last.
+    let wait =
+        |timeout| unsafe { event.wait(context, &WaitSpec { timeout, blocking_sync: false }) };
+    // SAFETY: as above.
+    let outcome = unsafe { event.record(context, stream) }.and_then(|()| {
+        // A timed wait only queries. The second is a synchronization, which then returns at once.
+        Ok(wait(Some(TIME_FOR_FREES))? && wait(None)?)
+    });
+    // SAFETY: as above.
+    outcome.and(unsafe { event.destroy(context) })
 }
 
 fn trim_current_pool() -> Result<(), Error> {
