@@ -1,6 +1,5 @@
 //! Per-thread streams, and the driver's own threads.
 
-use std::sync::mpsc;
 use std::thread;
 
 use super::*;
@@ -29,27 +28,48 @@ fn a_per_thread_allocator_serves_its_own_thread_and_takes_drops_from_any() {
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
+fn another_threads_cache_is_freed_behind_its_work_with_no_wait() {
+    run(|gpu: &Gpu| {
+        let memory = MemoryPool::builder(&gpu.pool()).budget(MIB).build().unwrap();
+        let (ours, sum) = (memory.allocator(gpu.stream()).unwrap(), gpu.word());
+        let stream = gpu.context.per_thread_stream();
+        let theirs = memory.allocator(stream.clone()).unwrap();
+        let block = theirs.alloc(MIB).unwrap();
+        fill(&stream, &block, 1);
+        let gate = gpu.shut(&stream);
+        read_into(gpu, &stream, &block, sum);
+        drop(block);
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                fill(ours.stream(), &ours.alloc(MIB).unwrap(), 9);
+                gpu.assert_held_back(&gpu.context.default_stream());
+                gate.open();
+            });
+        });
+        gpu.context.synchronize().unwrap();
+        assert_eq!((sum.load(SeqCst), theirs.trim()), (word_of(1), 0));
+    });
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
 fn an_ended_threads_memory_is_freed_only_after_its_work() {
     run(|gpu: &Gpu| {
         let memory = MemoryPool::builder(&gpu.pool()).budget(MIB).build().unwrap();
         let (ours, sum) = (memory.allocator(gpu.stream()).unwrap(), gpu.word());
-        let (sender, receiver) = mpsc::channel();
-        on_threads(1, |_| {
+        let blocks = on_threads(1, |_| {
             let stream = gpu.context.per_thread_stream();
             let block = memory.allocator(stream.clone()).unwrap().alloc(MIB).unwrap();
             fill(&stream, &block, 1);
-            let gate = gpu.shut(&stream);
+            // No gate, because the driver may hold a thread's exit back until its work is done.
+            gpu.delay(&stream, 10 * GLANCE);
             read_into(gpu, &stream, &block, sum);
-            sender.send((block, gate)).unwrap();
+            block
         });
-        let (block, gate) = receiver.recv().unwrap();
-        let theirs = block.allocator().clone();
-        drop(block);
+        drop(blocks);
         fill(ours.stream(), &ours.alloc(MIB).unwrap(), 9);
-        gpu.assert_held_back(&gpu.context.default_stream());
-        gate.open();
-        gpu.context.synchronize().unwrap();
-        assert_eq!((sum.load(SeqCst), theirs.trim()), (word_of(1), 0));
+        gpu.context.default_stream().synchronize().unwrap();
+        assert_eq!(sum.load(SeqCst), word_of(1));
     });
 }
 
