@@ -13,10 +13,11 @@ from typing import NamedTuple
 
 sys.dont_write_bytecode = True
 
+from reporting import memory, tables
 from reporting.chart import chart
 from reporting.figures import Figures
-from reporting.tables import BLOCKS
 
+BLOCKS = tables.BLOCKS | memory.BLOCKS
 ROOT = Path(__file__).resolve().parent.parent
 CHART = ROOT / "docs/launches.svg"
 MARKED = re.compile(r"<!-- ([\w-]+) -->\n.*?<!-- end -->", re.DOTALL)

@@ -71,6 +71,9 @@ mod manual {
     #[doc = include_str!("../docs/cuda.md")]
     struct Cuda;
 
+    #[doc = include_str!("../docs/memory.md")]
+    struct Memory;
+
     #[cfg(feature = "hip")]
     #[doc = include_str!("../docs/hip.md")]
     struct Hip;

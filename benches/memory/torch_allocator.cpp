@@ -5,9 +5,17 @@
 
 namespace caching = c10::cuda::CUDACachingAllocator;
 
+// The rest of PyTorch would set this hook, which no header declares.
+namespace c10::cuda::_internal {
+void setHasPrimaryContext(bool (*hook)(DeviceIndex));
+}
+
 extern "C" {
 
-void torch_init() { caching::init(c10::cuda::device_count()); }
+void torch_init() {
+    c10::cuda::_internal::setHasPrimaryContext([](c10::DeviceIndex) { return true; });
+    caching::init(c10::cuda::device_count());
+}
 
 // Null when the device is out of memory.
 void* torch_alloc(size_t bytes, cudaStream_t stream) {
