@@ -79,8 +79,8 @@ unsafe impl Backend for Cuda {
     }
 
     fn stream_info(&self, queue: &Queue) -> Result<StreamInfo, Error> {
-        let mut info = StreamInfo::new(queue.id);
-        info.is_per_thread = queue.is_per_thread();
+        let mut info = StreamInfo::new(queue.id_for_pools);
+        info.is_per_thread = queue.handle == Handle::PER_THREAD_STREAM;
         Ok(info)
     }
 

@@ -45,7 +45,7 @@ impl Life {
     /// Whether the stream is this context's own. A green context's streams end with it, unannounced.
     ///
     /// # Safety
-    /// `stream` is a created stream that is not capturing.
+    /// `stream` is alive, and not capturing.
     pub unsafe fn owns(self, stream: Handle) -> bool {
         // SAFETY: passed on from the caller.
         unsafe {
@@ -90,32 +90,31 @@ pub fn with_current<R>(work: impl FnOnce(&Arc<Context>) -> Option<R>) -> Option<
 
 #[cold]
 fn find_or_add(id: u64) -> Option<Arc<Context>> {
-    /// Green contexts, so that each is examined once.
-    static UNSERVED: Mutex<Vec<u64>> = Mutex::new(Vec::new());
-    let find = |all: &[Arc<Context>]| all.iter().find(|context| context.life.id == id).cloned();
-    let known = find(&lock(&CONTEXTS));
-    if known.is_some() || lock(&UNSERVED).contains(&id) {
-        return known;
+    if let Some(known) = with_id(id) {
+        return Some(known);
     }
     // SAFETY: the output is ours.
     let handle = output(|handle| unsafe { driver::cuCtxGetCurrent(handle) }).ok()?;
     let life = Life { handle, id };
-    // Only a stream can say whether its context is green. Asking the default one could invalidate a capture.
-    let spare = SpareStream::new().ok()?;
-    // SAFETY: the stream is new, and ours.
-    if !unsafe { life.owns(spare.stream) } {
-        lock(&UNSERVED).push(id);
-        return None;
-    }
     // An earlier life may have ended by a route that we do not see.
-    memory::with_caches_locked(|| forget(|old| old.handle == life.handle && old != life));
-    let (events, default_pool) = (events::Pools::new(life)?, memory::DefaultPool::of_current()?);
+    memory::with_caches_locked(|| forget(|old| old.handle == handle && old != life));
+    let context = Context {
+        life,
+        events: events::Pools::new(life)?,
+        spare: SpareStream::default(),
+        default_pool: memory::DefaultPool::of_current()?,
+        is_forgotten: AtomicBool::new(false),
+    };
     let mut all = lock(&CONTEXTS);
-    find(&all).or_else(|| {
-        let is_forgotten = AtomicBool::new(false);
-        all.push(Arc::new(Context { life, events, spare, default_pool, is_forgotten }));
-        all.last().cloned()
-    })
+    if !all.iter().any(|context| context.life == life) {
+        all.push(Arc::new(context));
+    }
+    drop(all);
+    with_id(id)
+}
+
+pub fn with_id(id: u64) -> Option<Arc<Context>> {
+    lock(&CONTEXTS).iter().find(|context| context.life.id == id).cloned()
 }
 
 pub fn all() -> Vec<Arc<Context>> {
@@ -126,6 +125,16 @@ pub fn all() -> Vec<Arc<Context>> {
 pub fn destroy(handle: Handle, call: impl FnOnce() -> Status) -> Status {
     memory::with_empty_caches(|| forget(|life| life.handle == handle));
     call()
+}
+
+/// # Safety
+/// `green` is the argument of `call`.
+pub unsafe fn destroy_green(green: Handle, call: impl FnOnce() -> Status) -> Status {
+    // SAFETY: passed on from the caller.
+    match output(|handle| unsafe { driver::cuCtxFromGreenCtx(handle, green) }) {
+        Ok(handle) => destroy(handle, call),
+        Err(_) => call(),
+    }
 }
 
 /// A reset or release of a primary context. Only the last release ends it.
@@ -142,8 +151,8 @@ fn forget(has_ended: impl Fn(Life) -> bool) {
     let ended: Vec<_> = lock(&CONTEXTS).extract_if(.., |context| has_ended(context.life)).collect();
     for context in ended {
         context.is_forgotten.store(true, Relaxed);
-        stream::forget_context(context.life);
+        stream::close_all(|queue| queue.context.life == context.life);
         memory::forget_context(context.life);
-        events::forget_context(context.life);
+        events::forget_context(context.life.id);
     }
 }

@@ -32,6 +32,10 @@ impl Handle {
     pub const NULL: Self = Self(0);
     pub const LEGACY_STREAM: Self = Self(1);
     pub const PER_THREAD_STREAM: Self = Self(2);
+
+    pub fn is_created_stream(self) -> bool {
+        self.0 > Self::PER_THREAD_STREAM.0
+    }
 }
 
 /// A `CUdeviceptr`.
@@ -80,6 +84,7 @@ unsafe fn find<F>(name: &str) -> Option<F> {
 }
 
 driver_calls! {
+    fn cuCtxFromGreenCtx(context: *mut Handle, green: Handle);
     fn cuCtxGetCurrent(context: *mut Handle);
     fn cuCtxGetDevice(device: *mut c_int);
     fn cuCtxGetId(context: Handle, id: *mut u64);

@@ -1,6 +1,6 @@
 //! Every function of the driver's that we replace, and what handles it.
 //!
-//! The list follows `cuda.h` of CUDA 13.0: all that take an event, all that can run out of device
+//! The list follows `cuda.h` of CUDA 13.0: all that can record an event or put it in a graph, all that can run out of device
 //! memory, and all that free, trim or destroy something that we hold on to.
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
@@ -108,12 +108,8 @@ exports! {
         => |call| events::record(event, call.stream(stream), flags, call.forward);
     cuCtxRecordEvent | cuGreenCtxRecordEvent(context: Handle, event: Handle)
         => |call| events::record_unusually(event, call.forward);
-    cuEventQuery | cuEventSynchronize(event: Handle)
-        => |call| events::observe(event, |event| (call.real)(event));
     cuStreamWaitEvent | cuStreamWaitEvent_ptsz(stream: Handle, event: Handle, flags: c_uint)
-        => |call| events::wait(event, flags, |event| (call.real)(stream, event, flags));
-    cuCtxWaitEvent | cuGreenCtxWaitEvent(context: Handle, event: Handle)
-        => |call| events::observe(event, |event| (call.real)(context, event));
+        => |call| events::wait(call.stream(stream), event, flags, |event| (call.real)(stream, event, flags));
 
     // Graphs that refer to events.
     cuGraphAddEventRecordNode | cuGraphAddEventWaitNode(
@@ -164,6 +160,7 @@ exports! {
     cuStreamDestroy | cuStreamDestroy_v2(stream: Handle) => |call| stream::destroy(stream, call.forward);
     cuCtxDestroy | cuCtxDestroy_v2 | cuCtxDetach(context: Handle)
         => |call| context::destroy(context, call.forward);
+    cuGreenCtxDestroy(context: Handle) => |call| context::destroy_green(context, call.forward);
     cuDevicePrimaryCtxRelease | cuDevicePrimaryCtxRelease_v2
     | cuDevicePrimaryCtxReset | cuDevicePrimaryCtxReset_v2(device: c_int)
         => |call| context::end_primary(call.forward);

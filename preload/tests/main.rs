@@ -38,9 +38,10 @@ macro_rules! on_either_driver {
             a_new_event_has_no_time saves events,
             a_capture_takes_a_recycled_event_for_a_new_one saves events,
             an_unseen_record_still_joins_a_capture saves events,
+            a_capture_that_began_unseen_stays_valid saves events,
             captured_events_are_not_reissued saves events,
             a_free_on_another_stream_waits_for_that_stream saves memory,
-            a_plain_free_returns_the_block,
+            a_plain_free_returns_the_block saves memory,
             a_new_stream_inherits_nothing_with_its_handle saves events and memory,
             per_thread_streams_share_nothing saves events and memory,
             a_thread_that_ends_keeps_nothing saves events and memory,
@@ -106,6 +107,13 @@ mod stand_in {
             assert!(report.events.saved > 0, "{report:?}");
             assert_eq!((report.memory.saved, report.peak_mib), (0, 0));
         }
+    }
+
+    #[test]
+    fn a_lone_thread_that_mostly_waits_gets_the_drivers_events() {
+        let run = Run::scenario(Driver::StandIn, Route::Link, "a_lone_thread_that_mostly_waits");
+        let events = compare(&run).events;
+        assert!((1..events.seen / 2).contains(&events.saved), "{events:?}");
     }
 
     #[test]

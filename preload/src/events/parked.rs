@@ -19,8 +19,8 @@ const MOST_PARKED: usize = 4096;
 /// Two calls that overlap prove nothing about each other, as only the driver knows which went first.
 #[derive(Clone, Copy)]
 pub struct Position {
-    start: u64,
-    end: u64,
+    pub start: u64,
+    pub end: u64,
 }
 
 /// One stream's parked events.

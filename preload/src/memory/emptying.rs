@@ -73,7 +73,9 @@ fn empty_caches_for<R>(patience: Duration, work: impl FnOnce() -> R) -> R {
         // They were emptied when the capture began.
         if !capture::is_any_under_way() {
             let mut streams = stream::all();
-            streams.retain(|stream| stream.allocator.trim() > 0 && stream.queue.life.is_alive());
+            streams.retain(|stream| {
+                stream.allocator.trim() > 0 && stream.queue.context.life.is_alive()
+            });
             let deadline = Instant::now() + patience;
             // A stream that fails has nothing more to give.
             streams.iter().for_each(|stream| _ = wait_for(&stream.queue, deadline));

@@ -16,13 +16,13 @@ pub use emptying::{retrying, with_caches_locked, with_empty_caches};
 use gpu_event_pool::{Allocation, Allocator, MemoryPool};
 
 use crate::backend::Cuda;
-use crate::context::{self, Context, Life};
-use crate::driver::{self, Address, Handle, SUCCESS, Status, is_ready, output};
+use crate::context::{self, Life};
+use crate::driver::{self, Address, Handle, SUCCESS, Status, output};
 use crate::queue::Queue;
 use crate::report::MEMORY_CALLS;
 use crate::settings::SETTINGS;
 use crate::stream::{self, Stream};
-use crate::{Table, capture, new_table};
+use crate::{Table, new_table};
 
 /// Every block that we have lent to the program. It has no loan while it is cached.
 static BLOCKS: LazyLock<Table<Address, Option<Loan>>> = LazyLock::new(new_table);
@@ -30,17 +30,21 @@ static BLOCKS: LazyLock<Table<Address, Option<Loan>>> = LazyLock::new(new_table)
 struct Loan {
     block: Allocation<Cuda>,
     split: Split,
-    stream: Arc<Stream>,
 }
 
 impl Loan {
+    #[inline]
+    fn queue(&self) -> &Arc<Queue> {
+        self.block.allocator().stream()
+    }
+
     /// Returns the block to its stream's cache, or gives `self` back if there is no room.
     #[inline]
     fn cache(self) -> Result<(), Self> {
-        let Self { block, split, stream } = self;
+        let Self { block, split } = self;
         if let Err(split) = split.cache() {
             emptying::relieve_full_cache();
-            return Err(Self { block, split, stream });
+            return Err(Self { block, split });
         }
         drop(block);
         budget::note_peak();
@@ -82,8 +86,8 @@ impl DefaultPool {
     }
 }
 
-pub fn new_allocator(context: &Context, queue: &Arc<Queue>) -> Option<Allocator<Cuda>> {
-    let pool = MemoryPool::builder(&context.events.spinning)
+pub fn new_allocator(queue: &Arc<Queue>) -> Option<Allocator<Cuda>> {
+    let pool = MemoryPool::builder(&queue.context.events.spinning)
         .max_cached_per_stream(budget::most_cached_per_stream());
     pool.build().ok()?.allocator(Arc::clone(queue)).ok()
 }
@@ -104,7 +108,7 @@ pub unsafe fn allocate(
             && (1..=budget::largest_request()).contains(&bytes)
             && !address.is_null()
             && emptying::may_cache()
-            && let Some(lent) = stream::find(stream).and_then(|stream| lend(bytes, stream))
+            && let Some(Some(lent)) = stream::with_handle(stream, |stream| lend(bytes, stream))
         {
             address.write(lent);
             return SUCCESS;
@@ -114,16 +118,13 @@ pub unsafe fn allocate(
 }
 
 #[inline]
-fn lend(bytes: usize, stream: Arc<Stream>) -> Option<Address> {
-    stream.context.default_pool.is_current.load(Relaxed).then_some(())?;
+fn lend(bytes: usize, stream: &Stream) -> Option<Address> {
+    stream.queue.context.default_pool.is_current.load(Relaxed).then_some(())?;
     let block = stream.allocator.alloc(bytes).ok()?;
     let (address, (split, fits)) = (block.address(), Split::lend(bytes, block.len()));
-    let loan = Loan { block, split, stream };
+    let loan = Loan { block, split };
     if !fits {
-        if let Err(loan) = loan.cache() {
-            // Nobody could be told of a failure.
-            let _ = free_behind_own_stream(loan);
-        }
+        loan.cache().unwrap_or_else(discard);
         return None;
     }
     budget::note_peak();
@@ -162,43 +163,35 @@ fn end_loan(address: Address) -> Option<Loan> {
 pub unsafe fn free(address: Address, stream: Handle, call: impl FnOnce() -> Status) -> Status {
     MEMORY_CALLS.count_seen();
     if let Some(loan) = end_loan(address) {
+        let queue = loan.queue();
         let is_wanted = emptying::may_cache()
-            && loan.stream.context.default_pool.is_current.load(Relaxed)
+            && queue.is_open()
+            && queue.context.default_pool.is_current.load(Relaxed)
             // SAFETY: passed on from the caller.
-            && unsafe { stream::name_of(stream) } == Some(loan.stream.queue.name)
-            && loan.stream.queue.is_open();
+            && unsafe { stream::id_of(stream) } == Some(queue.id);
         let Err(loan) = (if is_wanted { loan.cache() } else { Err(loan) }) else { return SUCCESS };
         forget_block(loan.give_up());
     }
     MEMORY_CALLS.count_made(call())
 }
 
-/// A plain `cuMemFree`. The program's work on the block has finished, but if it had none, the last
-/// owner's may not have. So unless the stream is idle, the block is freed in stream order.
+/// A plain `cuMemFree`.
 pub fn free_now(address: Address, call: impl FnOnce() -> Status) -> Status {
-    let Some(loan) = end_loan(address) else { return call() };
-    let unfreed = with_caches_locked(|| {
-        // SAFETY: `reach` gives a live stream.
-        let is_idle = |stream| is_ready(unsafe { driver::cuStreamQuery(stream) });
-        let queue = &loan.stream.queue;
-        if !capture::is_any_under_way()
-            && queue.life.is_alive()
-            && queue.reach(is_idle) == Ok(false)
-        {
-            return free_behind_own_stream(loan).is_err();
-        }
+    if let Some(loan) = end_loan(address) {
         forget_block(loan.give_up());
-        true
-    });
-    if unfreed { call() } else { SUCCESS }
+    }
+    call()
 }
 
-fn free_behind_own_stream(loan: Loan) -> Result<(), Status> {
-    let (queue, address) = (Arc::clone(&loan.stream.queue), loan.give_up());
+/// Frees a block that the program has not had, inside its call on the block's stream.
+#[cold]
+fn discard(loan: Loan) {
+    let (queue, address) = (Arc::clone(loan.queue()), loan.give_up());
     forget_block(address);
     // SAFETY: nobody has the block, and `reach` gives a stream that is behind all work on it.
-    MEMORY_CALLS
-        .count_made(queue.reach(|stream| unsafe { driver::cuMemFreeAsync(address, stream) }))
+    let freed = queue.reach(|stream| unsafe { driver::cuMemFreeAsync(address, stream) });
+    // The program's own call will report whatever is wrong.
+    let _ = MEMORY_CALLS.count_made(freed);
 }
 
 /// The block is about to go back to the driver.
@@ -217,7 +210,7 @@ pub fn change_pool(call: impl FnOnce() -> Status) -> Status {
 
 pub fn forget_context(life: Life) {
     let is_its =
-        |loan: &Option<Loan>| loan.as_ref().is_some_and(|loan| loan.stream.queue.life == life);
+        |loan: &Option<Loan>| loan.as_ref().is_some_and(|loan| loan.queue().context.life == life);
     let blocks: Vec<_> =
         BLOCKS.iter().filter(|entry| is_its(entry)).map(|entry| *entry.key()).collect();
     for address in blocks {

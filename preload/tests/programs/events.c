@@ -103,6 +103,27 @@ SCENARIO(a_capture_takes_a_recycled_event_for_a_new_one) {
     EXPECT(cu.cuStreamEndCapture(stream, &graph), CAPTURE_INVALIDATED);
 }
 
+SCENARIO(a_capture_that_began_unseen_stays_valid) {
+    use_every_event();
+    Handle stream = new_stream(), graph;
+    OK(unseen.cuStreamBeginCapture(stream, 0));
+    OK(cu.cuStreamWaitEvent(stream, new_event(), 0));
+    churn_events(stream);
+    OK(cu.cuMemFreeAsync(allocate(1024, stream), stream));
+    OK(cu.cuStreamEndCapture(stream, &graph));
+}
+
+// As cudarc does. Recycling does not pay here, so the library stops after a while.
+SCENARIO(a_lone_thread_that_mostly_waits) {
+    Handle stream = new_stream();
+    for (int i = 0; i < 20000; i++) {
+        Handle event = new_event();
+        for (int wait = 0; wait < 3; wait++) OK(cu.cuStreamWaitEvent(stream, event, 0));
+        OK(cu.cuEventRecord(event, stream));
+        OK(cu.cuEventDestroy(event));
+    }
+}
+
 SCENARIO(an_unseen_record_still_joins_a_capture) {
     use_every_event();
     Handle origin = new_stream(), side = new_stream(), fork = new_event(), join = new_event(), graph;

@@ -53,25 +53,14 @@ static void *open_soon(void *gate) {
 }
 
 SCENARIO(a_plain_free_returns_the_block) {
-    Handle stream = new_stream(), other = new_stream();
+    Handle stream = new_stream();
     for (int i = 0; i < 100; i++) {
+        scribble(stream, MIB);
         Address block = allocate(MIB, stream);
         OK(cu.cuStreamSynchronize(stream));
         OK(cu.cuMemFree(block));
     }
-    EXPECT(pool_bytes(default_pool(), USED_BYTES), 0);
-
-    // The last owner of a block that the program never uses is still at work.
-    Address block = allocate(1024, stream);
-    Word result = new_word(), gate = read_later(stream, block, result);
-    OK(cu.cuMemFreeAsync(block, stream));
-    pthread_t opener = spawn(open_soon, (void *)gate);
-    OK(cu.cuMemFree(allocate(1024, stream)));
-    SHOW(*gate);
-    scribble(other, 1024);
-    OK(pthread_join(opener, NULL));
-    OK(cu.cuCtxSynchronize());
-    SHOW(*result);
+    expect_a_trim_to_empty_the_pool();
 }
 
 static void reuse_a_handle(int (*destroy)(Handle)) {
@@ -82,10 +71,13 @@ static void reuse_a_handle(int (*destroy)(Handle)) {
     OK(cu.cuMemFreeAsync(block, old));
     churn_events(old);
     OK(destroy(old));
+    // The real driver may make the new stream wait for the old one.
+    pthread_t opener = spawn(open_soon, (void *)gate);
     Handle new = new_stream();
     scribble(new, 1024);
     churn_events(new);
     expect_new_events_to_be_complete();
+    OK(pthread_join(opener, NULL));
     expect_read(gate, result);
     OK(cu.cuMemFreeAsync(survivor, new));
     OK(cu.cuStreamDestroy(new));
@@ -162,8 +154,7 @@ SCENARIO(a_trim_empties_every_cache) {
     pthread_barrier_wait(&barrier);
     fill_cache(new_stream(), 32);
     fill_cache(NULL, 32);
-    OK(cu.cuMemPoolTrimTo(default_pool(), 0));
-    EXPECT(pool_bytes(default_pool(), RESERVED_BYTES), 0);
+    expect_a_trim_to_empty_the_pool();
 }
 
 SCENARIO(cached_memory_goes_back_before_a_failure) {

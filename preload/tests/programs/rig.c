@@ -22,7 +22,7 @@ static const char KERNELS[] =
     "  ld.param.u64 %a, [a]; ld.param.u64 %b, [b];\n"
     "  ld.volatile.u32 %v, [%b]; st.volatile.u32 [%a], %v; ret; }\n";
 
-enum { WORDS = 4096, SECONDS_ALLOWED = 30 };
+enum { WORDS = 4096, SECONDS_ALLOWED = 20 };
 static Handle hold_kernel, set_kernel, copy_kernel;
 static unsigned *words;
 static _Atomic unsigned words_used;
@@ -84,6 +84,12 @@ Handle default_pool(void) {
     Handle pool;
     OK(cu.cuDeviceGetDefaultMemPool(&pool, 0));
     return pool;
+}
+
+void expect_a_trim_to_empty_the_pool(void) {
+    OK(cu.cuCtxSynchronize());
+    OK(cu.cuMemPoolTrimTo(default_pool(), 0));
+    EXPECT(pool_bytes(default_pool(), RESERVED_BYTES), 0);
 }
 
 pthread_t spawn(void *(*run)(void *), void *argument) {

@@ -43,6 +43,7 @@ Handle new_event(void);
 Address allocate(size_t bytes, Handle stream);
 uint64_t pool_bytes(Handle pool, unsigned attribute);
 Handle default_pool(void);
+void expect_a_trim_to_empty_the_pool(void);
 pthread_t spawn(void *(*run)(void *), void *argument);
 
 // A word that both the host and the device can use. It starts as 0.

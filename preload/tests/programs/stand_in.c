@@ -311,7 +311,7 @@ static int free_behind(Address address, Queue *queue) {
     Block **link = &blocks;
     while (*link && (Address)(*link)->start != address) link = &(*link)->next;
     Block *block = *link;
-    if (!block || (queue && queue->capture)) return address ? INVALID_VALUE : 0;
+    if (!block) return address ? INVALID_VALUE : 0;
     *link = block->next;
     return queue ? enqueue(queue, (Work){FREE, .block = block}) : (release(block), 0);
 }

@@ -1,0 +1,159 @@
+//! What we know about each event that we have lent, found by the driver's handle.
+//!
+//! The driver creates and destroys an event in 200 ns, so a map with locks would use up most of the
+//! gain. This table has a fixed size instead, and an event that finds no room is not recycled.
+//!
+//! All accesses are relaxed unless they say otherwise. The program orders its create, records and
+//! destroy of an event, and the pool orders one loan after another. Only two records of one event can
+//! race. They may leave a mixture of their positions, and the worst that can follow is that the event
+//! is reissued early, so that its next owner waits for more than it has to.
+
+use std::ffi::c_void;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+
+use gpu_event_pool::PooledEvent;
+
+use super::Lease;
+use super::parked::Position;
+use crate::driver::Handle;
+
+const PLACES: usize = 1 << 16;
+/// How many neighbouring places an event may take.
+const CHOICES: usize = 4;
+
+/// Its pages are not touched until they are used.
+static ENTRIES: [Entry; PLACES] = [const { Entry::new() }; PLACES];
+
+#[repr(align(64))]
+pub struct Entry {
+    /// Null while the place is free. Taking a place acquires, with the release in `remove`.
+    event: AtomicUsize,
+    context: AtomicU64,
+    /// The token of the lease while the program has the event, and otherwise null.
+    lease: AtomicPtr<c_void>,
+    /// Whether we have seen a record in this loan.
+    is_recorded: AtomicBool,
+    /// Whether we can tell when nothing will signal it any more.
+    is_reusable: AtomicBool,
+    /// The last record.
+    stream: AtomicU64,
+    start: AtomicU64,
+    end: AtomicU64,
+}
+
+/// When an event may be reissued.
+pub enum Reuse {
+    Now,
+    After { stream: u64, position: Position },
+    Never,
+}
+
+/// Handles are heap addresses. Those that lie close together get places that do, which spares the
+/// processor's caches.
+#[inline]
+fn places(event: Handle) -> impl Iterator<Item = &'static Entry> {
+    const GOLDEN_RATIO: usize = 0x9e37_79b9_7f4a_7c15;
+    let first = (event.0 >> 6) + ((event.0 >> 20).wrapping_mul(GOLDEN_RATIO) >> 48);
+    (first..first + CHOICES).map(|index| &ENTRIES[index % PLACES])
+}
+
+#[inline]
+pub fn find(event: Handle) -> Option<&'static Entry> {
+    places(event).find(|entry| entry.event.load(Relaxed) == event.0 && event != Handle::NULL)
+}
+
+#[inline]
+pub fn find_or_add(event: Handle) -> Option<&'static Entry> {
+    let take = |entry: &&Entry| entry.event.compare_exchange(0, event.0, Acquire, Relaxed).is_ok();
+    find(event).or_else(|| places(event).find(take))
+}
+
+pub fn remove_all_of(context: u64) {
+    ENTRIES.iter().filter(|entry| entry.context() == context).for_each(Entry::remove);
+}
+
+impl Entry {
+    const fn new() -> Self {
+        Self {
+            event: AtomicUsize::new(0),
+            context: AtomicU64::new(0),
+            lease: AtomicPtr::new(ptr::null_mut()),
+            is_recorded: AtomicBool::new(false),
+            is_reusable: AtomicBool::new(false),
+            stream: AtomicU64::new(0),
+            start: AtomicU64::new(0),
+            end: AtomicU64::new(0),
+        }
+    }
+
+    /// The id of the event's context.
+    #[inline]
+    pub fn context(&self) -> u64 {
+        // Kept plus one, so that a free place belongs to no context.
+        self.context.load(Relaxed).wrapping_sub(1)
+    }
+
+    #[inline]
+    pub(super) fn begin_loan(&self, lease: Lease) {
+        // An earlier event with this handle may have been destroyed behind our back.
+        if !self.lease.load(Relaxed).is_null() {
+            self.end_loan().map(Lease::give_up);
+        }
+        self.context.store(lease.slot().life.id.wrapping_add(1), Relaxed);
+        self.is_recorded.store(false, Relaxed);
+        self.is_reusable.store(true, Relaxed);
+        // Release, with the swap in `end_loan`.
+        self.lease.store(lease.0.into_raw().as_ptr(), Release);
+    }
+
+    /// `None` if the program does not have the event.
+    #[inline]
+    pub(super) fn end_loan(&self) -> Option<Lease> {
+        // Acquire, with the store in `begin_loan`: the end of a context may get here on any thread.
+        let token = NonNull::new(self.lease.swap(ptr::null_mut(), Acquire))?;
+        // SAFETY: the token is from `begin_loan`, and the swap gives it to one caller.
+        Some(Lease(unsafe { PooledEvent::from_raw(token) }))
+    }
+
+    /// Leaves the event to the driver and the program.
+    pub fn remove(&self) {
+        self.end_loan().map(Lease::give_up);
+        self.context.store(0, Relaxed);
+        self.event.store(0, Release);
+    }
+
+    #[inline]
+    pub fn note_record(&self, stream: u64, position: Position) {
+        self.stream.store(stream, Relaxed);
+        self.start.store(position.start, Relaxed);
+        self.end.store(position.end, Relaxed);
+        self.is_recorded.store(true, Relaxed);
+    }
+
+    /// A record that we cannot follow.
+    pub fn note_unusual_record(&self) {
+        self.never_reissue();
+        self.is_recorded.store(true, Relaxed);
+    }
+
+    pub fn never_reissue(&self) {
+        self.is_reusable.store(false, Relaxed);
+    }
+
+    #[inline]
+    pub fn is_recorded(&self) -> bool {
+        self.is_recorded.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn reuse(&self) -> Reuse {
+        let position = Position { start: self.start.load(Relaxed), end: self.end.load(Relaxed) };
+        match (self.is_reusable.load(Relaxed), self.is_recorded()) {
+            (false, _) => Reuse::Never,
+            (true, false) => Reuse::Now,
+            (true, true) => Reuse::After { stream: self.stream.load(Relaxed), position },
+        }
+    }
+}
