@@ -42,13 +42,20 @@ impl Slot {
     /// Gives the event, which is created if there is none.
     #[inline]
     pub fn fill(&self, flags: c_uint) -> Result<Handle, Status> {
-        if self.handle() == Handle::NULL {
-            // SAFETY: the output is ours.
-            let create = || output(|event| unsafe { driver::cuEventCreate(event, flags) });
-            let event = self.life.enter(|| give_way::while_creating(create));
-            self.handle.store(EVENT_CALLS.count_made(event)?.0, Relaxed);
+        match self.handle() {
+            Handle::NULL => self.create(flags),
+            event => Ok(event),
         }
-        Ok(self.handle())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn create(&self, flags: c_uint) -> Result<Handle, Status> {
+        // SAFETY: the output is ours.
+        let create = || output(|event| unsafe { driver::cuEventCreate(event, flags) });
+        let event = EVENT_CALLS.count_made(self.life.enter(|| give_way::while_creating(create)))?;
+        self.handle.store(event.0, Relaxed);
+        Ok(event)
     }
 }
 

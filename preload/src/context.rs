@@ -89,6 +89,7 @@ pub fn with_current<R>(work: impl FnOnce(&Arc<Context>) -> Option<R>) -> Option<
 }
 
 #[cold]
+#[inline(never)]
 fn find_or_add(id: u64) -> Option<Arc<Context>> {
     if let Some(known) = with_id(id) {
         return Some(known);

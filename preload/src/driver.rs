@@ -1,12 +1,12 @@
 //! The driver's types, and the calls that the library makes for itself.
 
-use std::ffi::{CStr, c_int, c_uint, c_void};
-use std::mem;
-use std::sync::OnceLock;
+use std::ffi::{c_int, c_uint, c_void};
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::{mem, ptr};
 
 use gpu_event_pool::Error;
 
-use crate::routes::find_in_driver;
+use crate::routes::{c_name, find_in_driver};
 
 /// A `CUresult`.
 pub type Status = c_uint;
@@ -44,25 +44,28 @@ pub type Address = u64;
 /// Declares a function for each call. A call that the driver lacks gives `NOT_FOUND`.
 macro_rules! driver_calls {
     ($(fn $name:ident($($argument:ident: $type:ty),*);)*) => {
+        /// Relaxed, because they are written only as the library starts.
         #[allow(non_snake_case)]
         struct Functions {
-            $($name: Option<unsafe extern "C" fn($($type),*) -> Status>,)*
+            $($name: AtomicPtr<c_void>,)*
         }
 
-        /// Finds the calls. It holds no lock meanwhile, since the loader has one of its own.
+        static FUNCTIONS: Functions = Functions { $($name: AtomicPtr::new(ptr::null_mut()),)* };
+
+        /// Finds the calls. The caller holds no lock, since the loader has one of its own.
         pub fn bind() {
-            // SAFETY: the declarations follow `cuda.h`, and null becomes `None`.
-            let functions = unsafe {
-                Functions { $($name: find(concat!(stringify!($name), "\0")),)* }
-            };
-            let _ = FUNCTIONS.set(functions);
+            $(FUNCTIONS.$name.store(find_in_driver(c_name!($name)), Relaxed);)*
         }
 
         $(
             #[allow(non_snake_case)]
             #[inline]
             pub unsafe fn $name($($argument: $type),*) -> Result<(), Status> {
-                let function = FUNCTIONS.get().and_then(|all| all.$name).ok_or(NOT_FOUND)?;
+                type Function = Option<unsafe extern "C" fn($($type),*) -> Status>;
+                let address = FUNCTIONS.$name.load(Relaxed);
+                // SAFETY: the declaration follows `cuda.h`, and null becomes `None`.
+                let function = unsafe { mem::transmute::<*mut c_void, Function>(address) };
+                let function = function.ok_or(NOT_FOUND)?;
                 // SAFETY: the caller keeps the rules of `cuda.h`.
                 match unsafe { function($($argument),*) } {
                     SUCCESS => Ok(()),
@@ -71,16 +74,6 @@ macro_rules! driver_calls {
             }
         )*
     };
-}
-
-static FUNCTIONS: OnceLock<Functions> = OnceLock::new();
-
-/// # Safety
-/// `F` is the function's type.
-unsafe fn find<F>(name: &str) -> Option<F> {
-    let address = find_in_driver(CStr::from_bytes_with_nul(name.as_bytes()).ok()?);
-    // SAFETY: passed on from the caller.
-    (!address.is_null()).then(|| unsafe { mem::transmute_copy::<*mut c_void, F>(&address) })
 }
 
 driver_calls! {

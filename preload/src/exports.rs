@@ -9,7 +9,7 @@ use crate::driver::{Address, Handle, NOT_FOUND, Status, UNKNOWN};
 use crate::events::arguments::{self, LaunchConfig, NodeParams};
 use crate::events::give_way;
 use crate::memory::{allocated_by_driver, retrying};
-use crate::routes::{self, Export};
+use crate::routes::{self, Export, c_name};
 use crate::{capture, context, events, memory, process, stream};
 
 /// An argument that we only pass on.
@@ -53,9 +53,8 @@ macro_rules! define {
             use super::*;
 
             type Real = unsafe extern "C" fn($($type),*) -> Status;
-            const NAME: &str = concat!(stringify!($name), "\0");
 
-            pub static EXPORT: Export = Export::new(NAME, replacement as _, $name as _);
+            pub static EXPORT: Export = Export::new(c_name!($name), replacement as _, $name as _);
 
             #[unsafe(no_mangle)]
             unsafe extern "C" fn $name($($argument: $type),*) -> Status {
@@ -69,7 +68,7 @@ macro_rules! define {
                 let Some(real) = real else { return NOT_FOUND };
                 // SAFETY: these are the program's arguments.
                 let forward = move || unsafe { real($($argument),*) };
-                let is_per_thread = NAME.ends_with("_ptsz\0");
+                let is_per_thread = stringify!($name).ends_with("_ptsz");
                 let default_stream =
                     if is_per_thread { Handle::PER_THREAD_STREAM } else { Handle::LEGACY_STREAM };
                 let $call = Call { forward, real, default_stream };
@@ -81,6 +80,7 @@ macro_rules! define {
     };
 }
 
+#[inline(always)]
 fn launch(call: impl Fn() -> Status) -> Status {
     give_way::before_launch();
     retrying(call)

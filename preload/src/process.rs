@@ -2,56 +2,80 @@
 
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use crate::settings::SETTINGS;
-use crate::{driver, report};
+use crate::{driver, report, settings};
 
-/// Once set, every call goes straight to the driver. Relaxed, because it publishes nothing.
-static IS_STOPPED: AtomicBool = AtomicBool::new(false);
+const NEW: u8 = 0;
+const RUNNING: u8 = 1;
+/// Every call goes straight to the driver.
+const STOPPED: u8 = 2;
+
+static STATE: AtomicU8 = AtomicU8::new(NEW);
 
 /// Whether the library handles calls. The first CUDA call starts it.
-#[inline]
+#[inline(always)]
 pub fn is_running() -> bool {
-    static STARTED: Once = Once::new();
-    if IS_STOPPED.load(Relaxed) {
-        return false;
-    }
-    if !STARTED.is_completed() {
-        driver::bind();
-        STARTED.call_once(start);
-    }
-    true
+    // Acquire, with the release in `start`, which publishes the settings and the driver's functions.
+    STATE.load(Acquire) == RUNNING || start()
 }
 
 #[cold]
-fn start() {
-    extern "C" fn print_report() {
-        if !IS_STOPPED.load(Relaxed) {
-            contain_panic(report::print);
-        }
+#[inline(never)]
+fn start() -> bool {
+    static STARTED: Once = Once::new();
+    if STATE.load(Relaxed) == STOPPED {
+        return false;
     }
-    // SAFETY: `stop` is async-signal-safe, and neither handler unwinds.
-    unsafe {
+    driver::bind();
+    STARTED.call_once(|| {
         // A child cannot use its parent's driver, and may have inherited our locks locked.
-        libc::pthread_atfork(None, None, Some(stop));
-        if SETTINGS.reports {
-            libc::atexit(print_report);
+        // SAFETY: `stop` is async-signal-safe.
+        unsafe { libc::pthread_atfork(None, None, Some(stop)) };
+        settings::read();
+        if settings::REPORT.is_on() {
+            // SAFETY: the handler does not unwind.
+            unsafe { libc::atexit(print_report) };
         }
+        // Release, with the load in `is_running`.
+        STATE.store(RUNNING, Release);
+    });
+    true
+}
+
+extern "C" fn print_report() {
+    if is_running() {
+        contain_panic(report::print);
     }
 }
 
 extern "C" fn stop() {
-    IS_STOPPED.store(true, Relaxed);
+    STATE.store(STOPPED, Relaxed);
 }
 
 /// Gives `None` after a panic, and stops the library, whose books can no longer be trusted.
-#[inline]
+#[inline(always)]
 pub fn contain_panic<R>(work: impl FnOnce() -> R) -> Option<R> {
-    let result = panic::catch_unwind(AssertUnwindSafe(work)).ok();
-    if result.is_none() {
-        stop();
-        report::say(format_args!("stopped by a bug; later calls go straight to the driver"));
+    panic::catch_unwind(AssertUnwindSafe(work)).map_err(|_| stop_after_panic()).ok()
+}
+
+#[cold]
+#[inline(never)]
+fn stop_after_panic() {
+    stop();
+    report::say(format_args!("stopped by a bug; later calls go straight to the driver"));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_is_contained_and_stops_the_library() {
+        assert!(is_running());
+        assert_eq!(contain_panic(|| 1), Some(1));
+        assert_eq!(contain_panic(|| panic!("a bug")), None::<()>);
+        assert!(!is_running());
     }
-    result
 }

@@ -7,7 +7,7 @@ use std::fmt;
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use crate::settings::SETTINGS;
+use crate::settings;
 
 /// Creates and destroys.
 pub static EVENT_CALLS: Calls = Calls::new();
@@ -28,7 +28,7 @@ impl Calls {
     /// Counts a call from the program.
     #[inline]
     pub fn count_seen(&self) {
-        if SETTINGS.reports {
+        if settings::REPORT.is_on() {
             self.seen.fetch_add(1, Relaxed);
         }
     }
@@ -36,7 +36,7 @@ impl Calls {
     /// Counts a call to the driver, for the program or for a pool, and passes its result on.
     #[inline]
     pub fn count_made<R>(&self, result: R) -> R {
-        if SETTINGS.reports {
+        if settings::REPORT.is_on() {
             self.made.fetch_add(1, Relaxed);
         }
         result
@@ -57,7 +57,7 @@ impl fmt::Display for Calls {
 /// Notes how much we hold beyond what the program has asked for.
 #[inline]
 pub fn note_bytes_held(bytes: impl FnOnce() -> usize) {
-    if SETTINGS.reports {
+    if settings::REPORT.is_on() {
         PEAK_BYTES_HELD.fetch_max(bytes(), Relaxed);
     }
 }
@@ -65,10 +65,10 @@ pub fn note_bytes_held(bytes: impl FnOnce() -> usize) {
 pub fn print() {
     let note = |is_on| if is_on { "" } else { " (turned off)" };
     let peak = PEAK_BYTES_HELD.load(Relaxed).div_ceil(1 << 20);
-    say(format_args!("events: {EVENT_CALLS}{}", note(SETTINGS.recycles_events)));
+    say(format_args!("events: {EVENT_CALLS}{}", note(settings::EVENTS.is_on())));
     say(format_args!(
         "memory: {MEMORY_CALLS}, peak {peak} MiB held{}",
-        note(SETTINGS.recycles_memory)
+        note(settings::MEMORY.is_on())
     ));
 }
 

@@ -14,6 +14,19 @@ use crate::exports::EXPORTS;
 
 type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
 
+/// A function's name as a C string.
+macro_rules! c_name {
+    ($name:ident) => {
+        const {
+            match std::ffi::CStr::from_bytes_with_nul(concat!(stringify!($name), "\0").as_bytes()) {
+                Ok(name) => name,
+                Err(_) => unreachable!(),
+            }
+        }
+    };
+}
+pub(crate) use c_name;
+
 /// One function that we replace.
 pub struct Export {
     name: &'static CStr,
@@ -29,8 +42,7 @@ pub struct Export {
 unsafe impl Sync for Export {}
 
 impl Export {
-    pub const fn new(name: &'static str, replacement: *const (), public: *const ()) -> Self {
-        let Ok(name) = CStr::from_bytes_with_nul(name.as_bytes()) else { panic!("no final nul") };
+    pub const fn new(name: &'static CStr, replacement: *const (), public: *const ()) -> Self {
         Self { name, replacement, public, real: AtomicPtr::new(ptr::null_mut()) }
     }
 
@@ -48,6 +60,7 @@ impl Export {
 
 /// Looks in the driver that the program has loaded, which then stays loaded. It never loads one.
 #[cold]
+#[inline(never)]
 pub fn find_in_driver(name: &CStr) -> *mut c_void {
     // SAFETY: the names are C strings, and `RTLD_NOLOAD` runs no initialiser.
     unsafe {

@@ -74,6 +74,7 @@ fn with_last_or<R>(
     LAST_USED.try_with(run).ok()?
 }
 
+#[inline(never)]
 fn find(id: u64) -> Option<Arc<Stream>> {
     STREAMS.get(&id).map(|stream| Arc::clone(&stream))
 }
@@ -81,6 +82,7 @@ fn find(id: u64) -> Option<Arc<Stream>> {
 /// # Safety
 /// The stream is alive, and not capturing.
 #[cold]
+#[inline(never)]
 unsafe fn add(handle: Handle, id: u64) -> Option<Arc<Stream>> {
     let context = context::with_current(|context| Some(Arc::clone(context)))?;
     // SAFETY: passed on from the caller.

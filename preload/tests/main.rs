@@ -127,8 +127,8 @@ mod stand_in {
             ("GPU_EVENT_POOL_EVENTS", "no", "0 or 1; using 1"),
             ("GPU_EVENT_POOL_MEMORY", "2", "0 or 1; using 1"),
             ("GPU_EVENT_POOL_REPORT", "yes", "0 or 1; using 0"),
-            ("GPU_EVENT_POOL_CACHE_MIB", "1G", "a whole number from 0 to 1048576; using 256"),
-            ("GPU_EVENT_POOL_CACHE_MIB", "-1", "a whole number from 0 to 1048576; using 256"),
+            ("GPU_EVENT_POOL_CACHE_MIB", "1G", "a whole number from 0 to 262144; using 256"),
+            ("GPU_EVENT_POOL_CACHE_MIB", "-1", "a whole number from 0 to 262144; using 256"),
         ] {
             let expected = format!("gpu-event-pool: {name} is \"{value}\", but must be {rest}\n");
             assert_eq!(steady_work().with(name, value).preloaded().stderr, expected);

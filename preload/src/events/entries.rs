@@ -9,6 +9,7 @@
 //! is reissued early, so that its next owner waits for more than it has to.
 
 use std::ffi::c_void;
+use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
@@ -23,13 +24,14 @@ const PLACES: usize = 1 << 16;
 /// How many neighbouring places an event may take.
 const CHOICES: usize = 4;
 
+/// The event in each place, or null. They are kept apart from the entries so that a search reads one
+/// cache line. Taking a place acquires, with the release in `Entry::remove`.
+static EVENTS: [AtomicUsize; PLACES] = [const { AtomicUsize::new(0) }; PLACES];
 /// Its pages are not touched until they are used.
 static ENTRIES: [Entry; PLACES] = [const { Entry::new() }; PLACES];
 
 #[repr(align(64))]
 pub struct Entry {
-    /// Null while the place is free. Taking a place acquires, with the release in `remove`.
-    event: AtomicUsize,
     context: AtomicU64,
     /// The token of the lease while the program has the event, and otherwise null.
     lease: AtomicPtr<c_void>,
@@ -53,21 +55,24 @@ pub enum Reuse {
 /// Handles are heap addresses. Those that lie close together get places that do, which spares the
 /// processor's caches.
 #[inline]
-fn places(event: Handle) -> impl Iterator<Item = &'static Entry> {
+fn places(event: Handle) -> Range<usize> {
     const GOLDEN_RATIO: usize = 0x9e37_79b9_7f4a_7c15;
-    let first = (event.0 >> 6) + ((event.0 >> 20).wrapping_mul(GOLDEN_RATIO) >> 48);
-    (first..first + CHOICES).map(|index| &ENTRIES[index % PLACES])
+    let region = (event.0 >> 20).wrapping_mul(GOLDEN_RATIO) >> 48;
+    let first = ((event.0 >> 5) + region) % PLACES / CHOICES * CHOICES;
+    first..first + CHOICES
 }
 
 #[inline]
 pub fn find(event: Handle) -> Option<&'static Entry> {
-    places(event).find(|entry| entry.event.load(Relaxed) == event.0 && event != Handle::NULL)
+    let place = places(event).find(|&place| EVENTS[place].load(Relaxed) == event.0)?;
+    (event != Handle::NULL).then(|| &ENTRIES[place])
 }
 
 #[inline]
 pub fn find_or_add(event: Handle) -> Option<&'static Entry> {
-    let take = |entry: &&Entry| entry.event.compare_exchange(0, event.0, Acquire, Relaxed).is_ok();
-    find(event).or_else(|| places(event).find(take))
+    let take =
+        |&place: &usize| EVENTS[place].compare_exchange(0, event.0, Acquire, Relaxed).is_ok();
+    find(event).or_else(|| places(event).find(take).map(|place| &ENTRIES[place]))
 }
 
 pub fn remove_all_of(context: u64) {
@@ -77,7 +82,6 @@ pub fn remove_all_of(context: u64) {
 impl Entry {
     const fn new() -> Self {
         Self {
-            event: AtomicUsize::new(0),
             context: AtomicU64::new(0),
             lease: AtomicPtr::new(ptr::null_mut()),
             is_recorded: AtomicBool::new(false),
@@ -118,10 +122,13 @@ impl Entry {
     }
 
     /// Leaves the event to the driver and the program.
+    #[cold]
     pub fn remove(&self) {
         self.end_loan().map(Lease::give_up);
         self.context.store(0, Relaxed);
-        self.event.store(0, Release);
+        let place = (ptr::from_ref(self).addr() - ENTRIES.as_ptr().addr()) / size_of::<Self>();
+        // Release, with the exchange in `find_or_add`.
+        EVENTS[place].store(0, Release);
     }
 
     #[inline]

@@ -23,9 +23,15 @@ pub fn while_creating<R>(create: impl FnOnce() -> R) -> R {
 #[inline]
 pub fn before_launch() {
     if CREATING.load(Relaxed) != 0 {
-        let start = Instant::now();
-        while CREATING.load(Relaxed) != 0 && start.elapsed() < LONGEST_PAUSE {
-            thread::yield_now();
-        }
+        pause();
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn pause() {
+    let start = Instant::now();
+    while CREATING.load(Relaxed) != 0 && start.elapsed() < LONGEST_PAUSE {
+        thread::yield_now();
     }
 }

@@ -14,10 +14,11 @@ mod payoff;
 
 use std::ffi::c_uint;
 
-use entries::Reuse;
 pub use entries::remove_all_of as forget_context;
+use entries::{Entry, Reuse};
 use gpu_event_pool::{EventPool, PooledEvent};
 pub use parked::Parked;
+use parked::Position;
 
 use crate::backend::{Cuda, Slot};
 use crate::context::{self, Life};
@@ -26,7 +27,7 @@ use crate::driver::{
     SUCCESS, Status, is_ready, output, relaxed,
 };
 use crate::report::EVENT_CALLS;
-use crate::settings::SETTINGS;
+use crate::settings;
 use crate::{capture, stream};
 
 /// One context's pools.
@@ -71,6 +72,7 @@ impl Lease {
         self.slot().take()
     }
 
+    #[cold]
     fn destroy(self) {
         let (life, event) = (self.slot().life, self.give_up());
         if let Some(entry) = entries::find(event) {
@@ -95,7 +97,7 @@ unsafe fn has_finished(event: Handle) -> bool {
 #[inline]
 pub unsafe fn create(event: *mut Handle, flags: c_uint, call: impl FnOnce() -> Status) -> Status {
     EVENT_CALLS.count_seen();
-    if SETTINGS.recycles_events
+    if settings::EVENTS.is_on()
         && !event.is_null()
         && payoff::count_create()
         && let Some(lent) = lend(flags)
@@ -134,7 +136,11 @@ pub fn destroy(event: Handle, call: impl FnOnce() -> Status) -> Status {
         if context::current_id() == Some(entry.context()) {
             // A second destroy must not reach an event that we mean to reissue.
             let Some(lease) = entry.end_loan() else { return INVALID_HANDLE };
-            take_back(lease, entry.reuse());
+            match entry.reuse() {
+                Reuse::Now => drop(lease),
+                Reuse::After { stream, position } => park(lease, stream, position),
+                Reuse::Never => lease.destroy(),
+            }
             return SUCCESS;
         }
         entry.remove();
@@ -142,18 +148,11 @@ pub fn destroy(event: Handle, call: impl FnOnce() -> Status) -> Status {
     EVENT_CALLS.count_made(call())
 }
 
-#[inline]
-fn take_back(lease: Lease, reuse: Reuse) {
+/// The event is destroyed if its stream has ended.
+#[inline(never)]
+fn park(lease: Lease, stream: u64, position: Position) {
     let mut lease = Some(lease);
-    match reuse {
-        Reuse::Now => lease = None,
-        Reuse::After { stream, position } => {
-            stream::with_id(stream, |stream| {
-                lease.take().map(|it| stream.parked.park(position, it))
-            });
-        }
-        Reuse::Never => {}
-    }
+    stream::with_id(stream, |stream| lease.take().map(|lease| stream.parked.park(position, lease)));
     if let Some(lease) = lease {
         lease.destroy();
     }
@@ -168,7 +167,20 @@ pub unsafe fn record(
     flags: c_uint,
     call: impl Fn() -> Status,
 ) -> Status {
-    let Some(entry) = entries::find(event) else { return call() };
+    // SAFETY: passed on from the caller.
+    entries::find(event)
+        .map_or_else(&call, |entry| unsafe { record_ours(entry, stream, flags, &call) })
+}
+
+/// # Safety
+/// As for `record`.
+#[inline(never)]
+unsafe fn record_ours(
+    entry: &Entry,
+    stream: Handle,
+    flags: c_uint,
+    call: impl Fn() -> Status,
+) -> Status {
     let follow = |stream: &stream::Stream| {
         let (position, status) = stream.parked.record(&call);
         if status == SUCCESS {
@@ -178,7 +190,13 @@ pub unsafe fn record(
     };
     // SAFETY: passed on from the caller.
     let followed = (flags == 0).then(|| unsafe { stream::with_handle(stream, follow) });
-    followed.flatten().unwrap_or_else(|| record_unusually(event, call))
+    followed.flatten().unwrap_or_else(|| {
+        let status = call();
+        if status == SUCCESS {
+            entry.note_unusual_record();
+        }
+        status
+    })
 }
 
 /// A record whose end we cannot follow.

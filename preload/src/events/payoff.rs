@@ -11,45 +11,51 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// The creates between two decisions.
 const ROUND: u32 = 256;
-const MOST_WAITS_PER_ROUND: u32 = 2 * ROUND;
+const MOST_WAITS_PER_CREATE: u64 = 2;
 /// After this many rounds with no other thread's in between, a thread counts as alone.
 const ROUNDS_UNTIL_ALONE: u32 = 32;
 
 /// The thread that last finished a round. Only a hint, so it is relaxed.
 static LAST_THREAD: AtomicUsize = AtomicUsize::new(0);
 
-#[derive(Clone, Copy)]
 struct Tally {
-    creates: u32,
-    waits: u32,
-    rounds_alone: u32,
-    pays: bool,
+    creates: Cell<u32>,
+    waits: Cell<u64>,
+    rounds_alone: Cell<u32>,
+    pays: Cell<bool>,
 }
 
 thread_local! {
-    static TALLY: Cell<Tally> =
-        const { Cell::new(Tally { creates: 0, waits: 0, rounds_alone: 0, pays: true }) };
+    static TALLY: Tally = const {
+        Tally { creates: Cell::new(0), waits: Cell::new(0), rounds_alone: Cell::new(0), pays: Cell::new(true) }
+    };
 }
 
 #[inline]
 pub fn count_wait() {
-    TALLY.with(|cell| cell.update(|tally| Tally { waits: tally.waits.saturating_add(1), ..tally }));
+    TALLY.with(|tally| tally.waits.update(|waits| waits + 1));
 }
 
 /// Counts a create, and says whether to recycle.
 #[inline]
 pub fn count_create() -> bool {
-    TALLY.with(|cell| {
-        let mut tally = cell.get();
-        tally.creates += 1;
-        if tally.creates == ROUND {
-            let thread = ptr::from_ref(cell).addr();
-            let is_alone = LAST_THREAD.swap(thread, Relaxed) == thread;
-            let rounds_alone = if is_alone { tally.rounds_alone.saturating_add(1) } else { 0 };
-            let pays = rounds_alone < ROUNDS_UNTIL_ALONE || tally.waits <= MOST_WAITS_PER_ROUND;
-            tally = Tally { creates: 0, waits: 0, rounds_alone, pays };
+    TALLY.with(|tally| {
+        tally.creates.update(|creates| creates + 1);
+        if tally.creates.get() == ROUND {
+            tally.end_round();
         }
-        cell.set(tally);
-        tally.pays
+        tally.pays.get()
     })
+}
+
+impl Tally {
+    #[cold]
+    fn end_round(&self) {
+        let thread = ptr::from_ref(self).addr();
+        let is_alone = LAST_THREAD.swap(thread, Relaxed) == thread;
+        self.rounds_alone.update(|rounds| if is_alone { rounds.saturating_add(1) } else { 0 });
+        let mostly_waits =
+            self.waits.take() > MOST_WAITS_PER_CREATE * u64::from(self.creates.take());
+        self.pays.set(!mostly_waits || self.rounds_alone.get() < ROUNDS_UNTIL_ALONE);
+    }
 }

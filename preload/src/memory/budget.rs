@@ -5,39 +5,65 @@
 //!
 //! The counts order nothing, so they are relaxed.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::report;
-use crate::settings::SETTINGS;
+use gpu_event_pool::backend::MEMORY_ALIGNMENT;
 
-/// Cached blocks and padding.
-static HELD: AtomicUsize = AtomicUsize::new(0);
-static PADDING: AtomicUsize = AtomicUsize::new(0);
+use crate::{report, settings};
+
+/// Two counts, so that one operation changes both: everything held in the high half, and padding in
+/// the low half. Each is in units of `MEMORY_ALIGNMENT`, so it has room for four times the largest bound.
+static COUNTS: Counts = Counts(AtomicU64::new(0));
+
+/// Every thread writes it, so it has its cache lines to itself.
+#[repr(align(128))]
+struct Counts(AtomicU64);
+
+#[inline]
+fn as_held(bytes: usize) -> u64 {
+    as_padding(bytes) << 32
+}
+
+#[inline]
+fn as_padding(bytes: usize) -> u64 {
+    (bytes / MEMORY_ALIGNMENT) as u64
+}
+
+#[inline]
+fn held_in(counts: u64) -> usize {
+    (counts >> 32) as usize * MEMORY_ALIGNMENT
+}
+
+#[inline]
+fn padding_in(counts: u64) -> usize {
+    counts as u32 as usize * MEMORY_ALIGNMENT
+}
 
 /// Larger requests go straight to the driver.
 #[inline]
 pub fn largest_request() -> usize {
-    SETTINGS.cache_bytes / 4
+    settings::cache_bytes() / 4
 }
 
 /// With padding bounded by the other half, a lone stream never finds the cache full. It loses its
 /// oldest blocks instead.
 pub fn most_cached_per_stream() -> usize {
-    SETTINGS.cache_bytes / 2
+    settings::cache_bytes() / 2
 }
 
 /// A block has come from the driver.
 pub fn add_block(bytes: usize) {
-    HELD.fetch_add(bytes, Relaxed);
+    COUNTS.0.fetch_add(as_held(bytes), Relaxed);
 }
 
 /// A block has gone back to the driver.
 pub fn remove_block(bytes: usize) {
-    HELD.fetch_sub(bytes, Relaxed);
+    COUNTS.0.fetch_sub(as_held(bytes), Relaxed);
 }
 
+#[inline]
 pub fn note_peak() {
-    report::note_bytes_held(|| HELD.load(Relaxed));
+    report::note_bytes_held(|| held_in(COUNTS.0.load(Relaxed)));
 }
 
 /// The share of a block that the program has, and the share that it has not asked for.
@@ -53,32 +79,33 @@ impl Split {
     /// are large and stay, leave room for the small blocks that come and go.
     #[inline]
     pub fn lend(requested: usize, block: usize) -> (Self, bool) {
-        let padding = block - requested;
-        let held = HELD.fetch_sub(requested, Relaxed) - requested;
-        let fits = padding == 0 || {
-            let room =
-                (SETTINGS.cache_bytes / 2).saturating_sub(PADDING.fetch_add(padding, Relaxed));
-            padding <= room / 8 && held <= SETTINGS.cache_bytes
-        };
-        (Self { requested, padding }, fits)
+        let requested = requested.next_multiple_of(MEMORY_ALIGNMENT);
+        let split = Self { requested, padding: block - requested };
+        let before = COUNTS.0.fetch_sub(split.change_when_cached(), Relaxed);
+        let bound = settings::cache_bytes();
+        let fits = split.padding <= (bound / 2).saturating_sub(padding_in(before)) / 8
+            && (split.padding == 0 || held_in(before) - requested <= bound);
+        (split, fits)
     }
 
     /// Counts the block as cached, or gives `self` back if there is no room.
     #[inline]
     pub fn cache(self) -> Result<(), Self> {
-        let add = |held| Some(held + self.requested).filter(|&held| held <= SETTINGS.cache_bytes);
-        if HELD.fetch_update(Relaxed, Relaxed, add).is_err() {
-            return Err(self);
-        }
-        if self.padding != 0 {
-            PADDING.fetch_sub(self.padding, Relaxed);
-        }
-        Ok(())
+        let add = |counts: u64| {
+            let has_room = held_in(counts) + self.requested <= settings::cache_bytes();
+            has_room.then(|| counts.wrapping_add(self.change_when_cached()))
+        };
+        COUNTS.0.fetch_update(Relaxed, Relaxed, add).map(drop).map_err(|_| self)
     }
 
     /// The block is no longer ours.
     pub fn give_up(self) {
-        HELD.fetch_sub(self.padding, Relaxed);
-        PADDING.fetch_sub(self.padding, Relaxed);
+        COUNTS.0.fetch_sub(as_held(self.padding) + as_padding(self.padding), Relaxed);
+    }
+
+    /// What was requested is held from then on, and the rest stops being padding.
+    #[inline]
+    fn change_when_cached(&self) -> u64 {
+        as_held(self.requested) - as_padding(self.padding)
     }
 }

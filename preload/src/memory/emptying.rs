@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use crate::driver::{self, EVENT_DISABLE_TIMING, OUT_OF_MEMORY, Status, is_ready, output};
 use crate::queue::Queue;
-use crate::settings::SETTINGS;
+use crate::settings;
 use crate::{capture, lock, stream};
 
 /// The driver can use a freed block once its stream has got there, which an idle one does at once.
@@ -48,7 +48,7 @@ pub fn with_empty_caches<R>(work: impl FnOnce() -> R) -> R {
 #[inline]
 pub fn retrying(call: impl Fn() -> Status) -> Status {
     match call() {
-        OUT_OF_MEMORY if SETTINGS.recycles_memory && !capture::is_any_under_way() => {
+        OUT_OF_MEMORY if settings::MEMORY.is_on() && !capture::is_any_under_way() => {
             empty_caches_for(PATIENCE_BEFORE_FAILING, call)
         }
         status => status,
@@ -57,6 +57,7 @@ pub fn retrying(call: impl Fn() -> Status) -> Status {
 
 /// Keeps streams that have gone quiet from filling the cache for good.
 #[cold]
+#[inline(never)]
 pub fn relieve_full_cache() {
     static LAST_TIME: Mutex<Option<Instant>> = Mutex::new(None);
     if let Ok(mut last) = LAST_TIME.try_lock()
@@ -67,6 +68,7 @@ pub fn relieve_full_cache() {
 }
 
 #[cold]
+#[inline(never)]
 fn empty_caches_for<R>(patience: Duration, work: impl FnOnce() -> R) -> R {
     with_caches_locked(|| {
         let was_emptying = IS_EMPTYING.swap(true, Relaxed);

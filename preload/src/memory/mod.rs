@@ -20,7 +20,7 @@ use crate::context::{self, Life};
 use crate::driver::{self, Address, Handle, SUCCESS, Status, output};
 use crate::queue::Queue;
 use crate::report::MEMORY_CALLS;
-use crate::settings::SETTINGS;
+use crate::settings;
 use crate::stream::{self, Stream};
 use crate::{Table, new_table};
 
@@ -52,6 +52,7 @@ impl Loan {
     }
 
     /// Leaves the block to the driver and the program.
+    #[cold]
     fn give_up(self) -> Address {
         self.split.give_up();
         self.block.into_raw()
@@ -104,7 +105,7 @@ pub unsafe fn allocate(
     MEMORY_CALLS.count_seen();
     // SAFETY: passed on from the caller, whose output `address` is.
     unsafe {
-        if SETTINGS.recycles_memory
+        if settings::MEMORY.is_on()
             && (1..=budget::largest_request()).contains(&bytes)
             && !address.is_null()
             && emptying::may_cache()
@@ -128,8 +129,19 @@ fn lend(bytes: usize, stream: &Stream) -> Option<Address> {
         return None;
     }
     budget::note_peak();
-    BLOCKS.insert(address, Some(loan)).flatten().map(Loan::give_up);
+    // An earlier block with this address may have been freed behind our back.
+    let stale = match BLOCKS.get_mut(&address) {
+        Some(mut known) => known.replace(loan),
+        None => add_block(address, loan),
+    };
+    stale.map(Loan::give_up);
     Some(address)
+}
+
+#[cold]
+#[inline(never)]
+fn add_block(address: Address, loan: Loan) -> Option<Loan> {
+    BLOCKS.insert(address, Some(loan)).flatten()
 }
 
 /// If the new block has the address of one of ours, that one was freed behind our back.
