@@ -133,9 +133,19 @@ SCENARIO(an_unseen_record_still_joins_a_capture) {
     OK(cu.cuStreamWaitEvent(side, fork, 0));
     OK(cu.cuStreamIsCapturing(side, &is_capturing));
     EXPECT(is_capturing, 1);
-    OK(cu.cuEventRecord(join, side));
+    set(side, (Address)new_word(), 1);
+    OK(unseen.cuEventRecord(join, side));
     OK(cu.cuStreamWaitEvent(origin, join, 0));
     OK(cu.cuStreamEndCapture(origin, &graph));
+
+    // Nor may a wait on unfinished work outside the capture be passed over.
+    Handle pending = new_event();
+    Word gate = hold(side);
+    OK(unseen.cuEventRecord(pending, side));
+    OK(cu.cuStreamBeginCapture(origin, 0));
+    SHOW(cu.cuStreamWaitEvent(origin, pending, 0));
+    *gate = 1;
+    SHOW(cu.cuStreamEndCapture(origin, &graph));
 }
 
 SCENARIO(captured_events_are_not_reissued) {

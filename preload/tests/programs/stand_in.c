@@ -39,6 +39,7 @@ struct Queue {
     uint64_t id, queued, finished;
     Context *context;
     unsigned capture;  // 1 while capturing, and 2 once invalidated.
+    bool is_unjoined;  // It has entered a capture that has not waited for it since.
     Work *oldest, *newest;
     Queue *next;
 };
@@ -46,7 +47,8 @@ typedef struct {
     uint64_t context_id;  // 0 once destroyed.
     Context *context;
     unsigned flags;
-    bool is_recorded, is_captured;
+    bool is_recorded;
+    Queue *captured_on;
     Point points[16];
 } Event;
 
@@ -213,7 +215,10 @@ int cuStreamGetId(Handle stream, uint64_t *id) {
 int cuStreamEndCapture(Handle stream, Handle *graph) {
     ENTER;
     int status = queue_of(stream)->capture == 1 ? 0 : CAPTURE_INVALIDATED;
-    for (Queue *queue = queues; queue; queue = queue->next) queue->capture = 0;
+    for (Queue *queue = queues; queue; queue = queue->next) {
+        if (queue->is_unjoined) status = CAPTURE_UNJOINED;
+        queue->capture = queue->is_unjoined = false;
+    }
     return status;
 }
 
@@ -222,7 +227,7 @@ int cuStreamEndCapture(Handle stream, Handle *graph) {
 static int record(Event *event, Queue *queue) {
     memset(event->points, 0, sizeof event->points);
     event->is_recorded = true;
-    event->is_captured = queue && queue->capture;
+    event->captured_on = queue && queue->capture ? queue : NULL;
     Point *point = event->points;
     for (Queue *other = queues; other; other = other->next)
         if ((!queue || queue == other) && other->oldest) {
@@ -255,7 +260,7 @@ int cuEventRecord(Handle event, Handle stream) {
 int cuEventQuery(Handle handle) {
     ENTER;
     Event *event = event_of(handle);
-    if (event->is_captured) return CAPTURED_EVENT;
+    if (event->captured_on) return CAPTURED_EVENT;
     for (size_t i = 0; i < COUNT(event->points); i++)
         if (!has_passed(event->points[i])) return NOT_READY;
     return 0;
@@ -264,7 +269,7 @@ int cuEventQuery(Handle handle) {
 int cuEventElapsedTime(float *time, Handle first, Handle second) {
     ENTER;
     Event *start = event_of(first), *end = event_of(second);
-    if (start->is_captured || end->is_captured) return CAPTURED_EVENT;
+    if (start->captured_on || end->captured_on) return CAPTURED_EVENT;
     bool has_times = start->is_recorded && end->is_recorded && !((start->flags | end->flags) & DISABLE_TIMING);
     return has_times ? (*time = 0) : INVALID_HANDLE;
 }
@@ -273,7 +278,11 @@ int cuStreamWaitEvent(Handle stream, Handle handle, unsigned flags) {
     ENTER;
     Queue *queue = queue_of(stream);
     Event *event = event_of(handle);
-    if (event->is_captured) return queue->capture = 1, 0;
+    if (event->captured_on) {
+        if (queue->capture) event->captured_on->is_unjoined = false;
+        else queue->capture = queue->is_unjoined = true;
+        return 0;
+    }
     if (queue->capture && event->is_recorded) return queue->capture = 2, CAPTURE_ISOLATION;
     for (size_t i = 0; i < COUNT(event->points) && event->points[i].queue; i++)
         enqueue(queue, (Work){WAIT, .point = event->points[i]});
