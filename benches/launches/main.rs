@@ -5,6 +5,7 @@ mod callbacks;
 #[path = "../common/mod.rs"]
 mod common;
 mod device;
+mod layers;
 mod learning;
 mod loops;
 mod stream_order;
@@ -30,6 +31,7 @@ fn main() {
         #[cfg(target_os = "linux")]
         ("waking", &|| waking::lateness(device)),
         ("stream-order", &|| stream_order::run(device)),
+        ("layers", &|| layers::run(device)),
         ("sized-buffers", &|| buffers::sized(device)),
     ]);
 }

@@ -146,6 +146,16 @@ def order(f: Figures) -> str:
     ], (1, 4))
 
 
+def layers(f: Figures) -> str:
+    def row(label: str, group: str, *names: str) -> list[str]:
+        return [label, *(f"{f(group, name):,.0f}" for name in names)]
+
+    return table(["", "cudarc's tracking", "Plain `Tracked`", "With `stream_ordered` or `record`"], [
+        row("100 layers each allocate 64 MiB for 4 ms: peak MiB", "layers-peak-mib", "cudarc", "tracked", "stream-ordered"),
+        row("20 layers share two buffers, 5 ms to load and 5 to use: ms", "layers-ms", "cudarc", "tracked", "recorded"),
+    ])
+
+
 def pinned(f: Figures) -> str:
     return by_threads("Time against launching alone", [
         ratios(f, "**A buffer from a `SizedRecycler`**", "sized", "recycled:alone"),
@@ -206,6 +216,6 @@ def loops_in_brief(f: Figures) -> str:
 
 BLOCKS: dict[str, Callable[[Figures], str]] = {
     block.__name__.replace("_", "-"): block
-    for block in (machine, model, steps, loops, learning, growth, waking, callbacks, order, pinned, pools,
+    for block in (machine, model, steps, loops, learning, growth, waking, callbacks, order, layers, pinned, pools,
                   at_cap, model_in_brief, loops_in_brief)
 }
