@@ -287,6 +287,8 @@ fn a_value_dropped_beside_its_timeline_is_freed_by_one_of_them() {
         stream.launch();
         value.record().unwrap();
         stream.finish(ALL);
+        // Loom cannot see the order that the standard `Arc` gives its last drop, so that comes later.
+        let _last = Arc::clone(&timeline.follower);
         race(|| drop(value), || drop(timeline));
         assert_eq!(memory.read(), 1);
     });
