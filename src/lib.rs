@@ -1,4 +1,5 @@
-//! A lock-free pool of GPU events, for runtimes that take one per launch.
+//! A lock-free pool of GPU events and a cache of device memory, for runtimes that take both at each
+//! launch.
 //!
 //! An [`EventPool`] creates driver events a block at a time and leases them as [`PooledEvent`]s,
 //! which go back when dropped. The rest of the crate spares you most of those events:
