@@ -7,7 +7,6 @@ mod barrier;
 mod fork;
 mod locks;
 mod pace;
-mod thread_index;
 mod timer_slack;
 mod tuning;
 
@@ -23,6 +22,13 @@ pub(crate) use crossbeam_queue::SegQueue;
 pub(crate) use fork::{Origin, PerProcess};
 pub(crate) use locks::{lock, try_lock};
 pub(crate) use pace::{Pace, SPIN_TIME};
-pub(crate) use thread_index::thread_index;
 pub(crate) use timer_slack::sleep_on;
 pub(crate) use tuning::*;
+
+/// Counts threads in the order of their first calls, so that they can spread over shards.
+#[inline]
+pub(crate) fn thread_index() -> usize {
+    static THREADS: AtomicUsize = AtomicUsize::new(0);
+    thread_local!(static INDEX: usize = THREADS.fetch_add(1, Ordering::Relaxed));
+    INDEX.with(|index| *index)
+}

@@ -50,11 +50,10 @@ impl<T: Send + 'static> Lender<T> {
         let takers = lock(&self.store.takers);
         let counts = self.store.shards().map(|shard| lock(shard).counts());
         let (idle, fenced) = counts.fold((0, 0), |sum, each| (sum.0 + each.0, sum.1 + each.1));
-        let total = takers.counts.values().sum();
         RecyclerStats {
-            total,
+            total: takers.total,
             idle,
-            lent: total.saturating_sub(idle + fenced),
+            lent: takers.total.saturating_sub(idle + fenced),
             fenced,
             waiting: takers
                 .waiting
@@ -69,13 +68,14 @@ impl<T: Send + 'static> Lender<T> {
     /// Drops the values that nothing is using, and gives their total size.
     pub(super) fn trim(&self) -> usize {
         /// Frees the room only after the values are gone, even if one of them panics.
-        struct Freed<'a, T: Send + 'static>(&'a Arc<Store<T>>, usize);
+        struct Freed<'a, T: Send + 'static> {
+            store: &'a Arc<Store<T>>,
+            values: usize,
+            size: usize,
+        }
         impl<T: Send + 'static> Drop for Freed<'_, T> {
             fn drop(&mut self) {
-                let mut round = Round::idle_only();
-                let mut takers = lock(&self.0.takers);
-                takers.free_room(self.1);
-                self.0.announce(&mut takers, &mut round);
+                self.store.write_off(self.values, self.size);
             }
         }
         let store = &self.store;
@@ -84,13 +84,11 @@ impl<T: Send + 'static> Lender<T> {
         }
         let mut round = Round::default();
         store.collect_finished(|_| true, &mut round);
-        let (mut takers, mut idle) = (lock(&store.takers), Vec::new());
+        let mut idle = Vec::new();
         store.shards().for_each(|shard| idle.extend(lock(shard).drain_idle()));
-        idle.iter().for_each(|&(size, _)| takers.count_out(size));
-        drop(takers);
-        let freed = Freed(store, idle.iter().map(|(size, _)| size).sum());
+        let freed = Freed { store, values: idle.len(), size: idle.iter().map(|it| it.0).sum() };
         Disposable::new(idle).dispose_here();
-        freed.1
+        freed.size
     }
 }
 

@@ -92,7 +92,7 @@ impl<T: Send + 'static> Recycled<T> {
             held.add(Awaited::Mark(timeline, number));
         }
         if self.is_captured {
-            return self.home.store.upgrade().into_iter().for_each(|it| it.write_off(self.size));
+            return self.home.store.upgrade().into_iter().for_each(|it| it.write_off(1, self.size));
         }
         self.put_in_shard(held);
         if self.home.has_waiters.load(Relaxed)

@@ -9,7 +9,7 @@ use std::task::Waker;
 
 use crossbeam_utils::CachePadded;
 
-use super::held::{Awaited, Held};
+use super::held::Awaited;
 use super::shard::Shard;
 use super::takers::{FactoryUser, Grant, Taker, Takers, WakeUp};
 use crate::completion::fence::Effort;
@@ -124,7 +124,7 @@ impl<T: Send + 'static> Store<T> {
             .filter_map(|index| Some((index, &*self.homes[index].get()?.shard)))
     }
 
-    /// Grants what it can, in order. A waiter is passed over only if it lacks nothing but the factory.
+    /// Grants what it can, in order. A taker is passed over only if it lacks nothing but the factory.
     pub(super) fn serve(self: &Arc<Self>, takers: &mut Takers<T>, round: &mut Round) {
         while takers.factory_user == FactoryUser::Nobody
             && let Some((&serial, &Taker { size, home, .. })) = takers.waiting.first_key_value()
@@ -247,11 +247,8 @@ impl<T: Send + 'static> Store<T> {
             }
         }
         // Nothing else is made until this permit ends, so the evicted values need not stay counted.
-        for &(other, _) in &evicted {
-            takers.count_out(other);
-            takers.free_room(other);
-        }
-        takers.count_in(size);
+        takers.total = takers.total + 1 - evicted.len();
+        takers.used = self.budget - room + size;
         Some(Disposable::new(evicted.into_iter().map(|(_, idle)| idle.value).collect()))
     }
 
@@ -280,24 +277,19 @@ impl<T: Send + 'static> Store<T> {
         self.serve(takers, round);
     }
 
-    /// Forgets a value that will never come back, so that another can be made in its place.
-    pub(super) fn write_off(self: &Arc<Self>, size: usize) {
+    /// Forgets values that will never come back, so that others can be made in their place.
+    pub(super) fn write_off(self: &Arc<Self>, values: usize, size: usize) {
         let mut round = Round::idle_only();
         let mut takers = lock(&self.takers);
-        takers.count_out(size);
-        takers.free_room(size);
+        takers.count_out(values, size);
         self.announce(&mut takers, &mut round);
-    }
-
-    /// Takes back a value that was granted and never lent.
-    pub(super) fn put_back(self: &Arc<Self>, size: usize, home: usize, value: T) {
-        lock(&self.home(home).shard).put(size, Held::new(value));
     }
 
     /// Makes sure that the first in line is polling.
     pub(super) fn appoint_poller(self: &Arc<Self>, takers: &mut Takers<T>) {
         let Some((&serial, first)) = takers.waiting.first_key_value() else {
             (takers.poller, takers.watch) = (None, None);
+            // Every take reads this, so a needless store would slow them all.
             if self.has_waiters.load(Relaxed) {
                 self.has_waiters.store(false, Relaxed);
             }

@@ -21,7 +21,7 @@ pub(super) enum Grant<T: Send + 'static> {
     Failure(Error),
 }
 
-/// How to get a waiter's attention.
+/// How to get a taker's attention.
 pub(super) enum WakeUp {
     /// It is running, and holds the lock.
     None,
@@ -54,7 +54,7 @@ pub(super) struct Takers<T: Send + 'static> {
     pub(super) waiting: BTreeMap<u64, Taker>,
     /// The same, by size and then serial.
     by_size: BTreeSet<(usize, u64)>,
-    /// Grants that their waiters have yet to pick up, by serial.
+    /// Grants that their takers have yet to pick up, by serial.
     pub(super) grants: BTreeMap<u64, Grant<T>>,
     last_serial: u64,
     /// The taker that has been told to poll.
@@ -65,9 +65,9 @@ pub(super) struct Takers<T: Send + 'static> {
     pub(super) has_news: bool,
     last_reminder: Option<Instant>,
     pub(super) factory_user: FactoryUser,
-    /// How many values of each size exist or are being made.
-    pub(super) counts: BTreeMap<usize, usize>,
-    /// Their total size, and that of values which `trim` is still dropping.
+    /// How many values exist or are being made.
+    pub(super) total: usize,
+    /// Their sizes added up.
     pub(super) used: usize,
     pub(super) created: usize,
 }
@@ -84,7 +84,7 @@ impl<T: Send + 'static> Takers<T> {
             has_news: false,
             last_reminder: None,
             factory_user: FactoryUser::Nobody,
-            counts: BTreeMap::new(),
+            total: 0,
             used: 0,
             created: 0,
         }
@@ -99,12 +99,10 @@ impl<T: Send + 'static> Takers<T> {
     }
 
     pub(super) fn leave(&mut self, serial: u64) -> Option<Taker> {
-        self.waiting
-            .remove(&serial)
-            .inspect(|waiter| _ = self.by_size.remove(&(waiter.size, serial)))
+        self.waiting.remove(&serial).inspect(|taker| _ = self.by_size.remove(&(taker.size, serial)))
     }
 
-    /// The first waiter for the smallest size from `least` up: its size, serial and home.
+    /// The first taker for the smallest size from `least` up: its size, serial and home.
     pub(super) fn first_of_size(&self, least: usize) -> Option<(usize, u64, usize)> {
         let &(size, serial) = self.by_size.range((least, 0)..).next()?;
         Some((size, serial, self.waiting.get(&serial)?.home))
@@ -113,7 +111,7 @@ impl<T: Send + 'static> Takers<T> {
     /// Whether a taker is sure of a new value once other threads have had their turn at the factory.
     /// That needs room for it and for all ahead of it, and a factory that will come free by itself.
     pub(super) fn lacks_only_factory(&self, serial: u64, room: usize) -> bool {
-        let mut needs = self.waiting.range(..=serial).map(|(_, waiter)| waiter.size);
+        let mut needs = self.waiting.range(..=serial).map(|(_, taker)| taker.size);
         let is_turn_coming = match self.factory_user {
             FactoryUser::PromisedToTask => false,
             // A fence's destructor may be calling from inside the very take that has the permit.
@@ -123,11 +121,12 @@ impl<T: Send + 'static> Takers<T> {
         is_turn_coming && needs.try_fold(room, usize::checked_sub).is_some()
     }
 
-    /// Ends a waiter's wait. A task's waker goes to `wakers`, to be woken with no lock held.
+    /// Ends a taker's wait. A task's waker goes to `wakers`, to be woken with no lock held.
     pub(super) fn grant(&mut self, serial: u64, grant: Grant<T>, wakers: &mut Vec<Waker>) {
         let is_permit = matches!(grant, Grant::Permit(_));
         self.grants.insert(serial, grant);
-        let Taker { wake_up, thread, .. } = self.leave(serial).expect("only waiters get grants");
+        let Taker { wake_up, thread, .. } =
+            self.leave(serial).expect("only those in line get grants");
         if is_permit {
             let is_task = matches!(wake_up, WakeUp::Task(..));
             self.factory_user =
@@ -147,9 +146,9 @@ impl<T: Send + 'static> Takers<T> {
         }
         self.last_reminder = Some(Instant::now());
         // The last too, in case the first is a task that is busy elsewhere.
-        let mut waiters = self.waiting.values();
-        for waiter in [waiters.next(), waiters.next_back()].into_iter().flatten() {
-            match &waiter.wake_up {
+        let mut takers = self.waiting.values();
+        for taker in [takers.next(), takers.next_back()].into_iter().flatten() {
+            match &taker.wake_up {
                 WakeUp::Thread(condition) => condition.notify_one(),
                 WakeUp::Task(waker, _) => wakers.push(waker.clone()),
                 WakeUp::None => {}
@@ -158,20 +157,8 @@ impl<T: Send + 'static> Takers<T> {
     }
 
     /// Gives back the room of values that are gone. A recycler that has ended counts nothing.
-    pub(super) fn free_room(&mut self, size: usize) {
+    pub(super) fn count_out(&mut self, values: usize, size: usize) {
+        self.total = self.total.saturating_sub(values);
         self.used = self.used.saturating_sub(size);
-    }
-
-    pub(super) fn count_in(&mut self, size: usize) {
-        *self.counts.entry(size).or_default() += 1;
-        self.used += size;
-    }
-
-    /// Forgets a value, but leaves its room to the caller, who may still have to drop it.
-    pub(super) fn count_out(&mut self, size: usize) {
-        match self.counts.get_mut(&size) {
-            Some(count) if *count > 1 => *count -= 1,
-            _ => _ = self.counts.remove(&size),
-        }
     }
 }

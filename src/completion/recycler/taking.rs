@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+use super::held::Held;
 use super::lender::Lender;
 use super::recycled::Recycled;
 use super::store::{Round, SHARDS};
@@ -127,7 +128,7 @@ impl<T: Send + 'static> Lender<T> {
         let mut takers = lock(&store.takers);
         let own = store.home(home);
         // The whole line may be waiting for the factory, so its own takes cannot queue.
-        if matches!(takers.factory_user, FactoryUser::Thread(factory_user) if factory_user == thread::current().id())
+        if matches!(takers.factory_user, FactoryUser::Thread(user) if user == thread::current().id())
         {
             let lend = |value| Start::Ended(Ok(Recycled::new(value, size, Arc::clone(own))));
             return store.find(size, home, true, &mut round).map_or(Start::Reentered, lend);
@@ -165,9 +166,9 @@ impl<T: Send + 'static> Take<'_, T> {
         let (store, mut round) = (&self.lender.store, Round::default());
         let mut takers = lock(&store.takers);
         let mut old_wake_up = None;
-        if let Some(waiter) = takers.waiting.get_mut(&self.serial?) {
+        if let Some(taker) = takers.waiting.get_mut(&self.serial?) {
             if let Some(wake_up) = wake_up {
-                old_wake_up = Some(std::mem::replace(&mut waiter.wake_up, wake_up));
+                old_wake_up = Some(std::mem::replace(&mut taker.wake_up, wake_up));
                 store.has_waiters.store(true, Relaxed);
             }
             store.serve(&mut takers, &mut round);
@@ -286,7 +287,7 @@ impl<T: Send + 'static> Drop for Take<'_, T> {
         let Some(serial) = self.serial.filter(|_| !store.origin.is_inherited()) else { return };
         let mut round = Round::idle_only();
         let mut takers = lock(&store.takers);
-        let waiter = takers.leave(serial);
+        let taker = takers.leave(serial);
         match takers.grants.remove(&serial) {
             None => store.serve(&mut takers, &mut round),
             Some(Grant::Permit(evicted)) => {
@@ -295,7 +296,7 @@ impl<T: Send + 'static> Drop for Take<'_, T> {
                 return drop(evicted);
             }
             Some(Grant::Value(value)) => {
-                store.put_back(self.size, self.home, value);
+                lock(&store.home(self.home).shard).put(self.size, Held::new(value));
                 store.announce(&mut takers, &mut round);
             }
             // A failure is reported only once, and this take never reported it.
@@ -304,7 +305,7 @@ impl<T: Send + 'static> Drop for Take<'_, T> {
                 store.announce(&mut takers, &mut round);
             }
         }
-        drop((takers, waiter));
+        drop((takers, taker));
     }
 }
 
@@ -322,8 +323,7 @@ impl<T: Send + 'static> Drop for Permit<'_, T> {
         if self.is_used {
             takers.created += 1;
         } else {
-            takers.count_out(self.take.size);
-            takers.free_room(self.take.size);
+            takers.count_out(1, self.take.size);
         }
         store.announce(&mut takers, &mut round);
     }
