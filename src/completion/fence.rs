@@ -92,6 +92,11 @@ pub trait Sealed {
     /// Its stream has been seen past its `stream_position`.
     unsafe fn note_stream_passed(&self, _: Private) {}
 
+    /// Whether it was recorded in a graph capture, and so will never complete.
+    fn is_captured(&self, _: Private) -> bool {
+        false
+    }
+
     /// Whether its drop runs the user's destructors, which may take any time or call a driver.
     fn drops_user_values(&self, _: Private) -> bool {
         false
@@ -144,6 +149,10 @@ impl<B: Backend> Sealed for PooledEvent<B> {
             // SAFETY: it is recorded, and the caller has seen the stream past it.
             unsafe { self.assume_complete() };
         }
+    }
+
+    fn is_captured(&self, _: Private) -> bool {
+        matches!(self.queued_at(), Err(Error::Captured))
     }
 
     fn pool_holders(&self, _: Private) -> Option<&Holders> {
@@ -216,6 +225,10 @@ impl<F: Fence + ?Sized> Sealed for Arc<F> {
     unsafe fn note_stream_passed(&self, private: Private) {
         // SAFETY: passed on from the caller.
         unsafe { F::note_stream_passed(self, private) }
+    }
+
+    fn is_captured(&self, private: Private) -> bool {
+        F::is_captured(self, private)
     }
 
     fn drops_user_values(&self, private: Private) -> bool {

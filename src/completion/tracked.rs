@@ -57,6 +57,7 @@ pub struct Tracked<T: Send + 'static, B: Backend> {
 }
 
 /// One stream's use of a value.
+#[derive(Clone)]
 struct Use<B: Backend> {
     follower: Arc<Follower<B>>,
     /// Covers the use. Until it is issued, the launch may not be queued yet.
@@ -70,8 +71,12 @@ impl<B: Backend> Use<B> {
 
     /// The number that covers it. The caller knows that the launch is queued.
     fn end(&mut self) -> Result<u64, Error> {
+        if let Some(number) = self.number {
+            return Ok(number);
+        }
         self.follower.check_usable()?;
-        Ok(*self.number.get_or_insert_with(|| self.follower.progress.issue()))
+        self.follower.progress.poll_backlog()?;
+        Ok(*self.number.insert(self.follower.progress.issue()))
     }
 
     /// Makes later work on `then` wait for it.
@@ -122,10 +127,11 @@ impl<B: Backend> Uses<B> {
     /// We may ask about a stream only if every handle to it is ours, since anybody else might launch
     /// on it or begin a capture.
     fn forget_finished_streams(&mut self) -> Vec<Use<B>> {
-        // The same stream may have timelines of several pools.
-        let (mut ours, stream) = (BTreeMap::new(), |read: &Use<B>| read.follower.stream_id());
-        let by_pool = self.reads.iter().map(|read| (Arc::as_ptr(&read.follower.progress), read));
-        for read in BTreeMap::from_iter(by_pool).into_values() {
+        // A stream may have timelines in several pools, and each pool must be counted once.
+        let (mut ours, stream) = (BTreeMap::new(), |read: &Use<B>| read.follower.info.id);
+        let by_progress =
+            self.reads.iter().map(|read| (Arc::as_ptr(&read.follower.progress), read));
+        for read in BTreeMap::from_iter(by_progress).into_values() {
             *ours.entry(stream(read)).or_insert(0) += read.follower.leftover_handles();
         }
         let (forgotten, mut rest): (Vec<_>, Vec<_>) = self.reads.drain(..).partition(|read| {
@@ -181,7 +187,7 @@ impl<T: Send + 'static, B: Backend> Tracked<T, B> {
             let writer = uses.write.as_ref().map(|write| Arc::clone(&write.follower));
             let _forgotten = uses.add_read(follower);
             drop(uses);
-            writer.inspect(|writer| writer.catch_up());
+            writer.inspect(|writer| writer.free_values());
         }
         follower.catch_up();
         Ok(&self.value)
@@ -219,8 +225,7 @@ impl<T: Send + 'static, B: Backend> Tracked<T, B> {
             _ => {
                 uses.latest().iter_mut().try_for_each(|other| other.order_before(follower))?;
                 let mut earlier = mem::replace(uses, Uses::after(Some(Use::on(follower))));
-                let others = earlier.latest().iter().map(|other| &other.follower);
-                others.filter(|it| !Arc::ptr_eq(it, follower)).for_each(|it| it.catch_up());
+                earlier.latest().iter().for_each(|other| other.follower.free_values());
             }
         }
         Ok(())
@@ -238,7 +243,7 @@ impl<T: Send + 'static, B: Backend> Tracked<T, B> {
         for each in write.iter_mut().chain(reads) {
             let number = each.end()?;
             each.follower.cover(number)?;
-            each.follower.catch_up();
+            each.follower.free_values();
         }
         Ok(())
     }
@@ -250,9 +255,10 @@ impl<T: Send + 'static, B: Backend> Tracked<T, B> {
     pub fn host(&mut self) -> Result<&mut T, Error> {
         let uses = self.uses_mut();
         for each in uses.latest() {
+            each.follower.check_usable()?;
             let number = each.end()?;
             each.follower.wait(number, None, false)?;
-            each.follower.catch_up();
+            each.follower.free_values();
         }
         *uses = Uses::after(None);
         Ok(&mut self.value)
@@ -268,8 +274,13 @@ impl<T: Send + 'static, B: Backend> Drop for Tracked<T, B> {
         let mut is_ordered = false;
         if let Some(follower) = self.frees_on.take() {
             is_ordered = ThreadRole::may_record() && self.order_write(&follower).is_ok();
-            // Even a value that nothing uses must not be freed during its stream's capture.
-            self.uses_mut().write.get_or_insert_with(|| Use::on(&follower));
+            if !is_ordered {
+                // That stream may be capturing, so the free must wait for it even if it has no use.
+                let uses = self.uses_mut();
+                let others =
+                    uses.latest().iter().filter(|it| !it.follower.shares_stream(&follower));
+                uses.reads = others.cloned().chain([Use::on(&follower)]).collect();
+            }
         }
         // SAFETY: the field is not used again.
         let value = unsafe { ManuallyDrop::take(&mut self.value) };

@@ -23,27 +23,42 @@ const DEEPEST: usize = 16;
 pub(crate) struct Disposable<T: Send + 'static> {
     /// Taken only by `drop` and `dispose_here`.
     value: ManuallyDrop<T>,
-    is_handle: bool,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Value,
+    Part,
+    Handle,
 }
 
 impl<T: Send + 'static> Disposable<T> {
     /// For a value of the user's, or one that may own a context.
     #[inline]
     pub(crate) fn new(value: T) -> Self {
-        Self { value: ManuallyDrop::new(value), is_handle: false }
+        Self { value: ManuallyDrop::new(value), kind: Kind::Value }
+    }
+
+    /// For a part of something that the user drops, such as a recycler's factory. The user chose that
+    /// moment, so this alone may wait, if the thread may.
+    #[inline]
+    pub(crate) fn part(value: T) -> Self {
+        Self { value: ManuallyDrop::new(value), kind: Kind::Part }
     }
 
     /// For one of the crate's own handles. Those keep the rest of the rule by themselves, and only
     /// need to be told not to wait. So they never move, and a lease is back when its drop returns.
     #[inline]
     pub(crate) fn handle(value: T) -> Self {
-        Self { value: ManuallyDrop::new(value), is_handle: true }
+        Self { value: ManuallyDrop::new(value), kind: Kind::Handle }
     }
 
     /// Drops it on this thread whatever its role, for a call whose purpose is to free the value.
     pub(crate) fn dispose_here(self) {
-        // SAFETY: `self` is not dropped, so this is the only `take`.
-        dispose(unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).value) });
+        let mut this = ManuallyDrop::new(self);
+        // SAFETY: `this` is not dropped, so this is the only `take`.
+        dispose(unsafe { ManuallyDrop::take(&mut this.value) }, this.kind);
     }
 }
 
@@ -52,12 +67,10 @@ impl<T: Send + 'static> Drop for Disposable<T> {
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
         let value = unsafe { ManuallyDrop::take(&mut self.value) };
-        if self.is_handle {
-            ThreadRole::NoWaiting.run(|| drop(value));
-        } else if ThreadRole::current() >= ThreadRole::NoTeardown {
-            defer_drop(value);
-        } else {
-            dispose(value);
+        match self.kind {
+            Kind::Handle => ThreadRole::NoWaiting.run(|| drop(value)),
+            _ if ThreadRole::current() >= ThreadRole::NoTeardown => defer_drop(value),
+            kind => dispose(value, kind),
         }
     }
 }
@@ -80,7 +93,7 @@ impl<T: Send + 'static> DerefMut for Disposable<T> {
 
 impl<T: Clone + Send + 'static> Clone for Disposable<T> {
     fn clone(&self) -> Self {
-        Self { value: self.value.clone(), is_handle: self.is_handle }
+        Self { value: self.value.clone(), kind: self.kind }
     }
 }
 
@@ -107,7 +120,7 @@ fn depth() -> usize {
 }
 
 #[inline(never)]
-fn dispose<T: Send + 'static>(value: T) {
+fn dispose<T: Send + 'static>(value: T, kind: Kind) {
     /// Goes back to this depth, even after a panic.
     struct Return(usize);
     impl Drop for Return {
@@ -131,5 +144,6 @@ fn dispose<T: Send + 'static>(value: T) {
         let _ = NEST.try_with(|nest| nest.depth.set(depth + 1));
         drop(value);
     };
-    ThreadRole::NoWaiting.run(|| sparing_captures(run_destructor));
+    let role = if let Kind::Part = kind { ThreadRole::Caller } else { ThreadRole::NoWaiting };
+    role.run(|| sparing_captures(run_destructor));
 }

@@ -32,17 +32,17 @@ pub struct Holders {
     pub(crate) id: u64,
     /// Keeps refusals lock-free in a pool with no holders. It is set before a holder has any event.
     has_any: AtomicBool,
-    entries: Mutex<Entries>,
+    registry: Mutex<Registry>,
 }
 
 #[derive(Default)]
-struct Entries {
+struct Registry {
     by_key: BTreeMap<HolderKey, Weak<dyn EventHolder>>,
     /// How many were alive when the dead were last removed.
     alive: usize,
 }
 
-impl Entries {
+impl Registry {
     fn remove_dead(&mut self) {
         self.by_key.retain(|_, holder| holder.strong_count() > 0);
         self.alive = self.by_key.len();
@@ -52,8 +52,8 @@ impl Entries {
 impl Holders {
     pub(super) fn new() -> Self {
         static POOLS: AtomicU64 = AtomicU64::new(1);
-        let (id, entries) = (POOLS.fetch_add(1, Relaxed), Mutex::new(Entries::default()));
-        Self { id, has_any: AtomicBool::new(false), entries }
+        let (id, registry) = (POOLS.fetch_add(1, Relaxed), Mutex::new(Registry::default()));
+        Self { id, has_any: AtomicBool::new(false), registry }
     }
 
     /// The holder with that key, which `make` supplies if there is none.
@@ -62,17 +62,17 @@ impl Holders {
         key: HolderKey,
         make: impl FnOnce() -> Arc<H>,
     ) -> Arc<H> {
-        let mut entries = lock(&self.entries);
-        if let Some(known) = entries.by_key.get(&key).and_then(Weak::upgrade) {
+        let mut registry = lock(&self.registry);
+        if let Some(known) = registry.by_key.get(&key).and_then(Weak::upgrade) {
             let known: Arc<dyn Any + Send + Sync> = known;
             return known.downcast().expect("a key always names the same kind of holder");
         }
         // Waiting for as many again keeps the pruning linear overall.
-        if entries.by_key.len() > 2 * entries.alive {
-            entries.remove_dead();
+        if registry.by_key.len() > 2 * registry.alive {
+            registry.remove_dead();
         }
         let holder = make();
-        entries.by_key.insert(key, Arc::downgrade(&holder) as _);
+        registry.by_key.insert(key, Arc::downgrade(&holder) as _);
         self.has_any.store(true, Relaxed);
         holder
     }
@@ -82,11 +82,11 @@ impl Holders {
         if !self.has_any.load(Relaxed) {
             return None;
         }
-        let mut entries = lock(&self.entries);
-        entries.remove_dead();
-        self.has_any.store(entries.alive > 0, Relaxed);
-        let holders = Vec::from_iter(entries.by_key.values().filter_map(Weak::upgrade));
-        drop(entries);
+        let mut registry = lock(&self.registry);
+        registry.remove_dead();
+        self.has_any.store(registry.alive > 0, Relaxed);
+        let holders = Vec::from_iter(registry.by_key.values().filter_map(Weak::upgrade));
+        drop(registry);
         Some(holders.iter().fold(false, |has_any, holder| holder.release_finished() | has_any))
     }
 }

@@ -27,7 +27,8 @@ fn assert_host_calls_refused(event: &Arc<PooledEvent<Cuda>>, other: &PooledEvent
     assert_error!(through_reactor(event.clone()), Captured);
     let recycler = Recycler::new(1, || Ok(()));
     recycler.take().unwrap().release_after(event.clone());
-    assert_error!(recycler.take(), Captured);
+    drop(recycler.take().unwrap());
+    assert_eq!(recycler.stats().created, 2);
 }
 
 #[test]
@@ -82,7 +83,6 @@ fn a_captured_lease_refuses_host_calls_and_recycles_cleanly() {
     assert_error!(event.enqueue_wait(&other), Captured);
 
     drop(event);
-    // The cleanup thread has the recyclers' fences until it gives their values up.
     settle();
     let mut recycled = pool.acquire().unwrap();
     assert_eq!(recycled.status().unwrap(), Status::Unrecorded);

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, mpsc};
 
-use gpu_event_pool::{Fence, Reactor, SizedRecycler, Timeline, Tracked};
+use gpu_event_pool::{Fence, FnFence, Reactor, SizedRecycler, Timeline, Tracked};
 
 use crate::lab::*;
 
@@ -133,4 +133,56 @@ fn a_flush_of_any_timeline_covers_a_loan_that_ended_in_a_callback() {
         let _waits_for_the_host = shut(&stream);
         assert!(recycler.take_timeout(PATIENCE).unwrap().is_some());
     }
+}
+
+#[test]
+fn a_refusal_does_not_strand_what_callbacks_left() {
+    let lab = Lab::new();
+    let pool = lab.full_pool(4);
+    let timeline = lab.timeline(&pool);
+    let mut weights = Tracked::new((), &timeline);
+    drop_in_callback(Vec::from_iter((0..1000).map(|_| Tracked::new(lab.buffer(), &timeline))));
+    let (all, gate) = (pool.acquire_many(4).unwrap(), shut(timeline.stream()));
+    weights.write(&timeline).unwrap();
+    drop((all, gate));
+    for _ in 0..=128 {
+        weights.write(&timeline).unwrap();
+        timeline.stream().synchronize().unwrap();
+    }
+    assert_eq!(lab.ledger.buffers.get(), 0);
+}
+
+#[test]
+fn many_drops_for_each_call_do_not_pile_up() {
+    let lab = Lab::new();
+    let timeline = lab.timeline(&lab.pool());
+    let (mut weights, witness) = (Tracked::new((), &timeline), Witness::default());
+    let mut values = Vec::from_iter((0..10_000).map(|_| Tracked::new(witness.value(), &timeline)));
+    while !values.is_empty() {
+        drop_in_callback(values.split_off(values.len() - 200));
+        weights.write(&timeline).unwrap();
+        timeline.stream().synchronize().unwrap();
+        assert!(witness.alive() - values.len() <= 256);
+    }
+}
+
+#[test]
+fn no_call_that_only_meets_a_stream_records_on_it() {
+    let lab = Lab::new();
+    let (pool, recycler) = (lab.pool(), lab.recycler(2));
+    let [loader, first, second] = [(); 3].map(|()| lab.timeline(&pool));
+    let weights = Tracked::new((), &loader);
+    weights.read(&first).unwrap();
+    loader.mark().unwrap().synchronize().unwrap();
+    let (mut loan, _gate) = (recycler.take().unwrap(), shut(loader.stream()));
+    loan.used_on(&loader);
+    drop_in_callback(loan);
+    let records = lab.steps.calls_in(Step::Record, || {
+        weights.read(&second).unwrap();
+        let (reactor, recycler) = (Reactor::new().unwrap(), recycler.clone());
+        let take = move |_| drop(recycler.try_take().unwrap().unwrap());
+        reactor.on_complete(FnFence::new(|| Ok(true)), take).unwrap();
+        reactor.shutdown(PATIENCE).unwrap();
+    });
+    assert_eq!((records, recycler.stats().created), (0, 2));
 }

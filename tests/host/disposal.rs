@@ -4,19 +4,27 @@ use std::collections::HashSet;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, ThreadId};
 
-use gpu_event_pool::{FnFence, Reactor, SizedRecycler, Timeline, Tracked};
+use gpu_event_pool::{FnFence, Reactor, Recycler, SizedRecycler, Timeline, Tracked};
 
 use crate::lab::*;
 
 const LINKS: usize = 20_000;
 
+type Link = Tracked<(Buffer, Box<dyn Send>), Audited>;
+
+struct OnDrop<F: FnMut()>(F);
+
+impl<F: FnMut()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        (self.0)();
+    }
+}
+
 /// Each link owns the next.
-fn chain(lab: &Lab, timeline: &Timeline<Audited>, is_unused: bool) -> Box<dyn Send> {
+fn chain(lab: &Lab, timeline: &Timeline<Audited>, prepare: fn(&mut Link)) -> Box<dyn Send> {
     (0..LINKS).fold(Box::new(()), |rest, _| {
         let mut link = Tracked::new((lab.buffer(), rest), timeline);
-        if is_unused {
-            link.host().unwrap();
-        }
+        prepare(&mut link);
         Box::new(link)
     })
 }
@@ -26,7 +34,7 @@ fn one_poll_frees_a_long_chain() {
     for kind in Kind::BOTH {
         let lab = Lab::new();
         let timeline = kind.timeline(&lab.pool(), &lab.stream());
-        let (chain, gate) = (chain(&lab, &timeline, false), shut(timeline.stream()));
+        let (chain, gate) = (chain(&lab, &timeline, |_| {}), shut(timeline.stream()));
         drop(chain);
         timeline.poll().unwrap();
         assert_eq!(lab.ledger.buffers.get(), LINKS);
@@ -39,7 +47,7 @@ fn one_poll_frees_a_long_chain() {
 #[test]
 fn a_long_chain_that_nothing_uses_is_freed_by_its_drop() {
     let lab = Lab::new();
-    drop(chain(&lab, &lab.timeline(&lab.pool()), true));
+    drop(chain(&lab, &lab.timeline(&lab.pool()), |link| _ = link.host().unwrap()));
     assert_eq!(lab.ledger.buffers.get(), 0);
 }
 
@@ -49,7 +57,7 @@ fn a_long_chain_is_freed_whenever_its_timeline_goes() {
         let lab = Lab::new();
         let pool = lab.pool();
         let timeline = Kind::Lazy.timeline(&pool, &lab.stream());
-        let chain = chain(&lab, &timeline, false);
+        let chain = chain(&lab, &timeline, |_| {});
         match case {
             0 => drop((chain, timeline)),
             1 => drop((timeline, chain)),
@@ -71,7 +79,9 @@ fn a_value_that_is_a_pools_last_lease_makes_no_call_wait() {
         },
         |lease, _| {
             let mut lease = Some(lease);
-            drop(SizedRecycler::new(64, move |_| Ok(lease.take())).take(1).unwrap());
+            let recycler = SizedRecycler::new(64, move |_| Ok(lease.take()));
+            drop(recycler.take(1).unwrap());
+            recycler.trim();
         },
     ];
     for call in calls {
@@ -94,17 +104,12 @@ fn a_tracked_value_whose_own_event_is_a_pools_last_lease_does_not_wait() {
 
 #[test]
 fn a_run_of_callbacks_on_closures_shares_one_cleanup_thread() {
-    struct Reporter(mpsc::Sender<ThreadId>);
-    impl Drop for Reporter {
-        fn drop(&mut self) {
-            self.0.send(thread::current().id()).unwrap();
-        }
-    }
     // Another test's `wait_for_cleanup` would end the thread.
     in_own_process(|| {
         let (reactor, (report, dropped)) = (Reactor::new().unwrap(), mpsc::channel());
         let callback = |_| {
-            let owned = Arc::new(Reporter(report.clone()));
+            let report = report.clone();
+            let owned = Arc::new(OnDrop(move || report.send(thread::current().id()).unwrap()));
             reactor
                 .on_complete(FnFence::new(move || Ok(Arc::strong_count(&owned) > 0)), drop)
                 .unwrap();
@@ -115,4 +120,58 @@ fn a_run_of_callbacks_on_closures_shares_one_cleanup_thread() {
         // It is one, unless the machine pauses for a fifth of a second.
         assert!(HashSet::<ThreadId>::from_iter((0..500).map(callback)).len() <= 5);
     });
+}
+
+#[test]
+fn one_poll_frees_a_chain_whose_links_were_recorded() {
+    let lab = Lab::new();
+    let timeline = lab.timeline(&lab.pool());
+    drop(chain(&lab, &timeline, |link| link.record().unwrap()));
+    timeline.stream().synchronize().unwrap();
+    timeline.poll().unwrap();
+    assert_eq!(lab.ledger.buffers.get(), 0);
+}
+
+#[test]
+fn a_poll_does_not_stay_for_values_that_other_threads_keep_meanwhile() {
+    let lab = Lab::new();
+    let (pool, (stream, gate)) = (lab.pool(), lab.shut_stream());
+    let [polled, other] = [(); 2].map(|()| Arc::new(pool.timeline(Arc::clone(&stream)).unwrap()));
+    let (witness, theirs) = (Witness::default(), Arc::clone(&other));
+    let mut value = Some(witness.value());
+    let keep_another = move || {
+        let gate = shut(theirs.stream());
+        thread::scope(|scope| _ = scope.spawn(|| theirs.keep_until_done(value.take()).unwrap()));
+        drain(theirs.stream(), gate);
+    };
+    polled.keep_until_done(OnDrop(keep_another)).unwrap();
+    drain(&stream, gate);
+    polled.poll().unwrap();
+    assert_eq!(witness.alive(), 1);
+}
+
+#[test]
+fn a_timelines_drop_waits_for_a_destructor_that_another_timeline_is_running() {
+    let lab = Lab::new();
+    let (pool, (stream, gate)) = (lab.pool(), lab.shut_stream());
+    let [mine, other] = [(); 2].map(|()| pool.timeline(Arc::clone(&stream)).unwrap());
+    let ((begin, begun), (end, ended)) = (mpsc::channel(), mpsc::channel::<()>());
+    mine.keep_until_done(OnDrop(move || _ = begin.send(()).map(|()| ended.recv()))).unwrap();
+    drain(&stream, gate);
+    thread::scope(|scope| {
+        scope.spawn(|| other.poll().unwrap());
+        begun.recv().unwrap();
+        blocks_until_open(Gate::new(|| drop(end)), || drop(mine));
+    });
+}
+
+#[test]
+fn a_recyclers_drop_waits_for_a_timeline_that_its_factory_owns() {
+    let lab = Lab::new();
+    let (stream, gate) = lab.shut_stream();
+    let (timeline, ledger) = (lab.pool().timeline(stream).unwrap(), Arc::clone(&lab.ledger));
+    let recycler = Recycler::new(1, move || Ok(Tracked::new(Buffer::new(&ledger), &timeline)));
+    drop(recycler.take().unwrap());
+    blocks_until_open(gate, || drop(recycler));
+    assert_eq!(lab.ledger.buffers.get(), 0);
 }

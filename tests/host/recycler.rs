@@ -179,3 +179,14 @@ fn a_fence_that_a_capture_holds_up_fails_no_take_that_another_value_can_serve() 
     blocks_until_open(gate, || recycler.take().unwrap());
     is_over.store(true, Relaxed);
 }
+
+#[test]
+fn a_value_behind_a_captured_event_is_leaked_and_replaced() {
+    let lab = Lab::with_rule(ReuseRule::Immediate).allowing_leaks();
+    let (pool, stream, recycler) = (lab.pool(), lab.stream(), lab.recycler(1));
+    lab.steps.is_capturing.store(true, Relaxed);
+    recycler.take().unwrap().release_after(Arc::new(pool.record(&stream).unwrap()));
+    lab.steps.is_capturing.store(false, Relaxed);
+    drop((recycler.try_take().unwrap().unwrap(), recycler));
+    assert_eq!(lab.ledger.buffers.get(), 1);
+}

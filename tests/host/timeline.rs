@@ -1,6 +1,6 @@
 //! What a timeline asks the driver, and that it lets no value go early when the driver fails.
 
-use std::sync::{Arc, RwLock};
+use std::sync::{Arc, Mutex, RwLock, mpsc};
 use std::thread;
 
 use gpu_event_pool::backend::ReuseRule;
@@ -305,7 +305,10 @@ fn a_poll_does_not_follow_another_threads_record_into_a_full_launch_queue() {
         let queue = Arc::new(RwLock::new(()));
         for step in [Step::Record, Step::IsIdle] {
             let queue = Arc::clone(&queue);
-            lab.steps.intercept(step, move |_| Ok(*queue.read().unwrap()));
+            lab.steps.intercept(step, move |_| {
+                drop(queue.read());
+                Ok(())
+            });
         }
         thread::scope(|scope| {
             let _full = queue.write().unwrap();
@@ -347,4 +350,38 @@ fn a_timeline_stays_bounded_while_other_calls_make_all_its_records() {
             assert!(lab.ledger.buffers.get() <= 256 && pool.stats().leased <= 256);
         }
     }
+}
+
+#[test]
+fn a_poll_stays_out_of_the_driver_until_the_last_stuck_record_has_left_it() {
+    let lab = Lab::new();
+    let (timeline, (free_slot, slots)) = (lab.timeline(&lab.pool()), mpsc::channel());
+    let (_gate, slots) = (shut(timeline.stream()), Mutex::new(slots));
+    lab.steps.intercept(Step::Record, move |_| {
+        let _ = slots.lock().unwrap().recv();
+        Ok(())
+    });
+    thread::scope(|scope| {
+        let free_slot = free_slot;
+        let markers = [1, 2].map(|records| {
+            let marker = scope.spawn(|| timeline.mark().unwrap());
+            eventually(|| lab.steps.calls(Step::Record) == records);
+            marker
+        });
+        free_slot.send(()).unwrap();
+        eventually(|| markers.iter().any(|marker| marker.is_finished()));
+        timeline.poll().unwrap();
+    });
+}
+
+#[test]
+fn a_drop_does_not_wait_for_a_value_that_a_capture_leaked() {
+    let lab = Lab::new().allowing_leaks();
+    let timeline = lab.timeline(&lab.pool());
+    timeline.keep_until_done(lab.buffer()).unwrap();
+    lab.steps.is_capturing.store(true, std::sync::atomic::Ordering::Relaxed);
+    assert_error!(timeline.keep_until_done(lab.buffer()), Captured);
+    lab.steps.is_capturing.store(false, std::sync::atomic::Ordering::Relaxed);
+    drop(timeline);
+    assert_eq!(lab.ledger.buffers.get(), 1);
 }

@@ -188,3 +188,26 @@ fn a_stream_ordered_value_is_kept_where_no_wait_can_be_queued() {
         assert_eq!(witness.alive(), 0);
     }
 }
+
+#[test]
+fn nothing_is_freed_during_its_streams_capture() {
+    let (lab, witness) = (Lab::new(), Witness::default());
+    let pool = lab.pool();
+    let [own, other] = [(); 2].map(|()| lab.timeline(&pool));
+    let [mut recorded, mut read] = [(); 2].map(|()| Tracked::stream_ordered(witness.value(), &own));
+    read.read(&other).unwrap();
+    recorded.record().and(read.record()).unwrap();
+    let gate = shut(own.stream());
+    own.keep_until_done(witness.value()).unwrap();
+    let marks = [&own, &other].map(|timeline| timeline.mark().unwrap());
+    gate.open();
+    marks.iter().for_each(|mark| mark.synchronize().unwrap());
+
+    lab.steps.is_capturing.store(true, Relaxed);
+    drop((recorded, read, Tracked::new((), &own)));
+    lab.steps.is_capturing.store(false, Relaxed);
+    other.poll().unwrap();
+    assert_eq!(witness.alive(), 3);
+    own.poll().unwrap();
+    assert_eq!(witness.alive(), 0);
+}

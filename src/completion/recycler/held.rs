@@ -175,7 +175,7 @@ impl<T: Send + 'static> Cleanup for Held<T> {
     }
 
     fn finish(self: Box<Self>) -> Result<(), Error> {
-        Disposable::new(self.into_value()).dispose_here();
+        Disposable::part(self.into_value()).dispose_here();
         Ok(())
     }
 }

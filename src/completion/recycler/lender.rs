@@ -40,7 +40,7 @@ pub(super) struct Lender<T: Send + 'static> {
 
 impl<T: Send + 'static> Lender<T> {
     pub(super) fn new(store: Store<T>, factory: Factory<T>) -> Self {
-        Self { store: Arc::new(store), factory: Disposable::new(Mutex::new(factory)) }
+        Self { store: Arc::new(store), factory: Disposable::part(Mutex::new(factory)) }
     }
 
     pub(super) fn stats(&self) -> RecyclerStats {
@@ -109,7 +109,7 @@ impl<T: Send + 'static> Drop for Lender<T> {
         // Dropping a value reports nothing.
         for_each_despite_panics(fenced, |held| _ = finish_or_defer(store.origin, held));
         if !(idle.is_empty() && takers.grants.is_empty()) {
-            drop(Disposable::new((idle, takers.grants)));
+            drop(Disposable::part((idle, takers.grants)));
         }
     }
 }

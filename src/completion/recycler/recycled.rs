@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::held::{Awaited, Held};
 use super::store::{Home, Round};
 use crate::backend::Backend;
-use crate::completion::fence::Fence;
+use crate::completion::fence::{Fence, Private};
 use crate::completion::timeline::{AnyFollower, Timeline};
 use crate::deferred::{Disposable, ThreadRole, finish_or_defer};
 use crate::pool::HolderKey;
@@ -61,7 +61,8 @@ impl<T: Send + 'static> Recycled<T> {
     }
 
     /// Returns the value, which is not reissued or dropped before `fence` completes. If the fence
-    /// never stops failing, the value is leaked. This call does not wait.
+    /// never stops failing, the value is leaked. An event that was recorded in a graph capture counts
+    /// as a use in that capture, as under [`used_on`](Self::used_on). This call does not wait.
     pub fn release_after(self, fence: impl Fence) {
         self.release_after_all([fence]);
     }
@@ -72,7 +73,10 @@ impl<T: Send + 'static> Recycled<T> {
         // From here, even a panic in the iterator leaks the value rather than reissue it.
         if let Some(value) = self.value.take() {
             let mut held = Held::new(value);
-            fences.into_iter().for_each(|fence| held.add(Awaited::fence(fence)));
+            for fence in fences {
+                self.is_captured |= fence.is_captured(Private);
+                held.add(Awaited::fence(fence));
+            }
             self.release(held);
         }
     }

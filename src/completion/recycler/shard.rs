@@ -91,7 +91,7 @@ impl<T> Shard<T> {
         others.filter_map(|(&other, class)| Some((class.idle.front()?.used_at, other))).min()
     }
 
-    pub(super) fn catch_up_with(&mut self, clock: u64) {
+    pub(super) fn advance_clock_to(&mut self, clock: u64) {
         self.clock = self.clock.max(clock);
     }
 

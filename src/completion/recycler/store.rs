@@ -227,9 +227,10 @@ impl<T: Send + 'static> Store<T> {
             if self.evictable_for(size) < size - room {
                 return None;
             }
-            // Otherwise a quiet thread's next values would seem older than a busy one's last.
+            // A busy thread's clock runs ahead. From here on, a value that any thread uses must count
+            // as newer than all that are idle now.
             let now = self.shards().map(|shard| lock(shard).clock).max().unwrap_or(0);
-            self.shards().for_each(|shard| lock(shard).catch_up_with(now));
+            self.shards().for_each(|shard| lock(shard).advance_clock_to(now));
         }
         while room < size {
             let oldest = (self.shards())
@@ -252,7 +253,8 @@ impl<T: Send + 'static> Store<T> {
         Some(Disposable::new(evicted.into_iter().map(|(_, idle)| idle.value).collect()))
     }
 
-    /// A fence's error, if it is new, or if failing values leave no hope of one of that size.
+    /// A fence's error, if it is new, or if the failing values take so much of the budget that one of
+    /// that size could never fit.
     fn failure_to_report(&self, size: usize) -> Option<Error> {
         let (mut failing, mut is_new, mut error) = (0, false, None);
         for shard in self.shards() {

@@ -11,7 +11,7 @@ use super::recycled::Recycled;
 use super::store::{Round, SHARDS};
 use super::takers::{FactoryUser, Grant, Takers, WakeUp};
 use crate::completion::reactor::Reactor;
-use crate::deferred::{retry_cleanup_thread, sparing_captures};
+use crate::deferred::{ThreadRole, retry_cleanup_thread, sparing_captures};
 use crate::error::Error;
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{Condvar, Instant, Pace, lock, sleep_on, thread, thread_index};
@@ -200,7 +200,8 @@ impl<T: Send + 'static> Take<'_, T> {
         const RECHECK: Duration = Duration::from_millis(1);
         let (store, mut grant) = (&self.lender.store, self.look_once_more());
         while grant.is_none() {
-            // Serving the line does this only while the factory is free.
+            // Finished values of other sizes count as room, and nobody else asks about their fences
+            // while the factory is busy.
             store.collect_finished(|other| other != self.size, &mut Round::default());
             let mut takers = lock(&store.takers);
             grant = self.pick_up(&mut takers);
@@ -250,7 +251,8 @@ impl<T: Send + 'static> Take<'_, T> {
     /// Acts on a grant. `round` may run a user's code, so it ends only once a panic would lose nothing.
     fn redeem(&self, grant: Grant<T>, round: Round) -> Result<Recycled<T>, Error> {
         // A mark that never got an event would have every later take make a new value too.
-        let end_round = |mut round: Round| round.record_marks(false);
+        let end_round =
+            |mut round: Round| ThreadRole::may_record().then(|| round.record_marks(false));
         let (lender, store) = (self.lender, &self.lender.store);
         let lend = |value| Recycled::new(value, self.size, Arc::clone(store.home(self.home)));
         match grant {

@@ -39,15 +39,19 @@ impl<B: Backend> Follower<B> {
         let has_timeline = self.keep(number, value);
         // A value that another value owned may be one link of a long chain. An event for each link
         // would stop a poll from freeing them all, since a new event is seldom complete at once.
-        let may_record = ThreadRole::may_record() && !is_disposing();
+        let is_nested = is_disposing();
+        if is_nested {
+            self.progress.has_nested_values.store(true, Relaxed);
+        }
+        let may_record = ThreadRole::may_record() && !is_nested;
         if self.progress.covered() < number {
             self.record_for_drop(number, may_record, true);
         }
         if !has_timeline {
-            let last = LastValues::new(self, number);
+            let last = LastValues::new(self, number, None);
             let _ = ThreadRole::NoWaiting.run(|| finish_or_defer(self.progress.origin, last));
         } else if may_record {
-            self.progress.free_values();
+            self.free_values();
         }
     }
 
@@ -85,24 +89,41 @@ impl<B: Backend> Follower<B> {
         if self.progress.left_behind.load(Relaxed) != 0 {
             self.record_left_behind();
         }
-        self.progress.free_values();
+        self.free_values();
         retry_cleanup_thread();
+    }
+
+    /// Drops the kept values whose work is known to have finished. Not in a capture, since a value may
+    /// free memory on this very stream.
+    #[inline]
+    pub(crate) fn free_values(&self) {
+        let (kept, passed) = (&self.progress.kept, self.progress.passed());
+        if kept.has_any_through(passed) && !self.may_be_capturing() {
+            kept.free_through(passed);
+        }
     }
 
     #[cold]
     fn record_left_behind(&self) {
         let progress = &*self.progress;
-        if ThreadRole::may_record() && !progress.is_recording.load(Relaxed) {
-            let number = progress.left_behind.swap(0, Relaxed);
-            // A refusal is too dear to ask for at every call, but a capture costs little to notice.
-            if progress.covered() < number && matches!(self.flush(), Err(Error::Captured)) {
-                progress.left_behind.fetch_max(number, Relaxed);
+        if !ThreadRole::may_record() || progress.recorders.load(Relaxed) > 0 {
+            return;
+        }
+        let number = progress.left_behind.swap(0, Relaxed);
+        match if progress.covered() < number { self.flush() } else { Ok(()) } {
+            Ok(()) => {}
+            // The first call after the capture records it.
+            Err(Error::Captured) => _ = progress.left_behind.fetch_max(number, Relaxed),
+            // Trying at every call would be slow. If values pile up, `poll_backlog` asks us again.
+            Err(_) => {
+                progress.pause_polling();
+                let _ = self.is_idle();
             }
         }
     }
 
     /// The drop of the `Timeline`, which waits for the values kept through it if the thread may.
-    pub(super) fn end_timeline(self: &Arc<Self>) {
+    pub(super) fn end_timeline(self: &Arc<Self>, undropped_values: Arc<()>) {
         let progress = &*self.progress;
         // AcqRel, with `keep`.
         let newest = self.newest_kept.swap(DROPPED, AcqRel);
@@ -116,7 +137,10 @@ impl<B: Backend> Follower<B> {
             let _ = progress.release_finished_events();
         }
         if newest > 0 {
-            let _ = finish_or_defer(progress.origin, LastValues::new(self, newest));
+            let _ = finish_or_defer(
+                progress.origin,
+                LastValues::new(self, newest, Some(undropped_values)),
+            );
         }
     }
 

@@ -9,13 +9,13 @@ use std::time::Duration;
 
 use super::batching::{Advice, LONGEST_BATCH, SLOW_WAIT};
 use super::progress::Progress;
-use crate::backend::{Backend, StreamId, StreamInfo};
+use crate::backend::{Backend, StreamInfo};
 use crate::completion::fence::Effort;
 use crate::deferred::{Disposable, ThreadRole};
 use crate::error::Error;
 use crate::pool::{EventPool, HolderKey, PooledEvent, WeakPool};
 use crate::sync::Ordering::Relaxed;
-use crate::sync::{AtomicBool, AtomicU64, Instant, Pace};
+use crate::sync::{AtomicU64, AtomicUsize, Instant, Pace};
 
 pub(crate) struct Follower<B: Backend> {
     pub(crate) progress: Arc<Progress<B>>,
@@ -24,7 +24,7 @@ pub(crate) struct Follower<B: Backend> {
     /// Either may be the last owner of a context.
     device: Disposable<(Arc<B::Stream>, B)>,
     /// The stream outside any capture.
-    pub(super) info: StreamInfo,
+    pub(crate) info: StreamInfo,
     pub(super) is_lazy: bool,
     /// The stream or context was lent with no owner, and may be destroyed once we let go.
     pub(super) borrows_handles: bool,
@@ -65,10 +65,6 @@ impl<B: Backend> Follower<B> {
         &self.device.1
     }
 
-    pub(crate) fn stream_id(&self) -> StreamId {
-        self.info.id
-    }
-
     pub(crate) fn shares_stream(&self, other: &Self) -> bool {
         self.info.id == other.info.id
     }
@@ -105,14 +101,14 @@ impl<B: Backend> Follower<B> {
     /// Records an event for the numbers up to `number`. The stream is not capturing.
     #[inline]
     pub(super) fn record_through(&self, number: u64, pool: &EventPool<B>) -> Result<(), Error> {
-        struct Recording<'a>(&'a AtomicBool);
-        impl Drop for Recording<'_> {
+        struct Recorder<'a>(&'a AtomicUsize);
+        impl Drop for Recorder<'_> {
             fn drop(&mut self) {
-                self.0.store(false, Relaxed);
+                self.0.fetch_sub(1, Relaxed);
             }
         }
-        self.progress.is_recording.store(true, Relaxed);
-        let _recording = Recording(&self.progress.is_recording);
+        self.progress.recorders.fetch_add(1, Relaxed);
+        let _recorder = Recorder(&self.progress.recorders);
         let recorded = pool.acquire().and_then(|mut event| {
             event.record_unordered(self.stream(), &self.info).map(|()| event)
         });
@@ -189,6 +185,8 @@ impl<B: Backend> Follower<B> {
     #[inline]
     pub(super) fn poll(&self, number: u64) -> Result<bool, Error> {
         let progress = &*self.progress;
+        // A poll is put off because the caller's new marks will soon bring a record. A callback's new
+        // numbers bring none.
         let may_put_off = self.is_lazy && progress.left_behind.load(Relaxed) == 0;
         match if may_put_off { progress.batching.advise(progress, number) } else { Advice::Ask } {
             Advice::NotYet => Ok(false),
@@ -258,8 +256,8 @@ impl<B: Backend> Follower<B> {
                 None => event.synchronize().map(|()| true),
             });
             if began.is_some_and(|began| began.elapsed() >= SLOW_WAIT) {
-                // A slow wait shows that the event was pending, but not which event that was. It
-                // cannot have been more than a batch after our number, nor after the newest record.
+                // The device is behind, and batching wants the number of the event that we waited for.
+                // That was at most a batch after our own, and no later than the newest record.
                 let at_latest = covered.min(number + LONGEST_BATCH);
                 progress.batching.note_pending(progress, Some(at_latest));
             }

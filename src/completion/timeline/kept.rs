@@ -36,18 +36,14 @@ impl Kept {
         self.oldest.store(position.latest.min(self.oldest.load(Relaxed)), Relaxed);
     }
 
-    /// Drops the values up to `passed`, and gives whether there were any.
     #[inline]
-    pub(super) fn free_through(&self, passed: u64) -> bool {
-        let has_any = self.oldest.load(Relaxed) <= passed;
-        if has_any {
-            self.take_through(passed).dispose_here();
-        }
-        has_any
+    pub(super) fn has_any_through(&self, passed: u64) -> bool {
+        self.oldest.load(Relaxed) <= passed
     }
 
+    /// Drops the values up to `passed`.
     #[inline(never)]
-    fn take_through(&self, passed: u64) -> Disposable<Vec<Box<dyn Send>>> {
+    pub(super) fn free_through(&self, passed: u64) {
         let (mut finished, mut oldest) = (Vec::new(), u64::MAX);
         let poll = |_, (number, _): &mut (u64, KeptValue)| {
             if *number <= passed {
@@ -59,7 +55,8 @@ impl Kept {
         let mut values = lock(&self.values);
         values.sweep(poll, |(_, value), ()| finished.push(ManuallyDrop::into_inner(value)));
         self.oldest.store(oldest, Relaxed);
-        Disposable::new(finished)
+        drop(values);
+        Disposable::new(finished).dispose_here();
     }
 }
 
@@ -67,13 +64,19 @@ impl Kept {
 pub(super) struct LastValues<B: Backend> {
     follower: Arc<Follower<B>>,
     newest: u64,
+    /// The timeline's count of values. Another timeline's call may be running their destructors.
+    undropped: Option<Arc<()>>,
     /// A destructor's panic, which must not cost the later values their turn.
     panic: Option<Box<dyn Any + Send>>,
 }
 
 impl<B: Backend> LastValues<B> {
-    pub(super) fn new(follower: &Arc<Follower<B>>, newest: u64) -> Self {
-        Self { follower: Arc::clone(follower), newest, panic: None }
+    pub(super) fn new(
+        follower: &Arc<Follower<B>>,
+        newest: u64,
+        undropped: Option<Arc<()>>,
+    ) -> Self {
+        Self { follower: Arc::clone(follower), newest, undropped, panic: None }
     }
 
     /// Goes from the oldest value on, so that a stuck or faulted stream holds only those behind it.
@@ -84,7 +87,9 @@ impl<B: Backend> LastValues<B> {
             if oldest > self.newest || !self.follower.check(oldest, effort)? {
                 return Ok(oldest > self.newest);
             }
-            let panic = catch_unwind(AssertUnwindSafe(|| progress.free_values())).err();
+            let panic =
+                catch_unwind(AssertUnwindSafe(|| progress.kept.free_through(progress.passed())))
+                    .err();
             self.panic = self.panic.take().or(panic);
         }
     }
@@ -104,7 +109,11 @@ impl<B: Backend> Cleanup for LastValues<B> {
     }
 
     fn wait(&mut self) -> Result<bool, Error> {
-        self.free(Effort::Wait)
+        // In any other role, this very thread may be the one that is dropping them.
+        let undropped =
+            self.undropped.as_mut().filter(|_| ThreadRole::current() == ThreadRole::Caller);
+        let has_dropped_all = undropped.is_none_or(|count| Arc::get_mut(count).is_some());
+        Ok(self.free(Effort::Wait)? && has_dropped_all)
     }
 
     fn finish(self: Box<Self>) -> Result<(), Error> {

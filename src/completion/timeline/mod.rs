@@ -50,6 +50,8 @@ use crate::sync::Ordering::Relaxed;
 pub struct Timeline<B: Backend> {
     pub(crate) follower: Arc<Follower<B>>,
     pool: EventPool<B>,
+    /// Each value from `keep_until_done` holds a clone, until its destructor has run.
+    undropped_values: Arc<()>,
 }
 
 impl<B: Backend> EventPool<B> {
@@ -89,7 +91,7 @@ impl<B: Backend> Timeline<B> {
             ));
         }
         let follower = Arc::new(Follower::new(pool, stream, info, is_lazy));
-        Ok(Self { follower, pool: pool.clone() })
+        Ok(Self { follower, pool: pool.clone(), undropped_values: Arc::new(()) })
     }
 
     /// The stream that this timeline follows.
@@ -122,14 +124,15 @@ impl<B: Backend> Timeline<B> {
     /// stream is known to be past this point. If that cannot be known, as in the stream's own graph
     /// capture or after a fault, it is leaked.
     pub fn keep_until_done(&self, value: impl Send + 'static) -> Result<(), Error> {
-        let value = ManuallyDrop::new(Box::new(value) as Box<dyn Send>);
+        let value = ManuallyDrop::new(value);
         let follower = &*self.follower;
         let may_record = follower.check_uncaptured();
         if may_record.is_err() && follower.may_be_capturing() {
             return may_record;
         }
         let number = follower.progress.issue();
-        follower.keep(number, value);
+        let counted = (ManuallyDrop::into_inner(value), Arc::clone(&self.undropped_values));
+        follower.keep(number, ManuallyDrop::new(Box::new(counted)));
         may_record.and_then(|()| self.after_issue(number))
     }
 
@@ -171,9 +174,8 @@ impl<B: Backend> Timeline<B> {
         follower.check_uncaptured()?;
         loop {
             let outcome = progress.release_finished_events().and_then(|()| self.cover_the_rest());
-            let issued = progress.issued();
-            // A value may own a `Tracked`, which its drop has just added.
-            if !(progress.free_values() && progress.issued() > issued && outcome.is_ok()) {
+            follower.free_values();
+            if !progress.has_nested_values.swap(false, Relaxed) || outcome.is_err() {
                 follower.end_call();
                 return outcome;
             }
@@ -184,7 +186,7 @@ impl<B: Backend> Timeline<B> {
     fn cover_the_rest(&self) -> Result<(), Error> {
         let (follower, progress) = (&*self.follower, &*self.follower.progress);
         if progress.covered() >= progress.issued()
-            || progress.is_recording.load(Relaxed)
+            || progress.recorders.load(Relaxed) > 0
             || (progress.oldest_pending().is_none() && follower.is_idle()?)
         {
             return Ok(());
@@ -211,7 +213,7 @@ impl<B: Backend> Drop for Timeline<B> {
         if self.follower.progress.origin.is_inherited() {
             mem::forget((Arc::clone(&self.follower), self.pool.clone()));
         } else {
-            self.follower.end_timeline();
+            self.follower.end_timeline(mem::take(&mut self.undropped_values));
         }
     }
 }

@@ -36,28 +36,31 @@ pub(crate) struct Progress<B: Backend> {
     covered: AtomicU64,
     /// The last number given out. They start at 1.
     issued: AtomicU64,
-    pending: Mutex<Pending<B>>,
+    unfinished: Mutex<Unfinished<B>>,
     pub(super) kept: Kept,
     pub(super) batching: Batching,
 
-    // These three are hints. A stale one can delay a record or a query, but completes nothing.
+    // These are hints. A stale one can delay a record or a query, but completes nothing.
     /// A number from a drop that could not record, or else 0. The next call that can, records it.
     pub(super) left_behind: AtomicU64,
-    /// A thread is in the driver with a record. If the launch queue is full it is stuck there, and so
-    /// would be any other call on the stream.
-    pub(super) is_recording: AtomicBool,
-    /// Calls that `poll_backlog` lets by, because its last query did not clear the backlog.
-    calls_until_poll: AtomicU64,
+    /// The threads that are in the driver with a record. If the launch queue is full they are stuck
+    /// there, and so would be any other call on the stream.
+    pub(super) recorders: AtomicUsize,
+    /// The drop of a kept value has added another, which that one owned.
+    pub(super) has_nested_values: AtomicBool,
+    /// After a try that could not clear the backlog: the calls and the number until the next.
+    pause: (AtomicU64, AtomicU64),
 
     /// The `Timeline`s that have not been dropped.
     pub(super) timelines: AtomicUsize,
-    /// Numbers are ordered among themselves only, so as positions they get a stream of their own.
+    /// A made-up stream id for our numbers' positions, since they cannot be compared with the positions
+    /// of plain events on the real stream.
     order: StreamId,
     resets: bool,
     pub(super) origin: Origin,
 }
 
-struct Pending<B: Backend> {
+struct Unfinished<B: Backend> {
     /// In rising order of number.
     events: VecDeque<NumberedEvent<B>>,
     /// Why the last record failed, unless one has succeeded since.
@@ -85,7 +88,7 @@ impl<B: Backend> NumberedEvent<B> {
     }
 }
 
-impl<B: Backend> Pending<B> {
+impl<B: Backend> Unfinished<B> {
     /// How many events are too old to cover `number`.
     fn count_before(&self, number: u64) -> usize {
         self.events.partition_point(|event| event.number < number)
@@ -98,12 +101,13 @@ impl<B: Backend> Progress<B> {
             passed: CachePadded::new(AtomicU64::new(0)),
             covered: AtomicU64::new(0),
             issued: AtomicU64::new(0),
-            pending: Mutex::new(Pending { events: VecDeque::new(), failure: None }),
+            unfinished: Mutex::new(Unfinished { events: VecDeque::new(), failure: None }),
             kept: Kept::new(),
             batching: Batching::new(),
             left_behind: AtomicU64::new(0),
-            is_recording: AtomicBool::new(false),
-            calls_until_poll: AtomicU64::new(0),
+            recorders: AtomicUsize::new(0),
+            has_nested_values: AtomicBool::new(false),
+            pause: (AtomicU64::new(0), AtomicU64::new(0)),
             timelines: AtomicUsize::new(0),
             order: StreamId::unique(),
             resets: backend.reuse_rule() == ReuseRule::ExplicitReset,
@@ -146,24 +150,24 @@ impl<B: Backend> Progress<B> {
     #[inline]
     pub(super) fn push(&self, number: u64, event: PooledEvent<B>) {
         let event = Disposable::handle(event);
-        let mut pending = lock(&self.pending);
-        pending.failure = None;
-        // Otherwise another thread's event got in first. Ours may be behind later work, so it goes
-        // back to the pool, after the lock.
+        let mut unfinished = lock(&self.unfinished);
+        unfinished.failure = None;
+        // If another thread's event already covers the number, ours goes back to the pool, once the
+        // lock is free. It may be behind later work, so it must not serve in that one's place.
         if number > self.covered.load(Relaxed) {
-            pending.events.push_back(NumberedEvent { number, owned: Some(event), shared: None });
+            unfinished.events.push_back(NumberedEvent { number, owned: Some(event), shared: None });
             // Release, with `covered`.
             self.covered.store(number, Release);
         }
     }
 
     pub(super) fn note_failed_record(&self, error: Error) {
-        lock(&self.pending).failure = Some(Box::new(error));
+        lock(&self.unfinished).failure = Some(Box::new(error));
     }
 
     /// Fails if the last record did, for a reason other than a full pool.
     pub(super) fn check_last_record(&self) -> Result<(), Error> {
-        lock(&self.pending).failure.as_deref().map_or(Ok(()), |error| Err(error.clone()))
+        lock(&self.unfinished).failure.as_deref().map_or(Ok(()), |error| Err(error.clone()))
     }
 
     /// Puts `question` to the oldest event that covers `number`. `None` means that there is none.
@@ -173,13 +177,13 @@ impl<B: Backend> Progress<B> {
         number: u64,
         question: impl FnOnce(&PooledEvent<B>) -> Result<bool, Error>,
     ) -> Option<Result<bool, Error>> {
-        let mut pending = lock(&self.pending);
+        let mut unfinished = lock(&self.unfinished);
         if self.passed() >= number {
             return Some(Ok(true));
         }
-        let index = pending.count_before(number);
-        let (number, event) = pending.events.get_mut(index)?.share()?;
-        drop(pending);
+        let index = unfinished.count_before(number);
+        let (number, event) = unfinished.events.get_mut(index)?.share()?;
+        drop(unfinished);
         let answer = question(&event);
         if let (Ok(true), Some(proof)) = (&answer, event.ordered_position()) {
             let is_before = |_, other: &PooledEvent<B>| {
@@ -202,14 +206,14 @@ impl<B: Backend> Progress<B> {
         // Fixed now, so that other threads' marks cannot keep us here.
         let (mut end, mut outcome) = (self.covered() + 1, Ok(()));
         for round in 0.. {
-            let pending = lock(&self.pending);
-            let number = match (pending.count_before(end), round) {
+            let unfinished = lock(&self.unfinished);
+            let number = match (unfinished.count_before(end), round) {
                 (0, _) => break,
-                (_, 0) => pending.events[0].number,
-                (count, 1) => pending.events[count - 1].number,
-                (count, _) => pending.events[count / 2].number,
+                (_, 0) => unfinished.events[0].number,
+                (count, 1) => unfinished.events[count - 1].number,
+                (count, _) => unfinished.events[count / 2].number,
             };
-            drop(pending);
+            drop(unfinished);
             let answer = self.query(number);
             // After an error we go on, so that the work before a fault still passes.
             if !matches!(answer, Ok(true)) {
@@ -222,7 +226,7 @@ impl<B: Backend> Progress<B> {
 
     /// Keeps a stream that nobody polls from piling up finished events and values.
     #[inline]
-    pub(super) fn poll_backlog(&self) -> Result<(), Error> {
+    pub(crate) fn poll_backlog(&self) -> Result<(), Error> {
         if self.has_backlog() { self.poll_now_and_then() } else { Ok(()) }
     }
 
@@ -233,20 +237,30 @@ impl<B: Backend> Progress<B> {
 
     #[cold]
     fn poll_now_and_then(&self) -> Result<(), Error> {
-        if let Some(calls) = self.calls_until_poll.load(Relaxed).checked_sub(1) {
-            self.calls_until_poll.store(calls, Relaxed);
+        let (calls_left, until_number) = (self.pause.0.load(Relaxed), self.pause.1.load(Relaxed));
+        if calls_left > 0 && self.issued() < until_number {
+            self.pause.0.store(calls_left - 1, Relaxed);
             return Ok(());
         }
         let outcome = self.release_finished_events();
         if self.has_backlog() {
-            self.calls_until_poll.store(POLL_BACKLOG - 1, Relaxed);
+            // Either the device is behind, or these numbers have no event and so can never pass.
+            match self.oldest_pending() {
+                Some(_) => self.pause_polling(),
+                None => self.left_behind.store(self.issued(), Relaxed),
+            }
         }
         outcome
     }
 
+    pub(super) fn pause_polling(&self) {
+        self.pause.0.store(POLL_BACKLOG - 1, Relaxed);
+        self.pause.1.store(self.issued() + POLL_BACKLOG, Relaxed);
+    }
+
     /// The number of the oldest event that is not known to be complete.
     pub(super) fn oldest_pending(&self) -> Option<u64> {
-        lock(&self.pending).events.front().map(|event| event.number)
+        lock(&self.unfinished).events.front().map(|event| event.number)
     }
 
     /// Notes that everything up to `number` has finished, and releases those events. A racing
@@ -259,14 +273,14 @@ impl<B: Backend> Progress<B> {
         number: u64,
         is_complete: impl Fn(u64, &PooledEvent<B>) -> bool,
     ) {
-        let mut pending = lock(&self.pending);
-        let count = pending.count_before(number + 1);
-        let finished: Vec<_> = pending.events.drain(..count).collect();
+        let mut unfinished = lock(&self.unfinished);
+        let count = unfinished.count_before(number + 1);
+        let finished: Vec<_> = unfinished.events.drain(..count).collect();
         // Release, with `covered`. The lock makes us the only writer of both.
         self.covered.store(number.max(self.covered.load(Relaxed)), Release);
         // Release, with `passed`.
         self.passed.store(number.max(self.passed.load(Relaxed)), Release);
-        drop(pending);
+        drop(unfinished);
         // Only a reset needs the event's state, and would otherwise ask the driver for it.
         for NumberedEvent { number, owned, shared } in finished.iter().take_while(|_| self.resets) {
             let event = owned.as_ref().or(shared.as_deref());
@@ -275,12 +289,6 @@ impl<B: Backend> Progress<B> {
                 unsafe { event.assume_complete() };
             }
         }
-    }
-
-    /// Drops the kept values whose work is known to have finished, and gives whether there were any.
-    #[inline]
-    pub(super) fn free_values(&self) -> bool {
-        self.kept.free_through(self.passed())
     }
 }
 

@@ -29,7 +29,7 @@ impl Cuda {
         cuda_core::install_capture_guard();
         // SAFETY: we keep the context alive.
         let core = unsafe { Context::new_or_ended(handle_of(&context)) };
-        Self { context: Disposable::new(context), core }
+        Self { context: Disposable::part(context), core }
     }
 
     /// Whether there is a CUDA driver with a device. Ask before calling cudarc, which panics when
@@ -63,7 +63,7 @@ impl_backend!(Cuda, CudaStream, CUevent);
 
 impl Clone for Cuda {
     fn clone(&self) -> Self {
-        Self { context: Disposable::new(Arc::clone(&self.context)), core: self.core }
+        Self { context: Disposable::part(Arc::clone(&self.context)), core: self.core }
     }
 }
 

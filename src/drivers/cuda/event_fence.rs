@@ -41,7 +41,7 @@ impl EventFence {
         cuda_core::install_capture_guard();
         // SAFETY: the event keeps its context alive.
         let context = unsafe { Context::new_or_ended(handle_of(event.context())) };
-        Self { event: Disposable::new(event), context }
+        Self { event: Disposable::part(event), context }
     }
 
     /// The event that this was made with.

@@ -16,7 +16,7 @@ type Owner = Option<Arc<dyn Send + Sync + RefUnwindSafe>>;
 
 fn own(owner: impl Send + Sync + 'static) -> Owner {
     // It is only ever dropped, so no panic can show it in a broken state.
-    Some(Arc::new(AssertUnwindSafe(Disposable::new(owner))))
+    Some(Arc::new(AssertUnwindSafe(Disposable::part(owner))))
 }
 
 /// The events of one CUDA context, known by its handle.

@@ -83,7 +83,7 @@ fn a_stream_ordered_value_is_kept_while_the_pool_is_exhausted(rig: &impl Rig, ki
     let (_only_event, gate) = (pool.acquire().unwrap(), rig.shut(&streams[1]));
     drop(value);
     assert_eq!(witness.alive(), 1);
-    blocks_until_open(gate, || drop(other));
+    blocks_until_open(gate, || drop((own, other)));
     assert_eq!(witness.alive(), 0);
 }
 
