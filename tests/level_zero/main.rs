@@ -49,6 +49,8 @@ mod hook;
 #[cfg(target_os = "linux")]
 mod intel_driver;
 mod lost_device;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod old_loader;
 mod opening;
 mod reuse_in_flight;
 mod timestamps;

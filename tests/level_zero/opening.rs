@@ -27,28 +27,6 @@ fn with_no_loader_the_error_says_to_install_one() {
 }
 
 #[test]
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-fn a_loader_as_old_as_debian_12s_is_refused_by_name() {
-    let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("old-ze-loader");
-    if !crate::support::subprocess::is_subprocess() {
-        std::fs::create_dir_all(&folder).unwrap();
-        std::fs::write(folder.join("loader.c"), "int zeInit(int flags) { return 0; }").unwrap();
-        let mut compile = std::process::Command::new("cc");
-        compile.args(["-shared", "-fPIC", "loader.c", "-o", "libze_loader.so.1"]);
-        assert!(compile.current_dir(&folder).status().unwrap().success());
-    }
-    with_variable("LD_LIBRARY_PATH", folder, || {
-        const ADVICE: &str = "the Level Zero loader is too old; install version 1.13 or later";
-        assert!(!LevelZero::is_available());
-        assert_unavailable(0, ADVICE);
-        let null = std::ptr::null_mut();
-        // SAFETY: this loader has no function that could be given the handles.
-        let adopted = unsafe { LevelZero::adopt(null, null, null) };
-        assert!(adopted.unwrap_err().to_string().contains(ADVICE));
-    });
-}
-
-#[test]
 #[ignore = "needs the Level Zero loader; run .ci/level-zero"]
 fn with_no_device_the_error_says_to_install_a_driver() {
     with_variable("ZE_ENABLE_ALT_DRIVERS", "/no/such/driver.so", || {

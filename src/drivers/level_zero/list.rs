@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockWriteGuard, TryLockError}
 
 use super::acks::Acks;
 use super::device::Device;
-use super::loader::{Handle, LOADER, is_ready};
+use super::loader::{Handle, LOADER, is_ready, too_old_to_ask_lists};
 use crate::backend::WaitSpec;
 use crate::sync::lock;
 use crate::{Error, StreamId};
@@ -160,6 +160,9 @@ impl List {
     pub(super) unsafe fn is_idle(&self) -> Result<bool, Error> {
         let hang = &self.device.hang;
         hang.check_known()?;
+        if !LOADER.can_ask_lists() {
+            return Err(too_old_to_ask_lists());
+        }
         let no_appends = match self.appending.try_read() {
             Ok(guard) => guard,
             Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),

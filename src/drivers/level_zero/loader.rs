@@ -8,6 +8,9 @@ use super::abi::*;
 use crate::Error;
 use crate::drivers::symbols::{self, driver_functions};
 
+const ADVICE: &str = "install version 1.13 or later of level-zero or libze1 \
+                      (Debian 13 has one, and Debian 12 does not)";
+
 /// Any of the API's opaque handles.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(transparent)]
@@ -89,23 +92,24 @@ impl Loader {
         Error::driver(call, code.into(), name)
     }
 
-    /// Refuses a loader that lacks the newest function that we cannot do without. With such a loader
-    /// records would work, but no stream could be waited for or destroyed.
     pub(super) fn require(&self) -> Result<(), Error> {
-        let problem = match (self.zeInit, self.zeCommandListHostSynchronize) {
-            (Some(_), Some(_)) => return Ok(()),
-            (Some(_), None) => "the Level Zero loader is too old",
-            (None, _) => "no Level Zero loader",
-        };
-        Err(Error::unavailable(format!(
-            "{problem}; install version 1.13 or later of level-zero or libze1 \
-             (Debian 13 has one, and Debian 12 does not)"
-        )))
+        let missing = || Error::unavailable(format!("no Level Zero loader; {ADVICE}"));
+        self.zeInit.map(drop).ok_or_else(missing)
+    }
+
+    /// Whether a list can be asked if it is idle. An older loader serves for everything else.
+    pub(super) fn can_ask_lists(&self) -> bool {
+        self.zeCommandListHostSynchronize.is_some()
     }
 
     pub(super) fn has_counter_based_create(&self) -> bool {
         self.zeEventCounterBasedCreate.is_some()
     }
+}
+
+#[cold]
+pub(super) fn too_old_to_ask_lists() -> Error {
+    Error::unsupported(format!("the Level Zero loader is too old to ask about a stream; {ADVICE}"))
 }
 
 #[inline]

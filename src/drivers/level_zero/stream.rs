@@ -9,6 +9,7 @@ use super::driver_event::DriverEvent;
 use super::hang::is_fault;
 use super::list::List;
 use super::list_keeper::ListKeeper;
+use super::loader::LOADER;
 use crate::deferred::{Cleanup, ThreadRole, finish_or_defer};
 use crate::{Error, StreamId};
 
@@ -56,6 +57,7 @@ impl LevelZeroStream {
     ///
     /// # Errors
     /// [`Error::Driver`] if a driver call fails, or the device hangs or is lost.
+    /// [`Error::Unsupported`] with a loader as old as Debian 12's.
     pub fn synchronize(&self) -> Result<(), Error> {
         self.list.synchronize()
     }
@@ -83,6 +85,7 @@ struct Closing {
     keeper: Arc<ListKeeper>,
     /// Events that may still be linked to the list. `None` until they have been searched for.
     linked: Option<Vec<Arc<DriverEvent>>>,
+    has_last_ack: bool,
     is_finished: bool,
 }
 
@@ -90,17 +93,23 @@ impl Closing {
     /// # Safety
     /// `keeper` is the list's, there is no other `Closing` for it, and nothing more is appended.
     unsafe fn new(list: Arc<List>, keeper: Arc<ListKeeper>) -> Self {
-        Self { list, keeper, linked: None, is_finished: false }
+        Self { list, keeper, linked: None, has_last_ack: false, is_finished: false }
     }
 
-    fn has_drained(&self) -> Result<bool, Error> {
+    fn has_drained(&mut self) -> Result<bool, Error> {
         // We do not destroy a borrowed list, so it need not be idle. Where a drop should not wait,
         // it is enough that the list has passed our own appends.
-        if self.keeper.ownership.is_borrowed() && ThreadRole::current() != ThreadRole::Caller {
-            return self.list.has_passed_all_tracked();
+        let is_borrowed = self.keeper.ownership.is_borrowed();
+        if LOADER.can_ask_lists() && (!is_borrowed || ThreadRole::current() == ThreadRole::Caller) {
+            // SAFETY: only our `finish` and drop close the list.
+            return unsafe { self.list.is_idle() };
         }
-        // SAFETY: only our `finish` and drop close the list.
-        unsafe { self.list.is_idle() }
+        if !is_borrowed && !self.has_last_ack {
+            // The loader is too old to ask. Nobody else appends any more, so one last ack will tell.
+            self.list.append_tracked(|| Ok(()))?;
+            self.has_last_ack = true;
+        }
+        self.list.has_passed_all_tracked()
     }
 
     fn has_unlinked_all(&mut self) -> Result<bool, Error> {

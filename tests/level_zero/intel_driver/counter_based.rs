@@ -5,7 +5,7 @@ use std::ptr;
 use gpu_event_pool::level_zero::Append;
 
 use crate::prelude::*;
-use crate::support::level_zero::loader::LOADER;
+use crate::support::level_zero::loader::{LOADER, NEW_LOADER};
 
 /// The stand-in has no caches, but it counts the commands that flush them.
 fn complete_means_that_the_cache_was_flushed(rig: &CounterBasedRig) {
@@ -35,7 +35,7 @@ fn only_pool_flags_call_for_the_deprecated_pool(rig: &CounterBasedRig) {
         let pool = EventPool::new(rig.backend().with_pool_flags(flags)).unwrap();
         let (event, mut driver_pool) = (pool.record(&rig.stream()).unwrap(), ptr::null_mut());
         // SAFETY: the event is alive.
-        assert_eq!(unsafe { (LOADER.zeEventGetEventPool)(event.raw(), &mut driver_pool) }, 0);
+        assert_eq!(unsafe { (NEW_LOADER.zeEventGetEventPool)(event.raw(), &mut driver_pool) }, 0);
         assert_eq!(driver_pool.is_null(), flags == 0);
         assert!(event.is_complete().unwrap());
     }

@@ -8,13 +8,13 @@ use gpu_event_pool::{Backend, Reactor, Recycler};
 
 use crate::prelude::*;
 use crate::support::Gate;
-use crate::support::level_zero::loader::LOADER;
+use crate::support::level_zero::loader::{LOADER, NEW_LOADER};
 
 /// A runtime's own wait on the list, after which the driver may call hung work finished.
 fn meet_the_hang_in_a_raw_wait(stream: &LevelZeroStream) {
     const DEVICE_LOST: u32 = 0x7000_0001;
     // SAFETY: the list is alive, and no caller is appending to it.
-    let result = unsafe { (LOADER.zeCommandListHostSynchronize)(stream.raw(), u64::MAX) };
+    let result = unsafe { (NEW_LOADER.zeCommandListHostSynchronize)(stream.raw(), u64::MAX) };
     assert_eq!(result, DEVICE_LOST);
 }
 

@@ -43,19 +43,28 @@ functions!(Loader {
     zeEventHostSignal(Handle) -> u32;
     zeEventHostReset(Handle) -> u32;
     zeEventQueryStatus(Handle) -> u32;
-    zeEventGetEventPool(Handle, &mut Handle) -> u32;
     zeEventQueryKernelTimestamp(Handle, &mut [u64; 4]) -> u32;
-    zeCommandListHostSynchronize(Handle, u64) -> u32;
     zeCommandListAppendBarrier(Handle, Handle, u32, *mut Handle) -> u32;
     zeCommandListAppendLaunchKernel(Handle, Handle, &[u32; 3], Handle, u32, *mut Handle) -> u32;
 });
 
-pub static LOADER: LazyLock<Loader> = LazyLock::new(|| {
-    let name = if cfg!(windows) { "ze_loader.dll" } else { "libze_loader.so.1" };
-    // SAFETY: this is the Level Zero loader, and the declarations follow `ze_api.h`.
-    unsafe { libloading::Library::new(name).and_then(|library| Loader::bind(library)) }
-        .expect("this needs the Level Zero loader")
+// Old loaders lack these.
+functions!(NewLoader {
+    zeEventGetEventPool(Handle, &mut Handle) -> u32;
+    zeCommandListHostSynchronize(Handle, u64) -> u32;
 });
+
+// SAFETY: the declarations follow `ze_api.h`.
+pub static LOADER: LazyLock<Loader> = LazyLock::new(|| unsafe { Loader::bind(open()) }.unwrap());
+// SAFETY: as above.
+pub static NEW_LOADER: LazyLock<NewLoader> =
+    LazyLock::new(|| unsafe { NewLoader::bind(open()) }.unwrap());
+
+fn open() -> libloading::Library {
+    let name = if cfg!(windows) { "ze_loader.dll" } else { "libze_loader.so.1" };
+    // SAFETY: this is the Level Zero loader.
+    unsafe { libloading::Library::new(name) }.expect("this needs the Level Zero loader")
+}
 
 /// Makes a host-visible event pool, or gives the result code.
 pub fn create_pool(gpu: &LevelZero, count: u32) -> Result<Handle, u32> {
