@@ -1,6 +1,6 @@
 //! `MemoryPool` on HIP's allocator, where that one would wait, reuse a block early or lose memory.
 
-use gpu_event_pool::MemoryPool;
+use gpu_event_pool::{Error, MemoryPool};
 
 use crate::prelude::*;
 
@@ -111,6 +111,18 @@ fn memory_spares_a_capture_and_refuses_its_stream(rig: &HipRig) {
     }
 }
 
+fn a_block_that_a_capture_keeps_from_being_freed_counts_against_the_budget(rig: &HipRig) {
+    let (blocking, stream) = (rig.adopt(OwnedStream::new(0, 0)), rig.stream());
+    let memory = MemoryPool::builder(&rig.pool()).budget(4 * MIB).build().unwrap();
+    let allocator = memory.allocator(stream).unwrap();
+    drop(allocator.alloc(MIB).unwrap());
+    capture(&blocking, || {
+        let outcome = allocator.alloc(4 * MIB).map(drop);
+        assert!(matches!(outcome, Err(Error::OutOfMemory { cached: MIB, .. })), "{outcome:?}");
+    });
+    drop(allocator.alloc(4 * MIB).unwrap());
+}
+
 fn two_gpus_each_give_their_own_memory(rig: &HipRig) {
     let stream = rig.foreign_stream();
     let memory =
@@ -135,5 +147,6 @@ crate::on_hip!(
     a_small_block_does_not_keep_a_freed_large_one,
     a_full_device_refuses_and_loses_nothing,
     memory_spares_a_capture_and_refuses_its_stream,
+    a_block_that_a_capture_keeps_from_being_freed_counts_against_the_budget,
     two_gpus_each_give_their_own_memory,
 );
