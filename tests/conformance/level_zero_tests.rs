@@ -16,6 +16,7 @@ macro_rules! need_separate_queues {
 
 // A scenario belongs here if it waits for one stream while another, shut earlier, stays shut.
 need_separate_queues! { $
+    a_later_user_waits_for_the_recorded_use_and_no_later_work
     a_mark_retired_before_a_blocked_stream_reaches_its_wait_strands_nothing
     a_restart_in_flight_times_only_the_new_interval
     a_stuck_stream_delays_no_other
