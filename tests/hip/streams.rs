@@ -115,6 +115,27 @@ fn two_gpus_are_served_from_either_and_leave_the_current_one_alone(rig: &HipRig)
     }
 }
 
+/// The two streams have the same handle, which HIP could take for a stream waiting on itself.
+fn two_gpus_or_threads_order_their_built_in_streams(rig: &HipRig) {
+    for (handle, device) in [(PER_THREAD, 0), (PER_THREAD, 1), (ptr::null_mut(), 1)] {
+        let (producer, gpu) = (borrow(rig, handle), Hip::new(device).unwrap());
+        // SAFETY: a built-in stream, and its thread waits for its work.
+        let waiter = unsafe { gpu.stream(handle) }.unwrap();
+        let (pool, gate) = (gpu_event_pool::EventPool::new(gpu).unwrap(), rig.shut(&producer));
+        let event = rig.pool().record(&producer).unwrap();
+        let wait = || {
+            // The first use makes the stream, which could take longer than our glance.
+            pool.record(&waiter).unwrap().synchronize().unwrap();
+            event.enqueue_wait(&waiter).unwrap();
+            let after = pool.record(&waiter).unwrap();
+            assert!(!after.wait_timeout(GLANCE).unwrap());
+            gate.open();
+            after.synchronize().unwrap();
+        };
+        thread::scope(|scope| scope.spawn(wait).join().unwrap());
+    }
+}
+
 /// Gives events of three streams, in the order in which they finished.
 fn events_in_turn(rig: &HipRig) -> [gpu_event_pool::PooledEvent<Hip>; 3] {
     let pool = rig.timing_pool();
@@ -180,6 +201,7 @@ crate::on_hip!(
     the_default_stream_is_one_stream_under_both_its_handles,
     the_per_thread_stream_is_another_on_each_thread,
     two_gpus_are_served_from_either_and_leave_the_current_one_alone,
+    two_gpus_or_threads_order_their_built_in_streams,
     timing_events_both_ways_at_once_does_not_deadlock,
     an_interval_reads_the_same_until_one_of_its_events_is_recorded_again,
     many_threads_share_streams_events_and_a_tracked_value,
