@@ -70,6 +70,10 @@ impl<B: Backend> Cache<B> {
         lock(&self.shelves)
     }
 
+    pub(super) fn is_per_thread(&self) -> bool {
+        self.per_thread.is_some()
+    }
+
     /// Whether `stream` means our stream on this thread.
     #[inline]
     pub(super) fn is_reachable(&self) -> bool {

@@ -12,7 +12,7 @@ use super::cache::Cache;
 use super::closing::Closing;
 use super::pool::MemoryStats;
 use super::shelves::{Block, Eligible};
-use super::sizes;
+use super::{sizes, thread_exit};
 use crate::backend::Backend;
 use crate::deferred::Disposable;
 use crate::error::Error;
@@ -87,6 +87,9 @@ impl<B: Backend> Ledger<B> {
             return Ok(Allocator { open });
         }
         let open = Arc::new(OpenCache { cache: Arc::clone(&cache), ledger: Arc::clone(self) });
+        if cache.is_per_thread() {
+            thread_exit::wait_for(&open);
+        }
         entries.push(Entry { cache, handles: Arc::downgrade(&open) });
         Ok(Allocator { open })
     }

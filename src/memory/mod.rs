@@ -11,6 +11,7 @@
 //! | `cache` | One stream's hits, and its frees |
 //! | `ledger` | All streams together: misses, the bounds, and whose blocks to free |
 //! | `closing` | Frees that a drop cannot finish |
+//! | `thread_exit` | Memory that outlives the thread of its per-thread stream |
 //!
 //! Two rules shape the rest. A drop may run in a driver's callback, so it takes only the lock on the
 //! shelves, which nobody holds across a driver call. And CUDA can crash if one thread uses a stream
@@ -25,6 +26,7 @@ mod ledger;
 mod pool;
 mod shelves;
 mod sizes;
+mod thread_exit;
 
 pub use allocation::Allocation;
 pub use allocator::Allocator;
