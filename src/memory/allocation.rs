@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::allocator::{Allocator, OpenCache};
+use super::bins::{Cached, Eligible, Marks, MemoryBlock};
 use super::closing::Closing;
-use super::shelves::{Block, Cached, Marks};
 use crate::backend::Backend;
 use crate::completion::{Follower, Mark, Timeline};
 use crate::deferred::ThreadRole;
@@ -15,33 +15,35 @@ use crate::error::Error;
 ///
 /// Drop it as soon as the work that uses it is queued: its own stream may have it again at once, and
 /// any other use comes after that work. The drop does not wait, and may happen on any thread or in a
-/// callback, also after the allocator and the pools have gone.
+/// callback, also after the allocator and the pools have gone. The exception is the last hold on a Level
+/// Zero list or context that was lent with no owner, whose drop waits for the stream.
 ///
 /// A graph's replays are work that no drop can see. So if a capture uses an allocation that was made
 /// before it, keep that allocation for as long as the graph. One that you drop during the capture is
 /// leaked, and stays counted as in use.
 #[must_use = "dropping it gives the memory back"]
 pub struct Allocation<B: Backend> {
-    block: Block,
-    owner: BlockOwner,
+    block: MemoryBlock,
+    returns_to: ReturnsTo,
     /// The other streams that use it.
     users: Mutex<Vec<Arc<Follower<B>>>>,
     allocator: Allocator<B>,
 }
 
-/// Who gets a block when its allocation is dropped.
+/// Where a block goes when its allocation is dropped.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum BlockOwner {
-    Pool,
-    Graph,
-    /// The caller of `into_raw`.
-    Caller,
+pub(super) enum ReturnsTo {
+    Cache,
+    /// It was allocated in a capture, so the graph owns it and the pool does not count it.
+    Driver,
+    /// `into_raw` has given it away.
+    Nobody,
 }
 
 impl<B: Backend> Allocation<B> {
     #[inline]
-    pub(super) fn new(allocator: Allocator<B>, block: Block, owner: BlockOwner) -> Self {
-        Self { block, owner, users: Mutex::default(), allocator }
+    pub(super) fn new(allocator: Allocator<B>, block: MemoryBlock, returns_to: ReturnsTo) -> Self {
+        Self { block, returns_to, users: Mutex::default(), allocator }
     }
 
     /// The device address, a multiple of 256. On the host back end it is that of heap memory, whose
@@ -68,22 +70,17 @@ impl<B: Backend> Allocation<B> {
     /// the work that that stream holds at the drop. One call is enough for each stream.
     ///
     /// It orders nothing else. That stream must still wait for the allocator's before its first use,
-    /// because the block's last owner may be at work there.
+    /// because the block's previous user may be at work there.
     pub fn used_on(&self, timeline: &Timeline<B>) {
         if Arc::ptr_eq(timeline.stream(), self.allocator.stream()) {
             return;
         }
+        // A callback's drop cannot record its mark, and this may be the timeline's only call.
+        timeline.follower.catch_up();
         let mut users = self.users.lock().unwrap_or_else(PoisonError::into_inner);
         if !users.iter().any(|user| Arc::ptr_eq(user, &timeline.follower)) {
             users.push(Arc::clone(&timeline.follower));
         }
-    }
-
-    /// Whether `used_on` has been given a stream that `is_wanted` accepts.
-    #[allow(dead_code, reason = "only some back ends have typed slices")]
-    pub(crate) fn is_used_on(&self, is_wanted: impl Fn(&B::Stream) -> bool) -> bool {
-        let users = self.users.lock().unwrap_or_else(PoisonError::into_inner);
-        users.iter().any(|user| is_wanted(user.stream()))
     }
 
     /// Takes the block out of the pool for good, and gives its address. It is one whole allocation
@@ -91,11 +88,11 @@ impl<B: Backend> Allocation<B> {
     #[must_use = "a lost address leaks the memory"]
     pub fn into_raw(mut self) -> u64 {
         let OpenCache { cache, ledger } = &*self.allocator.open;
-        if self.owner == BlockOwner::Pool && !ledger.origin.is_inherited() {
-            cache.shelves().usage.in_use -= self.block.size;
+        if self.returns_to == ReturnsTo::Cache && !ledger.origin.is_inherited() {
+            cache.bins().usage.in_use -= self.block.size;
             ledger.disown(self.block);
         }
-        self.owner = BlockOwner::Caller;
+        self.returns_to = ReturnsTo::Nobody;
         self.block.address
     }
 
@@ -105,8 +102,10 @@ impl<B: Backend> Allocation<B> {
         cache.is_reachable() && matches!(cache.backend().capture(&cache.stream), Ok(Some(_)))
     }
 
-    /// Caches the block, unless a graph that is being captured may have its address. A callback is
-    /// not asked, since it ends work that was queued before any capture that is going on now.
+    /// Caches the block, unless a graph that is being captured may have its address.
+    ///
+    /// A drop in a callback skips that check. It may be forbidden to call the driver, and the work
+    /// that it waited for was queued before any capture that is going on now.
     #[inline(always)]
     fn return_to_cache(&self, users: &[Arc<Follower<B>>]) {
         let OpenCache { cache, ledger } = &*self.allocator.open;
@@ -117,25 +116,30 @@ impl<B: Backend> Allocation<B> {
             return;
         }
         let marks = users.iter().map(Mark::at_drop).collect();
-        let mut shelves = cache.shelves();
-        shelves.usage.in_use -= self.block.size;
-        shelves.put(Cached { block: self.block, dropped_at: ledger.now(), marks });
-        let cached = shelves.cached_bytes();
-        drop(shelves);
+        let mut bins = cache.bins();
+        bins.usage.in_use -= self.block.size;
+        bins.put(Cached { block: self.block, dropped_at: ledger.now(), marks });
+        let cached = bins.cached_bytes();
+        drop(bins);
         if cached > ledger.max_cached && !is_callback {
-            ledger.free_from(cache, cached - ledger.max_cached);
+            let excess = cached - ledger.max_cached;
+            ledger.free_without_waiting(
+                std::slice::from_ref(cache),
+                Eligible::IdleOrWaiting,
+                excess,
+            );
         }
     }
 
     #[inline(never)]
     fn drop_unusual(&mut self) {
         let users = std::mem::take(self.users.get_mut().unwrap_or_else(PoisonError::into_inner));
-        match self.owner {
+        match self.returns_to {
             _ if self.allocator.open.ledger.origin.is_inherited() => std::mem::forget(users),
-            BlockOwner::Pool => self.return_to_cache(&users),
+            ReturnsTo::Cache => self.return_to_cache(&users),
             // A drop has nobody to tell, and the block then stays with its graph.
-            BlockOwner::Graph => _ = self.free_graph_block(&users),
-            BlockOwner::Caller => {}
+            ReturnsTo::Driver => _ = self.free_graph_block(&users),
+            ReturnsTo::Nobody => {}
         }
     }
 
@@ -147,7 +151,7 @@ impl<B: Backend> Allocation<B> {
             Closing::GraphBlock(Arc::clone(cache), self.block, marks).start(ledger.origin);
             return Ok(());
         }
-        // The free becomes a node of the graph. Marks mean nothing there, and events do.
+        // The free becomes a node of the graph. Marks cannot be made in a capture, but `order` works.
         for user in users {
             cache.events.order(user.stream(), &cache.stream)?;
         }
@@ -159,7 +163,7 @@ impl<B: Backend> Allocation<B> {
 impl<B: Backend> Drop for Allocation<B> {
     #[inline]
     fn drop(&mut self) {
-        if self.owner == BlockOwner::Pool
+        if self.returns_to == ReturnsTo::Cache
             && self.users.get_mut().is_ok_and(|users| users.is_empty())
             && !self.allocator.open.ledger.origin.is_inherited()
         {

@@ -3,11 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::allocation::{Allocation, BlockOwner};
+use super::allocation::{Allocation, ReturnsTo};
+use super::bins::MemoryBlock;
 use super::cache::Cache;
 use super::closing::Closing;
 use super::ledger::Ledger;
-use super::shelves::Block;
 use super::sizes;
 use crate::backend::Backend;
 use crate::deferred::ThreadRole;
@@ -41,7 +41,8 @@ impl<B: Backend> Allocator<B> {
     /// # Errors
     /// [`Error::OutOfMemory`] if the budget or the driver has no room, even without the cached
     /// memory of every stream. [`Error::Unsupported`] on a back end with no memory, or for another
-    /// thread's per-thread stream. [`Error::Unavailable`] in a forked child, and the driver's errors.
+    /// thread's per-thread stream. [`Error::Exhausted`] if making room needs an event and none is to
+    /// be had. [`Error::Unavailable`] in a forked child, and the driver's errors.
     #[inline]
     pub fn alloc(&self, bytes: usize) -> Result<Allocation<B>, Error> {
         let OpenCache { cache, ledger } = &*self.open;
@@ -52,26 +53,26 @@ impl<B: Backend> Allocator<B> {
             ));
         }
         let size = sizes::smallest_block(bytes).ok_or_else(|| self.refusal(bytes))?;
-        let (block, owner) = if cache.backend().capture(&cache.stream)?.is_some() {
-            (self.alloc_for_graph(size)?, BlockOwner::Graph)
+        let (block, returns_to) = if cache.backend().capture(&cache.stream)?.is_some() {
+            (self.alloc_for_graph(size)?, ReturnsTo::Driver)
         } else if let Some(block) = cache.take(size) {
-            (Some(block), BlockOwner::Pool)
+            (Some(block), ReturnsTo::Cache)
         } else {
-            (ledger.miss(cache, size)?, BlockOwner::Pool)
+            (ledger.miss(cache, size)?, ReturnsTo::Cache)
         };
         let block = block.ok_or_else(|| self.refusal(bytes))?;
-        Ok(Allocation::new(self.clone(), block, owner))
+        Ok(Allocation::new(self.clone(), block, returns_to))
     }
 
     #[cold]
-    fn alloc_for_graph(&self, size: usize) -> Result<Option<Block>, Error> {
+    fn alloc_for_graph(&self, size: usize) -> Result<Option<MemoryBlock>, Error> {
         let cache = &self.open.cache;
         if !cache.backend().frees_in_stream_order() {
             return Err(Error::Captured);
         }
         // SAFETY: `sizes` gives only valid sizes, and a cache's stream is not foreign.
         let address = unsafe { cache.backend().allocate_memory(size, &cache.stream) }?;
-        Ok(address.map(|address| Block { address, size }))
+        Ok(address.map(|address| MemoryBlock { address, size }))
     }
 
     #[cold]
@@ -99,15 +100,15 @@ impl<B: Backend> Allocator<B> {
         &self.open.cache.events
     }
 
-    /// Whether `stream` means the allocator's stream on this thread.
+    /// False for another thread's per-thread stream.
     #[inline]
     pub(crate) fn is_reachable(&self) -> bool {
         self.open.cache.is_reachable()
     }
 
-    /// Waits for the stream's work so far, from any thread.
-    pub(crate) fn synchronize(&self) -> Result<(), Error> {
-        self.events().record(self.open.cache.stream_from_here())?.synchronize()
+    /// A stream on which this thread can queue work behind all of the allocator's.
+    pub(crate) fn stream_from_here(&self) -> &B::Stream {
+        self.open.cache.stream_from_here()
     }
 }
 

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
 
-use super::shelves::{Block, Cached, Eligible, Marks, Shelves};
+use super::bins::{Bins, Cached, Eligible, Marks, MemoryBlock, have_finished};
 use crate::backend::{Backend, StreamId};
 use crate::completion::{Mark, Timeline};
-use crate::deferred::{Disposable, ThreadRole};
+use crate::deferred::Disposable;
 use crate::error::Error;
 use crate::pool::EventPool;
 use crate::sync::Ordering::Relaxed;
@@ -20,18 +20,23 @@ const MOST_WAITING: usize = 8;
 
 pub(super) struct Cache<B: Backend> {
     /// Never held across a driver call.
-    shelves: CachePadded<Mutex<Shelves<B>>>,
-    /// Blocks that only their marks keep from being freed, on a driver that does not free in stream
-    /// order. Every free holds this lock, so whoever takes it knows that none is half done.
-    retiring: Mutex<VecDeque<Cached<B>>>,
-    /// Makes those marks. `None` on other drivers.
+    bins: CachePadded<Mutex<Bins<B>>>,
+    /// On a driver that does not free in stream order, the blocks to free once their marks pass.
+    ///
+    /// On every driver, a thread holds this lock while it has taken a block out of `bins` to free or
+    /// to move it. So a thread that is short of memory can wait for that, rather than refuse.
+    pending_frees: Mutex<VecDeque<Cached<B>>>,
+    /// Marks our own stream for those blocks. `None` on a driver that frees in stream order.
     timeline: Option<Timeline<B>>,
     /// For a per-thread stream: its thread, and the stream that the others must use in its place.
     per_thread: Option<(usize, Arc<B::Stream>)>,
     /// The whole pool's bytes, which each free lowers.
     held: Arc<AtomicUsize>,
     pub(super) id: StreamId,
-    pub(super) stream: Arc<B::Stream>,
+    /// A drop in a callback may be its last owner.
+    pub(super) stream: Disposable<Arc<B::Stream>>,
+    /// The stream or its context has no owner, and may be destroyed as soon as we let go.
+    pub(super) is_lent: bool,
     pub(super) events: Disposable<EventPool<B>>,
 }
 
@@ -47,15 +52,17 @@ impl<B: Backend> Cache<B> {
             return Err(Error::WrongContext);
         }
         let stand_in = info.is_per_thread.then(|| backend.stream_after_all_threads(&stream));
+        let is_lent = backend.borrows_context() || backend.borrows_stream(&stream);
         let timeline = (!backend.frees_in_stream_order()).then(|| events.timeline(stream.clone()));
         Ok(Self {
-            shelves: CachePadded::new(Mutex::new(Shelves::new())),
-            retiring: Mutex::new(VecDeque::new()),
+            bins: CachePadded::new(Mutex::new(Bins::new())),
+            pending_frees: Mutex::new(VecDeque::new()),
             timeline: timeline.transpose()?,
             per_thread: stand_in.transpose()?.map(|stand_in| (thread_index(), stand_in)),
             held: Arc::clone(held),
             id: info.id,
-            stream,
+            stream: if is_lent { Disposable::handle(stream) } else { Disposable::new(stream) },
+            is_lent,
             events: Disposable::handle(events.clone()),
         })
     }
@@ -66,15 +73,16 @@ impl<B: Backend> Cache<B> {
     }
 
     #[inline]
-    pub(super) fn shelves(&self) -> MutexGuard<'_, Shelves<B>> {
-        lock(&self.shelves)
+    pub(super) fn bins(&self) -> MutexGuard<'_, Bins<B>> {
+        lock(&self.bins)
     }
 
     pub(super) fn is_per_thread(&self) -> bool {
         self.per_thread.is_some()
     }
 
-    /// Whether `stream` means our stream on this thread.
+    /// Whether this thread can queue work on our stream. Only another thread's per-thread stream
+    /// is out of reach, since its handle would name this thread's instead.
     #[inline]
     pub(super) fn is_reachable(&self) -> bool {
         self.per_thread.as_ref().is_none_or(|(thread, _)| *thread == thread_index())
@@ -90,128 +98,122 @@ impl<B: Backend> Cache<B> {
 
     /// Takes a cached block of `size` bytes or somewhat more, which the stream may use from now on.
     #[inline(always)]
-    pub(super) fn take(&self, size: usize) -> Option<Block> {
-        let mut shelves = self.shelves();
-        shelves.usage.thread = thread_index();
-        if let Some(block) = shelves.idle.take_newest_fit(size) {
-            shelves.usage.lend(block, true);
+    pub(super) fn take(&self, size: usize) -> Option<MemoryBlock> {
+        let mut bins = self.bins();
+        bins.usage.thread = thread_index();
+        if let Some(block) = bins.idle.take_newest_fit(size) {
+            bins.usage.hand_out(block, true);
             return Some(block);
         }
-        self.take_waiting(shelves, size)
+        self.take_waiting(bins, size)
     }
 
-    /// A block whose marks fail stays where it was, and the request counts as a miss.
+    /// Takes the oldest block that waits for other streams, if they have finished with it or if too
+    /// many are waiting. After a driver error it stays cached, and the request becomes a miss.
     #[inline(never)]
-    fn take_waiting(&self, mut shelves: MutexGuard<'_, Shelves<B>>, size: usize) -> Option<Block> {
-        let (oldest, count) = shelves.waiting.take_oldest_fit(size)?;
-        drop(shelves);
+    fn take_waiting(&self, mut bins: MutexGuard<'_, Bins<B>>, size: usize) -> Option<MemoryBlock> {
+        let (oldest, count) = bins.waiting.take_oldest_fit(size)?;
+        drop(bins);
         let is_usable = |mark: &Mark<B>| {
             // One query proves a whole batch of marks, so it costs less than a wait for each.
             matches!(mark.is_complete(), Ok(true))
                 || (count >= MOST_WAITING && mark.enqueue_wait(&self.stream).is_ok())
         };
         if !oldest.marks.iter().all(is_usable) {
-            self.shelves().waiting.push_oldest(oldest);
+            self.bins().waiting.push_oldest(oldest);
             return None;
         }
-        self.shelves().usage.lend(oldest.block, true);
+        self.bins().usage.hand_out(oldest.block, true);
         Some(oldest.block)
     }
 
-    /// Moves to the idle shelf the waiting blocks that events show to be finished with.
+    /// Makes idle the waiting blocks whose other streams have finished with them. It asks only
+    /// events, since those streams may be other threads'.
     pub(super) fn promote_finished(&self) {
         // Marks are dropped after the lock, since one may be the last owner of its stream.
         let mut spent: Vec<Marks<B>> = Vec::new();
-        let _no_free_misses_a_block_in_our_hands = lock(&self.retiring);
-        let class_count = self.shelves().waiting.class_count();
+        let _moving = lock(&self.pending_frees);
+        let class_count = self.bins().waiting.class_count();
         for class in 0..class_count {
-            let next = || self.shelves().waiting.take_oldest_of(class);
+            let next = || self.bins().waiting.take_oldest_of(class);
             while let Some(mut oldest) = next() {
                 if !oldest.marks.iter().all(Mark::has_finished_event) {
-                    self.shelves().waiting.push_oldest(oldest);
+                    self.bins().waiting.push_oldest(oldest);
                     break;
                 }
                 spent.push(std::mem::take(&mut oldest.marks));
-                self.shelves().idle.push_oldest(oldest);
+                self.bins().idle.push_oldest(oldest);
             }
         }
     }
 
     /// When the least recently used block was dropped.
     pub(super) fn oldest(&self, eligible: Eligible) -> Option<u64> {
-        self.shelves().oldest_shelf(eligible).oldest().map(|(dropped_at, _)| dropped_at)
+        self.bins().oldest_bin(eligible).oldest().map(|(dropped_at, _)| dropped_at)
     }
 
     /// Frees the least recently used block, and gives its size. After an error the block is still
     /// cached, as if it had been dropped `now`.
     pub(super) fn free_oldest(&self, eligible: Eligible, now: u64) -> Result<usize, Error> {
-        let mut retiring = lock(&self.retiring);
-        let mut shelves = self.shelves();
-        let shelf = shelves.oldest_shelf(eligible);
-        let Some(mut oldest) = shelf.oldest().and_then(|(_, class)| shelf.take_oldest_of(class))
-        else {
+        let mut pending_frees = lock(&self.pending_frees);
+        let mut bins = self.bins();
+        let bin = bins.oldest_bin(eligible);
+        let Some(mut oldest) = bin.oldest().and_then(|(_, class)| bin.take_oldest_of(class)) else {
             return Ok(0);
         };
-        drop(shelves);
+        drop(bins);
         let size = oldest.block.size;
         if let Some(timeline) = &self.timeline {
-            // Once a mark is queued the stream is not idle, so ask first.
+            // An idle stream needs no mark, and its block can then be freed at once.
             if !matches!(self.backend().is_idle(&self.stream), Ok(true)) {
                 oldest.marks.push(Mark::at_drop(&timeline.follower));
             }
-            retiring.push_back(oldest);
+            pending_frees.push_back(oldest);
             return Ok(size);
         }
         let outcome = self.free_in_order(oldest.block, &oldest.marks);
         match outcome {
             Ok(()) => _ = self.held.fetch_sub(size, Relaxed),
-            Err(_) => self.shelves().put(Cached { dropped_at: now, ..oldest }),
+            Err(_) => self.bins().put(Cached { dropped_at: now, ..oldest }),
         }
-        drop(retiring);
+        drop(pending_frees);
         outcome.map(|()| size)
     }
 
     /// Queues a free behind our stream's work and the marks, unless that stream is capturing.
-    pub(super) fn free_in_order(&self, block: Block, marks: &[Mark<B>]) -> Result<(), Error> {
+    pub(super) fn free_in_order(&self, block: MemoryBlock, marks: &[Mark<B>]) -> Result<(), Error> {
         let stream = self.stream_from_here();
         if self.backend().capture(stream)?.is_some() {
             return Err(Error::Captured);
         }
         for mark in marks {
-            if ThreadRole::may_record() {
-                mark.enqueue_wait(stream)?;
-            } else if !mark.has_finished()? {
-                // Like a capture, this calls for another try later.
-                return Err(Error::Captured);
-            }
+            mark.enqueue_wait(stream)?;
         }
         // SAFETY: the block is ours alone, and the stream is now behind all work that uses it.
         unsafe { self.backend().free_memory(block.address, block.size, stream) }
     }
 
-    /// Frees the retiring blocks whose marks have passed, and gives whether any is left. A free that
-    /// another thread has begun ends first.
-    pub(super) fn free_retired(&self) -> Result<bool, Error> {
+    /// Frees the blocks in `pending_frees` whose marks have passed, oldest first, and gives when the
+    /// first that is left was dropped. If another thread is freeing a block, this waits for that.
+    pub(super) fn finish_frees(&self) -> Result<Option<u64>, Error> {
         // Marks are dropped after the lock, since one may be the last owner of its stream.
         let mut freed = Vec::new();
-        let mut retiring = lock(&self.retiring);
-        while let Some(Cached { block, marks, .. }) = retiring.front() {
-            for mark in marks {
-                if !mark.has_finished()? {
-                    return Ok(true);
-                }
+        let mut pending_frees = lock(&self.pending_frees);
+        while let Some(Cached { block, dropped_at, marks }) = pending_frees.front() {
+            if !have_finished(marks)? {
+                return Ok(Some(*dropped_at));
             }
             // SAFETY: the block is ours alone, and all work that used it has finished.
             unsafe { self.backend().free_memory(block.address, block.size, &self.stream) }?;
             self.held.fetch_sub(block.size, Relaxed);
-            freed.extend(retiring.pop_front());
+            freed.extend(pending_frees.pop_front());
         }
-        Ok(false)
+        Ok(None)
     }
 
     /// Whether it holds no block, and no other thread has one in hand.
     pub(super) fn is_empty(&self) -> bool {
-        let retiring = lock(&self.retiring);
-        retiring.is_empty() && self.shelves().cached_bytes() == 0
+        let pending_frees = lock(&self.pending_frees);
+        pending_frees.is_empty() && self.bins().cached_bytes() == 0
     }
 }

@@ -5,13 +5,14 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::slice;
 use std::sync::{Arc, Weak};
 
 use super::allocator::{Allocator, OpenCache};
+use super::bins::{Eligible, MemoryBlock, Usage};
 use super::cache::Cache;
 use super::closing::Closing;
 use super::pool::MemoryStats;
-use super::shelves::{Block, Eligible};
 use super::{sizes, thread_exit};
 use crate::backend::Backend;
 use crate::deferred::Disposable;
@@ -29,22 +30,30 @@ const CEILING_IN_PEAKS: usize = 8;
 const LOWEST_CEILING: usize = 256 << 20;
 
 pub(super) struct Ledger<B: Backend> {
-    entries: Mutex<Vec<Entry<B>>>,
+    streams: Mutex<Streams<B>>,
     /// Bytes that we have from the driver, or are asking it for.
     held: Arc<AtomicUsize>,
     peak_held: AtomicUsize,
     /// The most that any `survey` has found in use.
     peak_in_use: AtomicUsize,
-    misses: AtomicU64,
-    hits_of_closed_caches: AtomicU64,
-    /// The bytes that closed caches still had in use.
-    left_to_graphs: AtomicUsize,
-    /// Orders drops well enough to find old blocks. It ticks at each miss and each round of frees.
+    /// Dates each drop, so that old blocks can be found. It ticks at misses and frees, never at a hit.
     clock: AtomicU64,
     pub(super) budget: usize,
     pub(super) max_cached: usize,
     pub(super) origin: Origin,
     events: Disposable<EventPool<B>>,
+}
+
+struct Streams<B: Backend> {
+    entries: Vec<Entry<B>>,
+    /// The counts of the caches that have been closed. What they had in use was left to graphs.
+    closed: Usage,
+}
+
+impl<B: Backend> Streams<B> {
+    fn none() -> Mutex<Self> {
+        Mutex::new(Self { entries: Vec::new(), closed: Usage::default() })
+    }
 }
 
 struct Entry<B: Backend> {
@@ -56,13 +65,10 @@ struct Entry<B: Backend> {
 impl<B: Backend> Ledger<B> {
     pub(super) fn new(events: EventPool<B>, budget: usize, max_cached: usize) -> Self {
         Self {
-            entries: Mutex::new(Vec::new()),
+            streams: Streams::none(),
             held: Arc::new(AtomicUsize::new(0)),
             peak_held: AtomicUsize::new(0),
             peak_in_use: AtomicUsize::new(0),
-            misses: AtomicU64::new(0),
-            hits_of_closed_caches: AtomicU64::new(0),
-            left_to_graphs: AtomicUsize::new(0),
             clock: AtomicU64::new(0),
             budget,
             max_cached,
@@ -76,12 +82,17 @@ impl<B: Backend> Ledger<B> {
         self.clock.load(Relaxed)
     }
 
+    /// Gives a time that is later than every drop so far.
+    fn tick(&self) -> u64 {
+        self.clock.fetch_add(1, Relaxed) + 1
+    }
+
     /// The stream's allocator, which is new unless the stream still has one.
     pub(super) fn open(self: &Arc<Self>, stream: Arc<B::Stream>) -> Result<Allocator<B>, Error> {
         self.origin.check("memory pool")?;
         self.close_abandoned();
         let cache = Arc::new(Cache::new(&self.events, stream, &self.held)?);
-        let mut entries = lock(&self.entries);
+        let entries = &mut lock(&self.streams).entries;
         let mut same_stream = entries.iter().filter(|entry| entry.cache.id == cache.id);
         if let Some(open) = same_stream.find_map(|entry| entry.handles.upgrade()) {
             return Ok(Allocator { open });
@@ -94,13 +105,18 @@ impl<B: Backend> Ledger<B> {
         Ok(Allocator { open })
     }
 
+    fn caches_where(&self, is_wanted: impl Fn(&Entry<B>) -> bool) -> Vec<Arc<Cache<B>>> {
+        let entries = &lock(&self.streams).entries;
+        entries.iter().filter(|entry| is_wanted(entry)).map(|it| Arc::clone(&it.cache)).collect()
+    }
+
     pub(super) fn caches(&self) -> Vec<Arc<Cache<B>>> {
-        lock(&self.entries).iter().map(|entry| Arc::clone(&entry.cache)).collect()
+        self.caches_where(|_| true)
     }
 
     /// Empties and forgets a cache that has no handles. If that fails, a later call tries again.
     pub(super) fn close(&self, cache: &Arc<Cache<B>>) {
-        self.trim(std::slice::from_ref(cache));
+        self.trim(slice::from_ref(cache));
         self.forget_if_empty(cache);
     }
 
@@ -108,72 +124,64 @@ impl<B: Backend> Ledger<B> {
         if !cache.is_empty() {
             return;
         }
-        let mut entries = lock(&self.entries);
+        let Streams { entries, closed } = &mut *lock(&self.streams);
         if let Some(index) = entries.iter().position(|entry| Arc::ptr_eq(&entry.cache, cache)) {
             entries.swap_remove(index);
-            let usage = cache.shelves().usage;
-            self.hits_of_closed_caches.fetch_add(usage.hits, Relaxed);
-            self.peak_in_use.fetch_max(usage.peak, Relaxed);
-            self.left_to_graphs.fetch_add(usage.in_use, Relaxed);
+            *closed = closed.plus(cache.bins().usage);
         }
     }
 
     /// Closes the caches whose last handle was dropped in a callback or a capture.
     pub(super) fn close_abandoned(&self) {
-        let abandoned: Vec<_> = (lock(&self.entries).iter())
-            .filter(|entry| entry.handles.strong_count() == 0)
-            .map(|entry| Arc::clone(&entry.cache))
-            .collect();
-        abandoned.iter().for_each(|cache| self.close(cache));
+        for cache in self.caches_where(|entry| entry.handles.strong_count() == 0) {
+            self.close(&cache);
+        }
     }
 
     /// Takes a block out of the accounts without freeing it.
-    pub(super) fn disown(&self, block: Block) {
+    pub(super) fn disown(&self, block: MemoryBlock) {
         self.held.fetch_sub(block.size, Relaxed);
     }
 
     /// Adds up the streams as they are at one moment, and notes a new peak.
     pub(super) fn survey(&self) -> MemoryStats {
-        // Only this takes several streams' locks, and the lock on the entries makes it take turns.
-        let entries = lock(&self.entries);
-        let locked: Vec<_> = entries.iter().map(|entry| entry.cache.shelves()).collect();
-        let usages = || locked.iter().map(|shelves| shelves.usage);
-        let in_use =
-            usages().map(|usage| usage.in_use).sum::<usize>() + self.left_to_graphs.load(Relaxed);
-        let peak = usages().map(|usage| usage.peak).fold(in_use, usize::max);
+        // All are locked at once, or a block that moved between streams could count twice and cause a
+        // refusal. Two surveys cannot deadlock, since each first locks `streams`.
+        let Streams { entries, closed } = &*lock(&self.streams);
+        let locked: Vec<_> = entries.iter().map(|entry| entry.cache.bins()).collect();
+        let Usage { in_use, peak, hits, misses, .. } =
+            locked.iter().map(|bins| bins.usage).fold(*closed, Usage::plus);
         MemoryStats {
             in_use,
             cached: self.held.load(Relaxed) - in_use,
             peak_in_use: self.peak_in_use.fetch_max(peak, Relaxed).max(peak),
             peak_held: self.peak_held.load(Relaxed),
-            hits: usages().map(|usage| usage.hits).sum::<u64>()
-                + self.hits_of_closed_caches.load(Relaxed),
-            misses: self.misses.load(Relaxed),
+            hits,
+            misses,
         }
     }
 
     /// Gets a new block of at least `size` bytes for that cache's stream. `None` means no memory.
     #[inline(never)]
-    pub(super) fn miss(&self, cache: &Cache<B>, size: usize) -> Result<Option<Block>, Error> {
-        self.clock.fetch_add(1, Relaxed);
+    pub(super) fn miss(&self, cache: &Cache<B>, size: usize) -> Result<Option<MemoryBlock>, Error> {
         self.close_abandoned();
-        let mut block = self.allocate(cache, sizes::round_up(size))?;
-        if block.is_none() && sizes::round_up(size) != size {
+        let rounded = sizes::round_up(size);
+        match self.allocate(cache, rounded)? {
             // Rounding up must not be the reason for a refusal.
-            block = self.allocate(cache, size)?;
+            None if rounded != size => self.allocate(cache, size),
+            block => Ok(block),
         }
-        Ok(block)
     }
 
-    fn allocate(&self, cache: &Cache<B>, size: usize) -> Result<Option<Block>, Error> {
+    fn allocate(&self, cache: &Cache<B>, size: usize) -> Result<Option<MemoryBlock>, Error> {
         if size > self.budget {
             return Ok(None);
         }
-        let (caches, stats) = (self.caches(), self.survey());
+        let stats = self.survey();
         let peak = stats.peak_in_use.max(stats.in_use.saturating_add(size));
-        self.shed_surplus(&caches, size, peak);
+        self.shed_surplus(size, peak);
         let ceiling = peak.saturating_mul(CEILING_IN_PEAKS).max(LOWEST_CEILING);
-        // The ceiling is no reason to fail, and the budget has its own check.
+        // If nothing more can be freed, we pass the ceiling rather than refuse.
         let _ = self.shrink_to(ceiling - size);
 
         let Some(held) = self.reserve(size)? else { return Ok(None) };
@@ -182,9 +190,8 @@ impl<B: Backend> Ledger<B> {
             self.held.fetch_sub(size, Relaxed);
             return address.map(|_| None);
         };
-        let block = Block { address, size };
-        cache.shelves().usage.lend(block, false);
-        self.misses.fetch_add(1, Relaxed);
+        let block = MemoryBlock { address, size };
+        cache.bins().usage.hand_out(block, false);
         self.peak_held.fetch_max(held, Relaxed);
         self.peak_in_use.fetch_max(peak.min(held), Relaxed);
         Ok(Some(block))
@@ -192,21 +199,20 @@ impl<B: Backend> Ledger<B> {
 
     /// Frees old idle blocks of this thread's streams, so that with `size` more bytes they hold
     /// little more than their peak. A block that cannot be freed stays for the next time.
-    fn shed_surplus(&self, caches: &[Arc<Cache<B>>], size: usize, pool_peak: usize) {
-        let is_ours = |cache: &&Arc<Cache<B>>| cache.shelves().usage.thread == thread_index();
-        let ours: Vec<_> = caches.iter().filter(is_ours).cloned().collect();
+    fn shed_surplus(&self, size: usize, pool_peak: usize) {
+        let ours = self.caches_where(|entry| entry.cache.bins().usage.thread == thread_index());
         let (mut in_use, mut idle, mut peaks) = (size, 0, 0_usize);
         for cache in &ours {
             cache.promote_finished();
-            let shelves = cache.shelves();
-            in_use = in_use.saturating_add(shelves.usage.in_use);
-            idle += shelves.idle.bytes();
-            peaks = peaks.saturating_add(shelves.usage.peak);
+            let bins = cache.bins();
+            in_use = in_use.saturating_add(bins.usage.in_use);
+            idle += bins.idle.bytes();
+            peaks = peaks.saturating_add(bins.usage.peak);
         }
+        // Nobody counts these streams' peak together. It is at most the sum of theirs, and the pool's.
         let peak = peaks.min(pool_peak).max(in_use);
         let room = (peak - in_use).saturating_add((peak / 4).max(LEAST_SLACK));
-        let _ = self.free_oldest(&ours, Eligible::Idle, idle.saturating_sub(room));
-        caches.iter().for_each(|cache| _ = cache.free_retired());
+        self.free_without_waiting(&ours, Eligible::Idle, idle.saturating_sub(room));
     }
 
     /// Counts `size` more bytes against the budget, and gives the new total.
@@ -247,72 +253,48 @@ impl<B: Backend> Ledger<B> {
             return Ok(());
         }
         let (caches, mut pace) = (self.caches(), Pace::new());
-        // A block that another thread has in hand is on a shelf again, or freed, after this.
+        // This also waits for any thread that is in the middle of moving or freeing a block.
         caches.iter().for_each(|cache| cache.promote_finished());
-        let mut outcome = self.free_oldest(&caches, Eligible::IdleOrWaiting, excess());
+        // Later drops are left alone, so that busy threads cannot keep us here for ever.
+        let (began, mut outcome) = (self.tick(), Ok(()));
         loop {
-            let mut is_retiring = false;
+            // While the first choices wait for a busy stream, each round tries the next oldest.
+            outcome = outcome.and(free_oldest(&caches, Eligible::IdleOrWaiting, excess(), began));
+            let mut is_pending = false;
             for cache in &caches {
-                match cache.free_retired() {
-                    Ok(has_more) => is_retiring |= has_more,
+                match cache.finish_frees() {
+                    Ok(next) => is_pending |= next.is_some_and(|dropped_at| dropped_at < began),
                     Err(error) => outcome = Err(error),
                 }
             }
             if excess() == 0 {
                 return Ok(());
             }
-            if !is_retiring {
+            if !is_pending {
                 return outcome;
             }
             pace.pause();
         }
     }
 
-    /// Frees at least `bytes` from these caches if it can, least recently used first. A block that
-    /// fails is passed over, and gives the error.
-    fn free_oldest(
+    /// Frees that many of these caches' bytes, or queues their frees. A block that cannot be freed
+    /// stays cached, and if the cause is a fault, the stream's next miss reports it.
+    #[inline(never)]
+    pub(super) fn free_without_waiting(
         &self,
         caches: &[Arc<Cache<B>>],
         eligible: Eligible,
-        mut bytes: usize,
-    ) -> Result<(), Error> {
-        if bytes == 0 {
-            return Ok(());
-        }
-        // Blocks that are dropped or fail from here on are not older than this, so the loop ends.
-        let now = self.clock.fetch_add(1, Relaxed) + 1;
-        let candidate = |index: usize| {
-            let dropped_at = caches[index].oldest(eligible).filter(|&at| at < now)?;
-            Some(Reverse((dropped_at, index)))
-        };
-        let mut candidates: BinaryHeap<_> = (0..caches.len()).filter_map(candidate).collect();
-        let mut outcome = Ok(());
-        while bytes > 0
-            && let Some(Reverse((_, index))) = candidates.pop()
-        {
-            match caches[index].free_oldest(eligible, now) {
-                Ok(size) => bytes = bytes.saturating_sub(size),
-                Err(error) => outcome = Err(error),
-            }
-            candidates.extend(candidate(index));
-        }
-        outcome
-    }
-
-    /// Frees that many of one cache's bytes. What cannot be freed stays for the next time.
-    #[inline(never)]
-    pub(super) fn free_from(&self, cache: &Arc<Cache<B>>, bytes: usize) {
-        let _ = self.free_oldest(std::slice::from_ref(cache), Eligible::IdleOrWaiting, bytes);
-        let _ = cache.free_retired();
+        bytes: usize,
+    ) {
+        let _ = free_oldest(caches, eligible, bytes, self.tick());
+        caches.iter().for_each(|cache| _ = cache.finish_frees());
     }
 
     /// Frees all that these caches can give up without a wait, and gives how much they lost.
     pub(super) fn trim(&self, caches: &[Arc<Cache<B>>]) -> usize {
-        let cached = || caches.iter().map(|cache| cache.shelves().cached_bytes()).sum::<usize>();
+        let cached = || caches.iter().map(|cache| cache.bins().cached_bytes()).sum::<usize>();
         let before = cached();
-        // What cannot be freed stays cached, and the stream's next allocation reports a fault.
-        let _ = self.free_oldest(caches, Eligible::IdleOrWaiting, usize::MAX);
-        caches.iter().for_each(|cache| _ = cache.free_retired());
+        self.free_without_waiting(caches, Eligible::IdleOrWaiting, usize::MAX);
         before.saturating_sub(cached())
     }
 }
@@ -321,12 +303,41 @@ impl<B: Backend> Drop for Ledger<B> {
     fn drop(&mut self) {
         if self.origin.is_inherited() {
             // The parent's threads may have held any lock, so leak what has one.
-            return std::mem::forget(std::mem::replace(&mut self.entries, Mutex::new(Vec::new())));
+            return std::mem::forget(std::mem::replace(&mut self.streams, Streams::none()));
         }
-        for entry in std::mem::take(&mut *lock(&self.entries)) {
+        for entry in std::mem::take(&mut lock(&self.streams).entries) {
             Closing::Cache(entry.cache, Weak::new()).start(self.origin);
         }
     }
+}
+
+/// Frees at least `bytes` of the blocks that were dropped before `now`, if it can, least recently used
+/// first. A block that fails gives the error, and is dated `now` so that it is not tried again.
+fn free_oldest<B: Backend>(
+    caches: &[Arc<Cache<B>>],
+    eligible: Eligible,
+    mut bytes: usize,
+    now: u64,
+) -> Result<(), Error> {
+    if bytes == 0 {
+        return Ok(());
+    }
+    let candidate = |index: usize| {
+        let dropped_at = caches[index].oldest(eligible).filter(|&at| at < now)?;
+        Some(Reverse((dropped_at, index)))
+    };
+    let mut candidates: BinaryHeap<_> = (0..caches.len()).filter_map(candidate).collect();
+    let mut outcome = Ok(());
+    while bytes > 0
+        && let Some(Reverse((_, index))) = candidates.pop()
+    {
+        match caches[index].free_oldest(eligible, now) {
+            Ok(size) => bytes = bytes.saturating_sub(size),
+            Err(error) => outcome = Err(error),
+        }
+        candidates.extend(candidate(index));
+    }
+    outcome
 }
 
 /// The answer when freeing has not made room. Memory that a capture holds is simply not to be had,

@@ -7,24 +7,24 @@
 //! | File | Job |
 //! |---|---|
 //! | `pool`, `allocator`, `allocation` | The public handles |
-//! | `sizes`, `shelves` | Which sizes exist, and one stream's blocks by size. Neither calls a driver |
+//! | `sizes`, `bins` | Which sizes exist, and one stream's blocks by size. Neither calls a driver |
 //! | `cache` | One stream's hits, and its frees |
 //! | `ledger` | All streams together: misses, the bounds, and whose blocks to free |
 //! | `closing` | Frees that a drop cannot finish |
 //! | `thread_exit` | Memory that outlives the thread of its per-thread stream |
 //!
-//! Two rules shape the rest. A drop may run in a driver's callback, so it takes only the lock on the
-//! shelves, which nobody holds across a driver call. And CUDA can crash if one thread uses a stream
-//! while another begins to capture it, so a thread frees only on the streams that it uses itself,
-//! until memory is short.
+//! Two rules shape the rest. A drop in a driver's callback must not wait for the driver, so it takes
+//! only the lock on its stream's bins, which nobody holds across a driver call. And CUDA can crash
+//! if one thread uses a stream while another begins to capture it. So until memory is short, a thread
+//! frees only on the streams where it was the last to allocate.
 
 mod allocation;
 mod allocator;
+mod bins;
 mod cache;
 mod closing;
 mod ledger;
 mod pool;
-mod shelves;
 mod sizes;
 mod thread_exit;
 

@@ -1,12 +1,13 @@
 //! `MemoryPool` on real memory, and with calls that fail.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Barrier, mpsc};
+use std::time::Duration;
 
 use gpu_event_pool::host::{Call, Host, HostStream};
-use gpu_event_pool::{Allocation, Allocator, Error, EventPool, MemoryPool};
+use gpu_event_pool::{Allocation, Allocator, Error, EventPool, MemoryPool, Reactor};
 
-use crate::lab::{on_threads, shut};
+use crate::lab::{PATIENCE, on_threads, shut};
 
 const KIB: usize = 1 << 10;
 
@@ -152,4 +153,98 @@ fn a_streams_own_work_may_drop_the_last_handle() {
     stream.launch(move || drop(block)).unwrap();
     stream.synchronize().unwrap();
     crate::lab::eventually(|| host.calls(Call::Free) == 1);
+}
+
+/// Runs `code` as a reactor's callback, and gives its result.
+fn in_callback<R: Send + 'static>(
+    events: &EventPool<Host>,
+    code: impl FnOnce() -> R + Send + 'static,
+) -> R {
+    let (reactor, (send, receive)) = (Reactor::new().unwrap(), mpsc::channel());
+    let fence = events.record(&events.backend().stream().unwrap()).unwrap();
+    reactor.on_complete(fence, move |_| _ = send.send(code())).unwrap();
+    receive.recv_timeout(PATIENCE).unwrap()
+}
+
+#[test]
+fn a_callback_may_allocate_from_blocks_that_wait_for_another_stream() {
+    let (host, events, memory) = pools(4 * KIB);
+    let [first, second] = [(); 2].map(|()| allocator(&host, &memory));
+    let other = events.timeline(host.stream().unwrap()).unwrap();
+    let _gate = shut(other.stream());
+    first.alloc(4 * KIB).unwrap().used_on(&other);
+    assert_eq!(in_callback(&events, move || second.alloc(4 * KIB)).unwrap().len(), 4 * KIB);
+}
+
+#[test]
+fn the_cleanup_thread_records_nothing_to_free_a_block() {
+    let (host, events, memory) = pools(usize::MAX);
+    let (block, other) = (
+        allocator(&host, &memory).alloc(KIB).unwrap(),
+        events.lazy_timeline(host.stream().unwrap()).unwrap(),
+    );
+    let gate = shut(other.stream());
+    block.used_on(&other);
+    drop(memory);
+    in_callback(&events, move || drop(block));
+    assert!(!gpu_event_pool::wait_for_cleanup(Duration::from_millis(20)));
+    assert_eq!(host.calls(Call::Free), 0);
+    gate.open();
+    crate::lab::eventually(|| host.calls(Call::Free) == 1);
+    // That one record is the callback's own fence.
+    assert_eq!(host.calls(Call::Record), 1);
+}
+
+#[test]
+fn blocks_of_old_sizes_that_callbacks_dropped_do_not_wait_for_the_ceiling() {
+    let (host, events, memory) = pools(usize::MAX);
+    let (allocator, other) =
+        (allocator(&host, &memory), events.lazy_timeline(host.stream().unwrap()).unwrap());
+    // Each size is too large for the blocks before it.
+    for mebibytes in [8, 10, 12, 14, 16, 20, 24, 28, 32] {
+        let block = allocator.alloc(mebibytes << 20).unwrap();
+        block.used_on(&other);
+        other.stream().synchronize().unwrap();
+        in_callback(&events, move || drop(block));
+    }
+    // Only the block before the last still waits.
+    assert!(memory.stats().peak_held <= (40 + 28) << 20, "{:?}", memory.stats());
+}
+
+#[test]
+fn a_block_that_is_its_busy_streams_last_owner_drops_at_once() {
+    let (host, _events, memory) = pools(usize::MAX);
+    let block = allocator(&host, &memory).alloc(KIB).unwrap();
+    let ((open, gate), (tell, was_opened)) = (mpsc::channel(), mpsc::channel());
+    let work = move || _ = tell.send(gate.recv_timeout(PATIENCE).is_ok());
+    block.allocator().stream().launch(work).unwrap();
+    drop(block);
+    let _ = open.send(());
+    assert!(was_opened.recv().unwrap());
+}
+
+#[test]
+fn a_threads_streams_keep_their_own_peaks_where_the_pools_is_higher() {
+    let (host, _events, memory) = pools(usize::MAX);
+    let _weights = on_threads(1, |_| allocator(&host, &memory).alloc(256 << 20).unwrap());
+    let allocators = [(); 4].map(|()| allocator(&host, &memory));
+    for mebibytes in 1..=16 {
+        allocators.iter().for_each(|allocator| drop(allocator.alloc(mebibytes << 20).unwrap()));
+    }
+    let held = memory.stats().peak_held - (256 << 20);
+    assert!((64 << 20..=80 << 20).contains(&held), "{held}");
+}
+
+#[test]
+fn a_thousand_threads_share_a_budget_that_just_fits() {
+    let (host, _events, memory) = pools(1000 * 2 * KIB);
+    let (shared, together) = ([(); 8].map(|()| allocator(&host, &memory)), Barrier::new(1000));
+    on_threads(1000, |thread| {
+        for (turn, bytes) in [2 * KIB, KIB, 2 * KIB].into_iter().enumerate() {
+            let _block = shared[thread % (8 >> turn)].alloc(bytes).unwrap();
+            together.wait();
+        }
+    });
+    let stats = memory.stats();
+    assert_eq!((stats.in_use, stats.peak_held, stats.hits + stats.misses), (0, 2000 * KIB, 3000));
 }

@@ -19,9 +19,9 @@ use crate::memory::{Allocation, Allocator};
 /// An [`Allocation`] that holds values of `T`. It goes where a `CudaSlice` does: in a launch's
 /// arguments, in copies, and in cuBLAS and whatever else takes a `DevicePtr`.
 ///
-/// It has no events, and costs nothing to use on its allocator's stream. To use it on another, order
-/// the two streams and call [`used_on`](Self::used_on). A launch requires that. A copy or a library
-/// call without it is still correct, but makes the host wait.
+/// It has no events, and costs nothing to use on its allocator's stream. A copy or a library call on
+/// another stream is correct too, but makes the host wait, unless you [`assume_ordered`](Self::assume_ordered).
+/// For a launch on another stream, order the two streams and call [`used_on`](Self::used_on).
 ///
 /// ```no_run
 /// use gpu_event_pool::cuda::{Cuda, cudarc::driver::CudaContext};
@@ -43,6 +43,7 @@ pub struct PooledSlice<T> {
     address: CUdeviceptr,
     len: usize,
     allocation: Allocation<Cuda>,
+    is_ordered_by_caller: bool,
     _values: PhantomData<fn() -> T>,
 }
 
@@ -65,7 +66,13 @@ impl Allocator<Cuda> {
     pub unsafe fn alloc_uninit<T: DeviceRepr>(&self, len: usize) -> Result<PooledSlice<T>, Error> {
         const { assert!(align_of::<T>() <= crate::backend::MEMORY_ALIGNMENT) };
         let allocation = self.alloc(len.saturating_mul(size_of::<T>()))?;
-        Ok(PooledSlice { address: allocation.address(), len, allocation, _values: PhantomData })
+        Ok(PooledSlice {
+            address: allocation.address(),
+            len,
+            allocation,
+            is_ordered_by_caller: false,
+            _values: PhantomData,
+        })
     }
 
     /// Allocates `len` values, and has the stream set them to zero.
@@ -117,19 +124,27 @@ impl<T> PooledSlice<T> {
         &self.allocation
     }
 
-    /// As [`Allocation::used_on`]. From now on, you order that stream's uses of the slice.
+    /// As [`Allocation::used_on`].
     pub fn used_on(&self, timeline: &Timeline<Cuda>) {
         self.allocation.used_on(timeline);
     }
 
-    /// Keeps safe code right on a stream that we know nothing of: the call comes after our stream's
-    /// work, and has finished before anything else can touch the slice.
+    /// Stops copies and library calls on other streams from making the host wait.
+    ///
+    /// # Safety
+    /// From now on, you treat each of them as you must a launch. Its stream first waits for the
+    /// allocator's and for any conflicting use, and is given to [`used_on`](Self::used_on).
+    pub unsafe fn assume_ordered(&mut self) {
+        self.is_ordered_by_caller = true;
+    }
+
+    /// Keeps safe code right on another stream: the call comes after our stream's work, and has
+    /// finished before anything else can touch the slice.
     #[inline]
     fn address_on<'a>(&self, stream: &'a CudaStream) -> (CUdeviceptr, SyncOnDrop<'a>) {
         let allocator = self.allocation.allocator();
-        let is_same = |other: &CudaStream| other == stream;
-        if (is_same(allocator.stream()) && allocator.is_reachable())
-            || self.allocation.is_used_on(is_same)
+        if self.is_ordered_by_caller
+            || (**allocator.stream() == *stream && allocator.is_reachable())
         {
             return (self.address, SyncOnDrop::Sync(None));
         }
@@ -137,14 +152,18 @@ impl<T> PooledSlice<T> {
         if matches!(allocator.events().backend().capture(stream), Ok(Some(_))) {
             return (self.address, SyncOnDrop::Sync(None));
         }
-        if let Err(error) = allocator.synchronize() {
-            // cudarc's next call reports this, as it does its own failures here.
-            let code = match error {
-                Error::Captured => CUresult::CUDA_ERROR_STREAM_CAPTURE_ISOLATION,
-                _ => CUresult::CUDA_ERROR_UNKNOWN,
-            };
-            stream.context().record_err::<()>(Err(DriverError(code)));
-        }
+        let own = allocator.stream_from_here();
+        let waited = match allocator.events().record(own).and_then(|end| end.synchronize()) {
+            Ok(()) => Ok(()),
+            // The call goes ahead whatever we return, so a full pool must not skip the wait.
+            Err(Error::Exhausted { .. }) => {
+                own.record_event(None).and_then(|end| end.synchronize())
+            }
+            Err(Error::Captured) => Err(DriverError(CUresult::CUDA_ERROR_STREAM_CAPTURE_ISOLATION)),
+            Err(_) => Err(DriverError(CUresult::CUDA_ERROR_UNKNOWN)),
+        };
+        // cudarc's next call reports a failure, as it does its own failures here.
+        stream.context().record_err(waited);
         (self.address, SyncOnDrop::Sync(Some(stream)))
     }
 }

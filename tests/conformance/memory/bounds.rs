@@ -26,6 +26,17 @@ fn the_budget_is_met_from_a_busy_stream_that_has_gone(rig: &impl Rig) {
     }
 }
 
+fn an_idle_streams_cache_spares_a_wait_for_a_busy_ones(rig: &impl Rig) {
+    let (_memory, [busy, idle, needy]) = allocators(rig, 2 * MIB);
+    for allocator in [&busy, &idle] {
+        drop(allocator.alloc(MIB).unwrap());
+        rig.synchronize(allocator.stream());
+    }
+    let _gate = rig.shut(busy.stream());
+    drop(needy.alloc(MIB).unwrap());
+    rig.assert_held_back(busy.stream());
+}
+
 fn a_refusal_gives_the_sizes_and_loses_nothing(rig: &impl Rig) {
     let (memory, [allocator]) = allocators(rig, MIB);
     let most = allocator.alloc(768 * KIB).unwrap();
@@ -94,6 +105,7 @@ fn each_stream_keeps_at_most_its_own_limit(rig: &impl Rig) {
 on_every_backend! {
     the_budget_is_met_from_every_streams_cache,
     the_budget_is_met_from_a_busy_stream_that_has_gone,
+    an_idle_streams_cache_spares_a_wait_for_a_busy_ones,
     a_refusal_gives_the_sizes_and_loses_nothing,
     absurd_sizes_are_refused,
     rounding_up_is_no_reason_to_refuse,

@@ -69,18 +69,35 @@ fn cublas_multiplies_slices() {
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
-fn a_copy_on_another_stream_waits_unless_that_stream_was_named() {
+fn a_copy_on_another_stream_waits_unless_the_caller_orders_it() {
     run(|gpu: &Gpu| {
         let (_memory, allocator) = pool_and_allocator(gpu);
         let (own, other) = (allocator.stream(), gpu.pool().timeline(gpu.stream()).unwrap());
         let mut slice = allocator.alloc_zeros::<u8>(4).unwrap();
+        // Naming the stream is safe, so it must not end the waits.
+        slice.used_on(&other);
         let gate = gpu.shut(own);
         fill(own, slice.allocation(), 5);
         assert_eq!(blocks_until_open(gate, || other.stream().clone_dtoh(&slice).unwrap()), [5; 4]);
 
-        slice.used_on(&other);
+        // SAFETY: the allocator's stream has finished, and the other has been named.
+        unsafe { slice.assume_ordered() };
         let _gate = gpu.shut(other.stream());
         other.stream().memset_zeros(&mut slice).unwrap();
         gpu.assert_held_back(other.stream());
+    });
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_copy_on_another_stream_waits_even_with_no_event_to_spare() {
+    run(|gpu: &Gpu| {
+        let pool = gpu_event_pool::EventPool::builder(gpu.backend()).max_events(1).build().unwrap();
+        let (_only_event, [own, other]) = (pool.acquire().unwrap(), gpu.streams());
+        let allocator = MemoryPool::new(&pool).unwrap().allocator(own.clone()).unwrap();
+        let slice = allocator.alloc_zeros::<u8>(4).unwrap();
+        let gate = gpu.shut(&own);
+        fill(&own, slice.allocation(), 5);
+        assert_eq!(blocks_until_open(gate, || other.clone_dtoh(&slice).unwrap()), [5; 4]);
     });
 }

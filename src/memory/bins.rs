@@ -5,10 +5,11 @@ use std::collections::VecDeque;
 use super::sizes::{CLASSES_PER_DOUBLING, class_of};
 use crate::backend::Backend;
 use crate::completion::Mark;
+use crate::error::Error;
 
 /// One whole allocation of the driver's. Dropping this leaks it.
 #[derive(Clone, Copy)]
-pub(super) struct Block {
+pub(super) struct MemoryBlock {
     pub(super) address: u64,
     pub(super) size: usize,
 }
@@ -16,21 +17,29 @@ pub(super) struct Block {
 /// Work that may still use a block.
 pub(super) type Marks<B> = Vec<Mark<B>>;
 
+pub(super) fn have_finished<B: Backend>(marks: &[Mark<B>]) -> Result<bool, Error> {
+    marks
+        .iter()
+        .map(Mark::has_finished)
+        .find(|answer| !matches!(answer, Ok(true)))
+        .unwrap_or(Ok(true))
+}
+
 /// A block whose allocation has been dropped.
 pub(super) struct Cached<B: Backend> {
-    pub(super) block: Block,
+    pub(super) block: MemoryBlock,
     /// The ledger's clock at the drop.
     pub(super) dropped_at: u64,
     pub(super) marks: Marks<B>,
 }
 
 /// Blocks by size class, with the oldest of each at the front.
-pub(super) struct Shelf<B: Backend> {
+pub(super) struct Bin<B: Backend> {
     classes: Vec<VecDeque<Cached<B>>>,
     bytes: usize,
 }
 
-impl<B: Backend> Shelf<B> {
+impl<B: Backend> Bin<B> {
     const fn new() -> Self {
         Self { classes: Vec::new(), bytes: 0 }
     }
@@ -75,7 +84,7 @@ impl<B: Backend> Shelf<B> {
 
     /// Takes the newest block that fits, so that the others grow old and can be freed.
     #[inline]
-    pub(super) fn take_newest_fit(&mut self, size: usize) -> Option<Block> {
+    pub(super) fn take_newest_fit(&mut self, size: usize) -> Option<MemoryBlock> {
         let class = self.find(size, VecDeque::back)?;
         let block = self.classes[class].pop_back()?.block;
         self.bytes -= block.size;
@@ -91,6 +100,10 @@ impl<B: Backend> Shelf<B> {
 
     pub(super) fn take_oldest_of(&mut self, class: usize) -> Option<Cached<B>> {
         self.classes[class].pop_front().inspect(|cached| self.bytes -= cached.block.size)
+    }
+
+    pub(super) fn marks(&self) -> Marks<B> {
+        self.classes.iter().flatten().flat_map(|cached| cached.marks.clone()).collect()
     }
 
     pub(super) fn class_count(&self) -> usize {
@@ -114,11 +127,11 @@ pub(super) enum Eligible {
     IdleOrWaiting,
 }
 
-pub(super) struct Shelves<B: Backend> {
+pub(super) struct Bins<B: Backend> {
     /// Blocks with no marks, which the stream may use at once.
-    pub(super) idle: Shelf<B>,
+    pub(super) idle: Bin<B>,
     /// Blocks that wait for other streams.
-    pub(super) waiting: Shelf<B>,
+    pub(super) waiting: Bin<B>,
     pub(super) usage: Usage,
 }
 
@@ -127,13 +140,14 @@ pub(super) struct Usage {
     pub(super) in_use: usize,
     pub(super) peak: usize,
     pub(super) hits: u64,
+    pub(super) misses: u64,
     /// The `thread_index` of whoever allocated last.
     pub(super) thread: usize,
 }
 
-impl<B: Backend> Shelves<B> {
+impl<B: Backend> Bins<B> {
     pub(super) fn new() -> Self {
-        Self { idle: Shelf::new(), waiting: Shelf::new(), usage: Usage::default() }
+        Self { idle: Bin::new(), waiting: Bin::new(), usage: Usage::default() }
     }
 
     pub(super) fn cached_bytes(&self) -> usize {
@@ -142,13 +156,13 @@ impl<B: Backend> Shelves<B> {
 
     #[inline(always)]
     pub(super) fn put(&mut self, cached: Cached<B>) {
-        let shelf = if cached.marks.is_empty() { &mut self.idle } else { &mut self.waiting };
-        shelf.push_newest(cached);
+        let bin = if cached.marks.is_empty() { &mut self.idle } else { &mut self.waiting };
+        bin.push_newest(cached);
     }
 
-    /// The shelf that has the least recently used block.
-    pub(super) fn oldest_shelf(&mut self, eligible: Eligible) -> &mut Shelf<B> {
-        let age = |shelf: &Shelf<B>| shelf.oldest().map_or(u64::MAX, |(dropped_at, _)| dropped_at);
+    /// Of `idle` and `waiting`, the one that has the least recently used block.
+    pub(super) fn oldest_bin(&mut self, eligible: Eligible) -> &mut Bin<B> {
+        let age = |bin: &Bin<B>| bin.oldest().map_or(u64::MAX, |(dropped_at, _)| dropped_at);
         if eligible == Eligible::IdleOrWaiting && age(&self.waiting) < age(&self.idle) {
             &mut self.waiting
         } else {
@@ -158,10 +172,24 @@ impl<B: Backend> Shelves<B> {
 }
 
 impl Usage {
+    /// Counts a block that goes to an allocation.
     #[inline]
-    pub(super) fn lend(&mut self, block: Block, is_hit: bool) {
+    pub(super) fn hand_out(&mut self, block: MemoryBlock, is_hit: bool) {
         self.in_use += block.size;
         self.peak = self.peak.max(self.in_use);
-        self.hits += u64::from(is_hit);
+        *if is_hit { &mut self.hits } else { &mut self.misses } += 1;
+    }
+
+    /// Two streams together. Their peaks may have come at different times, so the higher one stands.
+    pub(super) fn plus(self, other: Self) -> Self {
+        let in_use = self.in_use + other.in_use;
+        let peak = self.peak.max(other.peak).max(in_use);
+        Self {
+            in_use,
+            peak,
+            hits: self.hits + other.hits,
+            misses: self.misses + other.misses,
+            ..self
+        }
     }
 }
