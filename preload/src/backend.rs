@@ -1,30 +1,28 @@
 //! The pools' back end. The crate's own would reach the driver through our exports.
 
 use std::ffi::c_uint;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use gpu_event_pool::backend::{BlockSpec, ReuseRule, StreamInfo};
-use gpu_event_pool::{Backend, Error};
+use gpu_event_pool::{Backend, Error, StreamId};
 
-use crate::context::Life;
+use crate::context::ContextKey;
 use crate::driver::{
-    self, EVENT_BLOCKING_SYNC, EVENT_DISABLE_TIMING, Handle, OUT_OF_MEMORY, Status, error,
-    is_ready, output, relaxed,
+    self, EVENT_BLOCKING_SYNC, EVENT_DISABLE_TIMING, Handle, OUT_OF_MEMORY, Status, output,
 };
 use crate::events::give_way;
 use crate::memory;
-use crate::queue::Queue;
 use crate::report::{EVENT_CALLS, MEMORY_CALLS};
+use crate::stream::StreamCore;
 
 #[derive(Clone)]
-pub struct Cuda(pub Life);
+pub struct Cuda(pub ContextKey);
 
 /// A pool's place for one event. An event that cannot be reissued is taken out, and the next lease
 /// finds the place empty and fills it.
 pub struct Slot {
-    pub life: Life,
+    pub context: ContextKey,
     /// Relaxed, because only the holder of the lease uses it, and the pool orders one after another.
     handle: AtomicUsize,
 }
@@ -53,16 +51,17 @@ impl Slot {
     fn create(&self, flags: c_uint) -> Result<Handle, Status> {
         // SAFETY: the output is ours.
         let create = || output(|event| unsafe { driver::cuEventCreate(event, flags) });
-        let event = EVENT_CALLS.count_made(self.life.enter(|| give_way::while_creating(create)))?;
+        let event =
+            EVENT_CALLS.count_made(self.context.enter(|| give_way::while_creating(create)))?;
         self.handle.store(event.0, Relaxed);
         Ok(event)
     }
 }
 
-// SAFETY: streams are in order, `Queue::reach` gives a stream that is behind all of the queue's work,
-// and each method reports what the driver says. No error counts as a fault, which claims nothing.
+// SAFETY: the pools only store events, and every method that would order work gives an error. Memory is
+// allocated in stream order, and `memory::free_block` frees it only behind the work that used it.
 unsafe impl Backend for Cuda {
-    type Stream = Queue;
+    type Stream = StreamCore;
     type Block = ();
     type Event = Slot;
     type Ticket = ();
@@ -85,21 +84,20 @@ unsafe impl Backend for Cuda {
         slot
     }
 
-    fn stream_info(&self, queue: &Queue) -> Result<StreamInfo, Error> {
-        let mut info = StreamInfo::new(queue.id_for_pools);
-        info.is_per_thread = queue.handle == Handle::PER_THREAD_STREAM;
-        Ok(info)
+    /// Each pool has one stream, and asks once. A per-thread stream needs no special care from it,
+    /// because `memory::free_block` works on any thread.
+    fn stream_info(&self, _: &StreamCore) -> Result<StreamInfo, Error> {
+        Ok(StreamInfo::new(StreamId::unique()))
     }
 
     /// A call on a capturing stream goes to the driver before it gets to a pool.
     #[inline]
-    fn capture(&self, _: &Queue) -> Result<Option<u64>, Error> {
+    fn capture(&self, _: &StreamCore) -> Result<Option<u64>, Error> {
         Ok(None)
     }
 
-    fn is_idle(&self, queue: &Queue) -> Result<bool, Error> {
-        // SAFETY: `reach` gives a live stream.
-        queue.reach(|stream| is_ready(unsafe { driver::cuStreamQuery(stream) })).map_err(error)
+    fn is_idle(&self, _: &StreamCore) -> Result<bool, Error> {
+        Err(unused())
     }
 
     fn create_block(&self, _: &BlockSpec) -> Result<(), Error> {
@@ -107,7 +105,7 @@ unsafe impl Backend for Cuda {
     }
 
     unsafe fn create_event(&self, (): &mut (), spec: &BlockSpec, _: usize) -> Result<Slot, Error> {
-        let slot = Slot { life: self.0, handle: AtomicUsize::new(Handle::NULL.0) };
+        let slot = Slot { context: self.0, handle: AtomicUsize::new(Handle::NULL.0) };
         let blocking = if spec.blocking_sync { EVENT_BLOCKING_SYNC } else { 0 };
         slot.fill(EVENT_DISABLE_TIMING | blocking).map_err(error)?;
         Ok(slot)
@@ -126,11 +124,11 @@ unsafe impl Backend for Cuda {
         Err(unused())
     }
 
-    unsafe fn record(&self, _: &Slot, _: &Queue) -> Result<(), Error> {
+    unsafe fn record(&self, _: &Slot, _: &StreamCore) -> Result<(), Error> {
         Err(unused())
     }
 
-    unsafe fn enqueue_wait(&self, _: &Slot, _: &Queue) -> Result<(), Error> {
+    unsafe fn enqueue_wait(&self, _: &Slot, _: &StreamCore) -> Result<(), Error> {
         Err(unused())
     }
 
@@ -146,13 +144,16 @@ unsafe impl Backend for Cuda {
         Err(unused())
     }
 
-    unsafe fn allocate_memory(&self, bytes: usize, queue: &Queue) -> Result<Option<u64>, Error> {
-        // SAFETY: `reach` gives a live stream, and the output is ours.
-        let allocate =
-            |stream| output(|out| unsafe { driver::cuMemAllocAsync(out, bytes, stream) });
-        match MEMORY_CALLS.count_made(queue.reach(allocate)) {
+    unsafe fn allocate_memory(
+        &self,
+        bytes: usize,
+        stream: &StreamCore,
+    ) -> Result<Option<u64>, Error> {
+        // SAFETY: a pool allocates only inside the program's call on the stream. The output is ours.
+        let address = output(|out| unsafe { driver::cuMemAllocAsync(out, bytes, stream.handle) });
+        match MEMORY_CALLS.count_made(address) {
             Ok(address) => {
-                memory::budget::add_block(bytes);
+                memory::add_block(address, bytes);
                 Ok(Some(address))
             }
             Err(OUT_OF_MEMORY) => Ok(None),
@@ -160,31 +161,24 @@ unsafe impl Backend for Cuda {
         }
     }
 
-    unsafe fn free_memory(&self, address: u64, bytes: usize, queue: &Queue) -> Result<(), Error> {
-        // First, because the driver may give the address to another thread at once.
-        memory::forget_block(address);
-        // SAFETY: the caller gives up the block. A context's work ends with it, but not its blocks.
-        let freed = unsafe {
-            if self.0.is_alive() {
-                queue.reach(|stream| driver::cuMemFreeAsync(address, stream))
-            } else {
-                relaxed(|| driver::cuMemFree_v2(address))
-            }
-        };
-        // If that failed, the block is lost. A later try could find the context's handle dangling.
-        let _ = MEMORY_CALLS.count_made(freed);
-        memory::budget::remove_block(bytes);
-        Ok(())
+    unsafe fn free_memory(
+        &self,
+        address: u64,
+        bytes: usize,
+        stream: &StreamCore,
+    ) -> Result<(), Error> {
+        // SAFETY: the caller gives up the block. After an error the pool keeps it cached.
+        unsafe { memory::free_block(address, bytes, stream) }.map_err(error)
     }
 
     fn frees_in_stream_order(&self) -> bool {
         true
     }
+}
 
-    /// `Queue::reach` finds such a stream by itself.
-    fn stream_after_all_threads(&self, queue: &Queue) -> Result<Arc<Queue>, Error> {
-        Ok(Arc::new(queue.clone()))
-    }
+/// Wraps a status for the pools. The program never sees it: it gets the answer to its own call.
+fn error(status: Status) -> Error {
+    Error::driver("the CUDA driver", status.into(), "CUDA_ERROR")
 }
 
 fn unused() -> Error {

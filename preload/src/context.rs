@@ -1,31 +1,36 @@
 //! What the library keeps for each context, and what happens when one ends.
+//!
+//! Only primary contexts are served. Any other could be destroyed by a call that we do not see, and
+//! leave us with a dangling handle. A primary context's handle is good for as long as the process.
 
 use std::cell::RefCell;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::ffi::c_int;
 use std::sync::{Arc, Mutex};
 
 use crate::driver::{self, Handle, NOT_FOUND, Status, output};
-use crate::queue::SpareStream;
 use crate::{events, lock, memory, stream};
 
 static CONTEXTS: Mutex<Vec<Arc<Context>>> = Mutex::new(Vec::new());
 
+/// An id, and its context if we serve it. The driver never uses an id twice.
+type Lookup = (u64, Option<Arc<Context>>);
+
 thread_local! {
-    static LAST_USED: RefCell<Option<Arc<Context>>> = const { RefCell::new(None) };
+    static LAST_USED: RefCell<Option<Lookup>> = const { RefCell::new(None) };
 }
 
-/// One life of a context. A primary context keeps its handle across a reset, but not its id.
+/// Names a primary context until its next reset, which keeps the handle but changes the id.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Life {
+pub struct ContextKey {
     pub handle: Handle,
     pub id: u64,
 }
 
-impl Life {
+impl ContextKey {
     /// False after a reset, and once the driver has shut down at exit.
     #[inline]
     pub fn is_alive(self) -> bool {
-        // SAFETY: `destroy` forgets a context before its handle goes bad.
+        // SAFETY: a primary context's handle stays good.
         output(|id| unsafe { driver::cuCtxGetId(self.handle, id) }) == Ok(self.id)
     }
 
@@ -42,7 +47,7 @@ impl Life {
         result
     }
 
-    /// Whether the stream is this context's own. A green context's streams end with it, unannounced.
+    /// Whether the stream is this context's own. A green context's streams also name it as theirs.
     ///
     /// # Safety
     /// `stream` is alive, and not capturing.
@@ -57,33 +62,28 @@ impl Life {
 }
 
 pub struct Context {
-    pub life: Life,
+    pub key: ContextKey,
     pub events: events::Pools,
-    pub spare: SpareStream,
     pub default_pool: memory::DefaultPool,
-    /// Sends threads that still have it as `LAST_USED` back to the list. Relaxed, because the program
-    /// may not use a context while it ends.
-    is_forgotten: AtomicBool,
 }
 
-#[inline]
+#[inline(always)]
 pub fn current_id() -> Option<u64> {
     // SAFETY: null means the current context.
     output(|id| unsafe { driver::cuCtxGetId(Handle::NULL, id) }).ok()
 }
 
 /// Runs `work` on the current context, if there is one that we serve and the thread is not ending.
-#[inline]
+#[inline(always)]
 pub fn with_current<R>(work: impl FnOnce(&Arc<Context>) -> Option<R>) -> Option<R> {
     let id = current_id()?;
-    let run = |last: &RefCell<Option<Arc<Context>>>| {
+    let run = |last: &RefCell<Option<Lookup>>| {
         // A profiler's callback may call the driver from inside one of our own calls.
         let mut last = last.try_borrow_mut().ok()?;
-        if !last.as_ref().is_some_and(|last| last.life.id == id && !last.is_forgotten.load(Relaxed))
-        {
-            *last = find_or_add(id);
+        if last.as_ref().is_none_or(|(last_id, _)| *last_id != id) {
+            *last = Some((id, find_or_add(id)));
         }
-        work(last.as_ref()?)
+        work(last.as_ref()?.1.as_ref()?)
     };
     LAST_USED.try_with(run).ok()?
 }
@@ -94,66 +94,69 @@ fn find_or_add(id: u64) -> Option<Arc<Context>> {
     if let Some(known) = with_id(id) {
         return Some(known);
     }
-    // SAFETY: the output is ours.
-    let handle = output(|handle| unsafe { driver::cuCtxGetCurrent(handle) }).ok()?;
-    let life = Life { handle, id };
-    // An earlier life may have ended by a route that we do not see.
-    memory::with_caches_locked(|| forget(|old| old.handle == handle && old != life));
+    // SAFETY: the outputs are ours.
+    let (handle, device) = unsafe {
+        (
+            output(|handle| driver::cuCtxGetCurrent(handle)).ok()?,
+            output(|device| driver::cuCtxGetDevice(device)).ok()?,
+        )
+    };
+    (primary_of(device) == Some(handle)).then_some(())?;
+    // It may have been reset by a route that we do not see.
+    forget_ended();
+    let key = ContextKey { handle, id };
     let context = Context {
-        life,
-        events: events::Pools::new(life)?,
-        spare: SpareStream::default(),
-        default_pool: memory::DefaultPool::of_current()?,
-        is_forgotten: AtomicBool::new(false),
+        key,
+        events: events::Pools::new(key)?,
+        default_pool: memory::DefaultPool::of(device),
     };
     let mut all = lock(&CONTEXTS);
-    if !all.iter().any(|context| context.life == life) {
+    if !all.iter().any(|context| context.key == key) {
         all.push(Arc::new(context));
     }
     drop(all);
     with_id(id)
 }
 
+/// `None` if the device's primary context is not running, since asking for it would start it.
+fn primary_of(device: c_int) -> Option<Handle> {
+    // SAFETY: the outputs are ours, and so is the reference that is released.
+    unsafe {
+        let is_active = output(|active| driver::cuDevicePrimaryCtxGetState(device, &mut 0, active));
+        (is_active.ok()? != 0).then_some(())?;
+        let handle = output(|handle| driver::cuDevicePrimaryCtxRetain(handle, device)).ok()?;
+        driver::cuDevicePrimaryCtxRelease_v2(device).ok().map(|()| handle)
+    }
+}
+
 pub fn with_id(id: u64) -> Option<Arc<Context>> {
-    lock(&CONTEXTS).iter().find(|context| context.life.id == id).cloned()
+    lock(&CONTEXTS).iter().find(|context| context.key.id == id).cloned()
 }
 
 pub fn all() -> Vec<Arc<Context>> {
     lock(&CONTEXTS).clone()
 }
 
-/// A context's events end with it, but its stream-ordered allocations do not, so ours go back first.
-pub fn destroy(handle: Handle, call: impl FnOnce() -> Status) -> Status {
-    memory::with_empty_caches(|| forget(|life| life.handle == handle));
-    call()
-}
-
-/// # Safety
-/// `green` is the argument of `call`.
-pub unsafe fn destroy_green(green: Handle, call: impl FnOnce() -> Status) -> Status {
-    // SAFETY: passed on from the caller.
-    match output(|handle| unsafe { driver::cuCtxFromGreenCtx(handle, green) }) {
-        Ok(handle) => destroy(handle, call),
-        Err(_) => call(),
-    }
-}
-
-/// A reset or release of a primary context. Only the last release ends it.
+/// A reset or release. A context's events end with it, but its stream-ordered allocations do not, so
+/// ours go back first.
 pub fn end_primary(call: impl FnOnce() -> Status) -> Status {
     memory::with_empty_caches(|| {
         let status = call();
-        forget(|life| !life.is_alive());
+        forget_ended();
         status
     })
 }
 
 /// Whatever the program still holds of those contexts is an ordinary object of the driver's from now on.
-fn forget(has_ended: impl Fn(Life) -> bool) {
-    let ended: Vec<_> = lock(&CONTEXTS).extract_if(.., |context| has_ended(context.life)).collect();
-    for context in ended {
-        context.is_forgotten.store(true, Relaxed);
-        stream::close_all(|queue| queue.context.life == context.life);
-        memory::forget_context(context.life);
-        events::forget_context(context.life.id);
-    }
+fn forget_ended() {
+    memory::with_caches_locked(|| {
+        let has_ended = |context: &mut Arc<Context>| !context.key.is_alive();
+        let ended: Vec<_> = lock(&CONTEXTS).extract_if(.., has_ended).collect();
+        for context in ended {
+            memory::forget_context(context.key);
+            stream::close_all(|stream| stream.context.key == context.key);
+            events::forget_context(context.key.id);
+        }
+        memory::sweep_closed_streams();
+    });
 }

@@ -4,19 +4,17 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use std::{mem, ptr};
 
-use gpu_event_pool::Error;
-
 use crate::routes::{c_name, find_in_driver};
 
 /// A `CUresult`.
 pub type Status = c_uint;
 
 pub const SUCCESS: Status = 0;
+pub const INVALID_VALUE: Status = 1;
 pub const OUT_OF_MEMORY: Status = 2;
 pub const INVALID_HANDLE: Status = 400;
 pub const NOT_FOUND: Status = 500;
 pub const NOT_READY: Status = 600;
-pub const CAPTURE_UNSUPPORTED: Status = 900;
 pub const CAPTURED_EVENT: Status = 907;
 pub const UNKNOWN: Status = 999;
 
@@ -77,16 +75,17 @@ macro_rules! driver_calls {
 }
 
 driver_calls! {
-    fn cuCtxFromGreenCtx(context: *mut Handle, green: Handle);
     fn cuCtxGetCurrent(context: *mut Handle);
     fn cuCtxGetDevice(device: *mut c_int);
     fn cuCtxGetId(context: Handle, id: *mut u64);
     fn cuCtxPopCurrent_v2(context: *mut Handle);
     fn cuCtxPushCurrent_v2(context: Handle);
     fn cuCtxRecordEvent(context: Handle, event: Handle);
-    fn cuCtxSynchronize();
     fn cuDeviceGetDefaultMemPool(pool: *mut Handle, device: c_int);
     fn cuDeviceGetMemPool(pool: *mut Handle, device: c_int);
+    fn cuDevicePrimaryCtxGetState(device: c_int, flags: *mut c_uint, is_active: *mut c_int);
+    fn cuDevicePrimaryCtxRelease_v2(device: c_int);
+    fn cuDevicePrimaryCtxRetain(context: *mut Handle, device: c_int);
     fn cuEventCreate(event: *mut Handle, flags: c_uint);
     fn cuEventDestroy_v2(event: Handle);
     fn cuEventElapsedTime(milliseconds: *mut f32, start: Handle, end: Handle);
@@ -96,14 +95,17 @@ driver_calls! {
     fn cuMemAllocAsync(address: *mut Address, bytes: usize, stream: Handle);
     fn cuMemFreeAsync(address: Address, stream: Handle);
     fn cuMemFree_v2(address: Address);
-    fn cuStreamCreate(stream: *mut Handle, flags: c_uint);
     fn cuStreamGetCtx(stream: Handle, context: *mut Handle);
     fn cuStreamGetGreenCtx(stream: Handle, context: *mut Handle);
     fn cuStreamGetId(stream: Handle, id: *mut u64);
     fn cuStreamIsCapturing(stream: Handle, status: *mut c_uint);
-    fn cuStreamQuery(stream: Handle);
-    fn cuStreamWaitEvent(stream: Handle, event: Handle, flags: c_uint);
     fn cuThreadExchangeStreamCaptureMode(mode: *mut c_uint);
+}
+
+/// Whether the driver is for CUDA 12.5 or later.
+#[inline]
+pub fn can_record_contexts() -> bool {
+    !FUNCTIONS.cuCtxRecordEvent.load(Relaxed).is_null()
 }
 
 /// Gives what a call writes to its one output.
@@ -131,10 +133,4 @@ pub fn relaxed<R>(calls: impl FnOnce() -> Result<R, Status>) -> Result<R, Status
     // SAFETY: as above. It cannot fail where the first call succeeded.
     let _ = unsafe { cuThreadExchangeStreamCaptureMode(&raw mut mode) };
     result
-}
-
-/// Wraps a status for the pools. The program never sees it: it gets the answer to its own call.
-pub fn error(status: Status) -> Error {
-    let name = if status == OUT_OF_MEMORY { "CUDA_ERROR_OUT_OF_MEMORY" } else { "CUDA_ERROR" };
-    Error::driver("the CUDA driver", status.into(), name)
 }

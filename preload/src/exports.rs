@@ -64,16 +64,21 @@ macro_rules! define {
 
             unsafe extern "C" fn replacement($($argument: $type),*) -> Status {
                 // SAFETY: the signature follows `cuda.h`, and null becomes `None`.
-                let real = unsafe { std::mem::transmute::<Pointer, Option<Real>>(EXPORT.real()) };
-                let Some(real) = real else { return NOT_FOUND };
+                let typed = |address| unsafe { std::mem::transmute::<Pointer, Option<Real>>(address) };
+                let Some(real) = typed(EXPORT.real()) else {
+                    // SAFETY: these are the program's arguments.
+                    return typed(EXPORT.hidden()).map_or(NOT_FOUND, |next| unsafe { next($($argument),*) });
+                };
                 // SAFETY: these are the program's arguments.
                 let forward = move || unsafe { real($($argument),*) };
                 let is_per_thread = stringify!($name).ends_with("_ptsz");
                 let default_stream =
                     if is_per_thread { Handle::PER_THREAD_STREAM } else { Handle::LEGACY_STREAM };
                 let $call = Call { forward, real, default_stream };
+                // A lookup does not start the library: a process may fork after it, and use CUDA there.
+                let is_lookup = stringify!($name).starts_with("cuGetProcAddress");
                 // SAFETY: a handler needs only that its arguments are those of the program's call.
-                let handle = || if process::is_running() { unsafe { $handler } } else { forward() };
+                let handle = || if is_lookup || process::is_running() { unsafe { $handler } } else { forward() };
                 process::contain_panic(handle).unwrap_or(UNKNOWN)
             }
         }
@@ -135,12 +140,12 @@ exports! {
 
     // Captures.
     cuStreamBeginCapture | cuStreamBeginCapture_ptsz(stream: Handle)
-        => |call| capture::begin(call.forward);
+        => |call| capture::begin(call.stream(stream), call.forward);
     cuStreamBeginCapture_v2 | cuStreamBeginCapture_v2_ptsz(stream: Handle, mode: c_uint)
-        => |call| capture::begin(call.forward);
+        => |call| capture::begin(call.stream(stream), call.forward);
     cuStreamBeginCaptureToGraph | cuStreamBeginCaptureToGraph_ptsz(
         stream: Handle, graph: Handle, after: Pointer, edges: Pointer, count: usize, mode: c_uint,
-    ) => |call| capture::begin(call.forward);
+    ) => |call| capture::begin(call.stream(stream), call.forward);
     cuStreamEndCapture | cuStreamEndCapture_ptsz(stream: Handle, graph: Pointer)
         => |call| capture::end(call.stream(stream), call.forward);
 
@@ -158,9 +163,6 @@ exports! {
 
     // The ends of streams and contexts.
     cuStreamDestroy | cuStreamDestroy_v2(stream: Handle) => |call| stream::destroy(stream, call.forward);
-    cuCtxDestroy | cuCtxDestroy_v2 | cuCtxDetach(context: Handle)
-        => |call| context::destroy(context, call.forward);
-    cuGreenCtxDestroy(context: Handle) => |call| context::destroy_green(context, call.forward);
     cuDevicePrimaryCtxRelease | cuDevicePrimaryCtxRelease_v2
     | cuDevicePrimaryCtxReset | cuDevicePrimaryCtxReset_v2(device: c_int)
         => |call| context::end_primary(call.forward);
@@ -177,6 +179,19 @@ exports! {
         => |call| allocated_by_driver(retrying(call.forward), address);
     cuMemCreate(memory: Pointer, bytes: usize, properties: Pointer, flags: u64)
         => |call| retrying(call.forward);
+    cuMemMap(address: Address, bytes: usize, offset: usize, memory: u64, flags: u64)
+        => |call| retrying(call.forward);
+    cuMemSetAccess(address: Address, bytes: usize, rights: Pointer, count: usize)
+        => |call| retrying(call.forward);
+    cuMemPoolCreate | cuMulticastCreate(created: Pointer, properties: Pointer)
+        => |call| retrying(call.forward);
+    cuMemPoolImportPointer(address: *mut Address, pool: Handle, shared: Pointer)
+        => |call| allocated_by_driver(retrying(call.forward), address);
+    cuMulticastAddDevice(group: u64, device: c_int) => |call| retrying(call.forward);
+    cuMulticastBindMem(group: u64, at: usize, memory: u64, offset: usize, bytes: usize, flags: u64)
+        => |call| retrying(call.forward);
+    cuMulticastBindAddr(group: u64, at: usize, address: Address, bytes: usize, flags: u64)
+        => |call| retrying(call.forward);
     cuArrayCreate_v2 | cuArray3DCreate_v2(array: Pointer, shape: Pointer) => |call| retrying(call.forward);
     cuMipmappedArrayCreate(array: Pointer, shape: Pointer, levels: c_uint) => |call| retrying(call.forward);
 
@@ -192,6 +207,8 @@ exports! {
     cuCtxSetLimit(limit: c_uint, value: usize) => |call| retrying(call.forward);
     cuStreamCreate(stream: Pointer, flags: c_uint) => |call| retrying(call.forward);
     cuStreamCreateWithPriority(stream: Pointer, flags: c_uint, priority: c_int)
+        => |call| retrying(call.forward);
+    cuGreenCtxStreamCreate(stream: Pointer, context: Handle, flags: c_uint, priority: c_int)
         => |call| retrying(call.forward);
     cuGraphInstantiate | cuGraphInstantiate_v2(
         instance: Pointer, graph: Handle, culprit: Pointer, log: Pointer, log_size: usize,
@@ -218,6 +235,9 @@ exports! {
     ) => |call| retrying(call.forward);
     cuKernelGetFunction | cuLibraryGetModule(loaded: Pointer, source: Handle)
         => |call| retrying(call.forward);
+    cuKernelSetAttribute(attribute: c_uint, value: c_int, kernel: Handle, device: c_int)
+        => |call| retrying(call.forward);
+    cuFuncSetAttribute(function: Handle, attribute: c_uint, value: c_int) => |call| retrying(call.forward);
     cuFuncLoad(function: Handle) => |call| retrying(call.forward);
     cuLaunchKernel | cuLaunchKernel_ptsz(
         function: Handle, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint,

@@ -25,7 +25,6 @@ mod events;
 mod exports;
 mod memory;
 mod process;
-mod queue;
 mod report;
 mod routes;
 mod settings;

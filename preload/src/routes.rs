@@ -56,6 +56,14 @@ impl Export {
         }
         real
     }
+
+    /// The version that ours hides, or null. An import library has one before it loads the driver.
+    #[cold]
+    #[inline(never)]
+    pub fn hidden(&self) -> *mut c_void {
+        // SAFETY: the name is a C string. As a tail call, it would count from our caller's library.
+        hint::black_box(unsafe { real_dlsym()(libc::RTLD_NEXT, self.name.as_ptr()) })
+    }
 }
 
 /// Looks in the driver that the program has loaded, which then stays loaded. It never loads one.
@@ -146,9 +154,8 @@ unsafe extern "C" fn dlsym_of_export(library: *mut c_void, name: *const c_char) 
         if !real.is_null() && found == real {
             export.replacement.cast_mut().cast()
         } else if real.is_null() && ptr::addr_eq(found, export.public) {
-            // A program that probes for CUDA must not take us for a driver. This must not become a
-            // tail call, after which the next library would be counted from the program.
-            hint::black_box(real_dlsym()(libc::RTLD_NEXT, name))
+            // A program that probes for CUDA must not take us for a driver.
+            export.hidden()
         } else {
             found
         }

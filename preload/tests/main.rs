@@ -38,6 +38,7 @@ macro_rules! on_either_driver {
             a_new_event_has_no_time saves events,
             a_capture_takes_a_recycled_event_for_a_new_one saves events,
             an_unseen_record_still_joins_a_capture saves events,
+            an_event_last_recorded_on_the_capturing_stream_acts_as_new saves events,
             a_capture_that_began_unseen_stays_valid saves events,
             captured_events_are_not_reissued saves events,
             a_free_on_another_stream_waits_for_that_stream saves memory,
@@ -46,6 +47,12 @@ macro_rules! on_either_driver {
             per_thread_streams_share_nothing saves events and memory,
             a_thread_that_ends_keeps_nothing saves events and memory,
             a_trim_empties_every_cache saves memory,
+            a_trim_uses_no_handle_that_was_destroyed_unseen,
+            a_trim_in_an_unseen_capture_loses_nothing saves memory,
+            a_trim_leaves_a_capture_valid saves memory,
+            caching_resumes_after_an_abandoned_capture saves memory,
+            emptying_makes_no_stream_wait_for_another saves memory,
+            calls_from_a_host_function_lose_nothing saves events and memory,
             blocks_keep_to_their_pool saves memory,
             an_unseen_free_confuses_nothing,
             threads_work_beside_captures_and_trims saves events and memory,
@@ -77,8 +84,13 @@ macro_rules! on_either_driver {
         #[test]
         $(#[$attribute])?
         fn cached_memory_goes_back_before_a_failure() {
-            let run = Run::scenario($driver, Route::Link, "cached_memory_goes_back_before_a_failure");
-            assert!(compare(&run.alone()).peak_mib >= 128);
+            for name in [
+                "cached_memory_goes_back_before_a_failure",
+                "a_failure_waits_for_frees_behind_a_kernel",
+                "an_idle_threads_cache_does_not_wait_for_other_streams",
+            ] {
+                assert!(compare(&Run::scenario($driver, Route::Link, name).alone()).peak_mib >= 120);
+            }
         }
     };
 }
@@ -87,10 +99,13 @@ mod stand_in {
     use super::*;
 
     on_either_driver!(Driver::StandIn, []);
-    // A real driver would make the host wait in the first, and need not reuse the handle in the second.
+    // These need a driver whose queues, handles, timing and free memory can be foreseen.
     scenarios! {
         Driver::StandIn, [];
         a_stream_that_is_far_behind_keeps_few_events,
+        an_event_with_racing_records_is_not_reissued saves events,
+        other_calls_get_cached_memory_too,
+        a_plain_free_keeps_an_earlier_owners_order,
         nor_after_an_unseen_destroy saves events and memory,
     }
 
@@ -117,6 +132,21 @@ mod stand_in {
     }
 
     #[test]
+    fn an_old_driver_keeps_its_memory() {
+        let name = "emptying_makes_no_stream_wait_for_another";
+        assert_eq!(compare(&Run::scenario(Driver::OldStandIn, Route::Dlsym, name)).peak_mib, 0);
+        assert!(
+            compare(&Run::scenario(Driver::OldStandIn, Route::Dlsym, "steady_work")).events.saved
+                > 0
+        );
+    }
+
+    #[test]
+    fn the_driver_may_be_loaded_lazily_and_first_used_in_a_child() {
+        assert!(compare(&Run::program("late_start")).events.saved > 0);
+    }
+
+    #[test]
     fn it_is_silent_unless_asked() {
         assert_eq!(steady_work().preloaded().stderr, "");
     }
@@ -137,7 +167,7 @@ mod stand_in {
 
     #[test]
     fn a_process_without_cuda_notices_nothing() {
-        let run = Run::without_cuda().with("GPU_EVENT_POOL_REPORT", "1");
+        let run = Run::program("no_cuda").with("GPU_EVENT_POOL_REPORT", "1");
         run.bare();
         assert_eq!(run.with("GPU_EVENT_POOL_EVENTS", "bad").preloaded().stderr, "");
     }

@@ -13,7 +13,10 @@ macro_rules! sources {
 /// The folder of the built programs. The stand-in has one of its own inside, for the loader's path.
 static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = env::current_exe().unwrap().with_extension("programs");
-    fs::create_dir_all(folder.join("stand-in")).unwrap();
+    for name in ["stand-in", "old"] {
+        fs::create_dir_all(folder.join(name)).unwrap();
+    }
+    fs::write(folder.join("old.map"), "{ local: cuCtxRecordEvent; };").unwrap();
     for (name, text) in sources!(
         "driver.h",
         "rig.h",
@@ -22,12 +25,16 @@ static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
         "memory.c",
         "process.c",
         "stand_in.c",
-        "no_cuda.c"
+        "no_cuda.c",
+        "late_start.c"
     ) {
         fs::write(folder.join(name), text).unwrap();
     }
     for arguments in [
         "stand_in.c -shared -Wl,-Bsymbolic,-soname,libcuda.so.1 -o stand-in/libcuda.so.1",
+        "stand_in.c -shared -Wl,-Bsymbolic,-soname,libcuda.so.1,--version-script=old.map -o old/libcuda.so.1",
+        "late_start.c -DIMPORT_LIBRARY -shared -Wl,-soname,libimport.so -o stand-in/libimport.so",
+        "late_start.c stand-in/libimport.so -o late_start",
         "-c events.c memory.c process.c",
         "rig.c events.o memory.o process.o -o loading",
         "rig.c events.o memory.o process.o -DLINKED -Wl,--no-as-needed stand-in/libcuda.so.1 -o linked",
@@ -44,6 +51,8 @@ static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Driver {
     StandIn,
+    /// It lacks what came with CUDA 12.5.
+    OldStandIn,
     Real,
 }
 
@@ -78,6 +87,7 @@ impl Run {
         let run = Self { program, arguments, variables: Vec::new(), is_alone: false };
         match driver {
             Driver::StandIn => run.with("LD_LIBRARY_PATH", PROGRAMS.join("stand-in")),
+            Driver::OldStandIn => run.with("LD_LIBRARY_PATH", PROGRAMS.join("old")),
             Driver::Real => run,
         }
     }
@@ -91,8 +101,9 @@ impl Run {
         Self::new(driver, PROGRAMS.join(program), vec![route, name])
     }
 
-    pub fn without_cuda() -> Self {
-        Self::new(Driver::StandIn, PROGRAMS.join("no_cuda"), Vec::new())
+    /// A program of its own, on the stand-in.
+    pub fn program(name: &str) -> Self {
+        Self::new(Driver::StandIn, PROGRAMS.join(name), Vec::new())
     }
 
     pub fn python(script: &'static str) -> Self {

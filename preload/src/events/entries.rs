@@ -5,8 +5,7 @@
 //!
 //! All accesses are relaxed unless they say otherwise. The program orders its create, records and
 //! destroy of an event, and the pool orders one loan after another. Only two records of one event can
-//! race. They may leave a mixture of their positions, and the worst that can follow is that the event
-//! is reissued early, so that its next owner waits for more than it has to.
+//! race. Only the driver knows which came last, so such an event is not reissued.
 
 use std::ffi::c_void;
 use std::ops::Range;
@@ -37,6 +36,8 @@ pub struct Entry {
     lease: AtomicPtr<c_void>,
     /// Whether we have seen a record in this loan.
     is_recorded: AtomicBool,
+    /// Whether a record is inside the driver.
+    is_recording: AtomicBool,
     /// Whether we can tell when nothing will signal it any more.
     is_reusable: AtomicBool,
     /// The last record.
@@ -52,8 +53,11 @@ pub enum Reuse {
     Never,
 }
 
-/// Handles are heap addresses. Those that lie close together get places that do, which spares the
-/// processor's caches.
+/// The places that an event may take.
+///
+/// A handle is a heap address, and events that are made together lie together. Within each MiB, places
+/// follow addresses, so those events share cache lines here too. Each MiB starts at a hashed offset, so
+/// that the heaps of different threads do not compete for the same places.
 #[inline]
 fn places(event: Handle) -> Range<usize> {
     const GOLDEN_RATIO: usize = 0x9e37_79b9_7f4a_7c15;
@@ -85,6 +89,7 @@ impl Entry {
             context: AtomicU64::new(0),
             lease: AtomicPtr::new(ptr::null_mut()),
             is_recorded: AtomicBool::new(false),
+            is_recording: AtomicBool::new(false),
             is_reusable: AtomicBool::new(false),
             stream: AtomicU64::new(0),
             start: AtomicU64::new(0),
@@ -105,7 +110,7 @@ impl Entry {
         if !self.lease.load(Relaxed).is_null() {
             self.end_loan().map(Lease::give_up);
         }
-        self.context.store(lease.slot().life.id.wrapping_add(1), Relaxed);
+        self.context.store(lease.slot().context.id.wrapping_add(1), Relaxed);
         self.is_recorded.store(false, Relaxed);
         self.is_reusable.store(true, Relaxed);
         // Release, with the swap in `end_loan`.
@@ -132,11 +137,24 @@ impl Entry {
     }
 
     #[inline]
-    pub fn note_record(&self, stream: u64, position: Position) {
-        self.stream.store(stream, Relaxed);
-        self.start.store(position.start, Relaxed);
-        self.end.store(position.end, Relaxed);
-        self.is_recorded.store(true, Relaxed);
+    pub fn begin_record(&self) {
+        // Acquire, with the store in `end_record`, so that a later record's position is written later.
+        if self.is_recording.swap(true, Acquire) {
+            self.never_reissue();
+        }
+    }
+
+    /// Takes the stream and the position of the record, unless it failed.
+    #[inline]
+    pub fn end_record(&self, made: Option<(u64, Position)>) {
+        if let Some((stream, position)) = made {
+            self.stream.store(stream, Relaxed);
+            self.start.store(position.start, Relaxed);
+            self.end.store(position.end, Relaxed);
+            self.is_recorded.store(true, Relaxed);
+        }
+        // Release, with the swap in `begin_record`.
+        self.is_recording.store(false, Release);
     }
 
     /// A record that we cannot follow.

@@ -14,21 +14,21 @@ mod payoff;
 
 use std::ffi::c_uint;
 
+use entries::Reuse;
 pub use entries::remove_all_of as forget_context;
-use entries::{Entry, Reuse};
 use gpu_event_pool::{EventPool, PooledEvent};
 pub use parked::Parked;
 use parked::Position;
 
 use crate::backend::{Cuda, Slot};
-use crate::context::{self, Life};
+use crate::context::{self, ContextKey};
 use crate::driver::{
     self, CAPTURED_EVENT, EVENT_BLOCKING_SYNC, EVENT_DISABLE_TIMING, Handle, INVALID_HANDLE,
     SUCCESS, Status, is_ready, output, relaxed,
 };
 use crate::report::EVENT_CALLS;
 use crate::settings;
-use crate::{capture, stream};
+use crate::{capture, memory, stream};
 
 /// One context's pools.
 pub struct Pools {
@@ -37,8 +37,9 @@ pub struct Pools {
 }
 
 impl Pools {
-    pub fn new(life: Life) -> Option<Self> {
-        let pool = |blocks| EventPool::builder(Cuda(life)).prewarm(0).blocking_sync(blocks).build();
+    pub fn new(context: ContextKey) -> Option<Self> {
+        let pool =
+            |blocks| EventPool::builder(Cuda(context)).prewarm(0).blocking_sync(blocks).build();
         Some(Self { spinning: pool(false).ok()?, blocking: pool(true).ok()? })
     }
 
@@ -64,7 +65,7 @@ impl Lease {
 
     fn is_finished(&self) -> bool {
         // SAFETY: the event is ours, and its context is alive.
-        self.slot().life.is_alive() && unsafe { has_finished(self.slot().handle()) }
+        self.slot().context.is_alive() && unsafe { has_finished(self.slot().handle()) }
     }
 
     /// Leaves the event to the driver and the program.
@@ -74,11 +75,11 @@ impl Lease {
 
     #[cold]
     fn destroy(self) {
-        let (life, event) = (self.slot().life, self.give_up());
+        let (context, event) = (self.slot().context, self.give_up());
         if let Some(entry) = entries::find(event) {
             entry.remove();
         }
-        if life.is_alive() {
+        if context.is_alive() {
             // SAFETY: the event is alive, and nobody else has it.
             let _ = EVENT_CALLS.count_made(unsafe { driver::cuEventDestroy_v2(event) });
         }
@@ -95,7 +96,7 @@ unsafe fn has_finished(event: Handle) -> bool {
 /// # Safety
 /// `event` and `flags` are the arguments of `call`.
 #[inline]
-pub unsafe fn create(event: *mut Handle, flags: c_uint, call: impl FnOnce() -> Status) -> Status {
+pub unsafe fn create(event: *mut Handle, flags: c_uint, call: impl Fn() -> Status) -> Status {
     EVENT_CALLS.count_seen();
     if settings::EVENTS.is_on()
         && !event.is_null()
@@ -106,7 +107,7 @@ pub unsafe fn create(event: *mut Handle, flags: c_uint, call: impl FnOnce() -> S
         unsafe { event.write(lent) };
         return SUCCESS;
     }
-    let status = EVENT_CALLS.count_made(call());
+    let status = EVENT_CALLS.count_made(memory::retrying(call));
     if status == SUCCESS {
         // If it has the handle of one of ours, that one was destroyed behind our back.
         // SAFETY: the driver has just written there.
@@ -148,7 +149,8 @@ pub fn destroy(event: Handle, call: impl FnOnce() -> Status) -> Status {
     EVENT_CALLS.count_made(call())
 }
 
-/// The event is destroyed if its stream has ended.
+/// Leaves the event with the stream of its last record, until that has finished. If the stream has
+/// ended, nothing would look at the event again, so it is destroyed instead.
 #[inline(never)]
 fn park(lease: Lease, stream: u64, position: Position) {
     let mut lease = Some(lease);
@@ -167,36 +169,16 @@ pub unsafe fn record(
     flags: c_uint,
     call: impl Fn() -> Status,
 ) -> Status {
-    // SAFETY: passed on from the caller.
-    entries::find(event)
-        .map_or_else(&call, |entry| unsafe { record_ours(entry, stream, flags, &call) })
-}
-
-/// # Safety
-/// As for `record`.
-#[inline(never)]
-unsafe fn record_ours(
-    entry: &Entry,
-    stream: Handle,
-    flags: c_uint,
-    call: impl Fn() -> Status,
-) -> Status {
+    let Some(entry) = entries::find(event) else { return call() };
     let follow = |stream: &stream::Stream| {
+        entry.begin_record();
         let (position, status) = stream.parked.record(&call);
-        if status == SUCCESS {
-            entry.note_record(stream.queue.id, position);
-        }
+        entry.end_record((status == SUCCESS).then_some((stream.core.id, position)));
         status
     };
     // SAFETY: passed on from the caller.
     let followed = (flags == 0).then(|| unsafe { stream::with_handle(stream, follow) });
-    followed.flatten().unwrap_or_else(|| {
-        let status = call();
-        if status == SUCCESS {
-            entry.note_unusual_record();
-        }
-        status
-    })
+    followed.flatten().unwrap_or_else(|| record_unusually(event, call))
 }
 
 /// A record whose end we cannot follow.
@@ -256,7 +238,7 @@ pub unsafe fn wait(
 /// The program has passed `event` to the call in progress.
 #[cold]
 unsafe fn substitute_for(event: Handle, context: u64) -> Option<Handle> {
-    let life = context::with_id(context)?.life;
+    let context = context::with_id(context)?.key;
     // SAFETY: passed on from the caller, and the outputs are ours.
     unsafe {
         // A query would invalidate the capture that an event was recorded in. Timing it does not.
@@ -264,6 +246,6 @@ unsafe fn substitute_for(event: Handle, context: u64) -> Option<Handle> {
         if relaxed(time) == Err(CAPTURED_EVENT) || !has_finished(event) {
             return None;
         }
-        life.enter(|| output(|new| driver::cuEventCreate(new, EVENT_DISABLE_TIMING))).ok()
+        context.enter(|| output(|new| driver::cuEventCreate(new, EVENT_DISABLE_TIMING))).ok()
     }
 }

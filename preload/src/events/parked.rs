@@ -27,11 +27,11 @@ pub struct Position {
 #[derive(Default)]
 pub struct Parked {
     records: AtomicU64,
-    queue: Mutex<Queue>,
+    waiting: Mutex<Waiting>,
 }
 
 #[derive(Default)]
-struct Queue {
+struct Waiting {
     events: Vec<(Position, Lease)>,
     /// Every record whose `end` is at most this has finished.
     finished: u64,
@@ -52,30 +52,30 @@ impl Parked {
 
     /// Returns the event to its pool once the record at `position` has finished.
     pub(super) fn park(&self, position: Position, event: Lease) {
-        let mut queue = lock(&self.queue);
-        if position.end <= queue.finished {
+        let mut waiting = lock(&self.waiting);
+        if position.end <= waiting.finished {
             return drop(event);
         }
-        if queue.is_closed {
+        if waiting.is_closed {
             return event.destroy();
         }
-        queue.events.push((position, event));
-        if queue.events.len() >= queue.left_over + BATCH {
-            queue.release_finished();
-            queue.destroy_beyond(MOST_PARKED);
+        waiting.events.push((position, event));
+        if waiting.events.len() >= waiting.left_over + BATCH {
+            waiting.release_finished();
+            waiting.destroy_beyond(MOST_PARKED);
         }
     }
 
-    /// The stream is going, so nothing would look at its queue again.
+    /// The stream is going, so nothing would look at its events again.
     pub fn close(&self) {
-        let mut queue = lock(&self.queue);
-        queue.is_closed = true;
-        queue.release_finished();
-        queue.destroy_beyond(0);
+        let mut waiting = lock(&self.waiting);
+        waiting.is_closed = true;
+        waiting.release_finished();
+        waiting.destroy_beyond(0);
     }
 }
 
-impl Queue {
+impl Waiting {
     /// The newest records are seldom finished, so it starts an eighth of the way back, then halves.
     fn release_finished(&mut self) {
         self.events.sort_unstable_by_key(|(position, _)| position.end);

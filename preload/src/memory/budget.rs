@@ -45,8 +45,8 @@ pub fn largest_request() -> usize {
     settings::cache_bytes() / 4
 }
 
-/// With padding bounded by the other half, a lone stream never finds the cache full. It loses its
-/// oldest blocks instead.
+/// Half of the bound, since padding may take the other half. So a program with one stream never
+/// reaches the bound, where caching would stop. Its stream frees its oldest blocks instead.
 pub fn most_cached_per_stream() -> usize {
     settings::cache_bytes() / 2
 }
@@ -66,13 +66,13 @@ pub fn note_peak() {
     report::note_bytes_held(|| held_in(COUNTS.0.load(Relaxed)));
 }
 
-/// The share of a block that the program has, and the share that it has not asked for.
-pub struct Split {
+/// How a lent block is counted: the bytes that the program asked for, and the rest.
+pub struct LentBytes {
     requested: usize,
     padding: usize,
 }
 
-impl Split {
+impl LentBytes {
     /// Counts a block as lent, and says whether that is within the bounds.
     ///
     /// One block may take an eighth of the room that is left for padding. So a model's weights, which
@@ -80,12 +80,12 @@ impl Split {
     #[inline]
     pub fn lend(requested: usize, block: usize) -> (Self, bool) {
         let requested = requested.next_multiple_of(MEMORY_ALIGNMENT);
-        let split = Self { requested, padding: block - requested };
-        let before = COUNTS.0.fetch_sub(split.change_when_cached(), Relaxed);
+        let lent = Self { requested, padding: block - requested };
+        let before = COUNTS.0.fetch_sub(lent.change_when_cached(), Relaxed);
         let bound = settings::cache_bytes();
-        let fits = split.padding <= (bound / 2).saturating_sub(padding_in(before)) / 8
-            && (split.padding == 0 || held_in(before) - requested <= bound);
-        (split, fits)
+        let fits = lent.padding <= (bound / 2).saturating_sub(padding_in(before)) / 8
+            && (lent.padding == 0 || held_in(before) - requested <= bound);
+        (lent, fits)
     }
 
     /// Counts the block as cached, or gives `self` back if there is no room.
@@ -98,12 +98,18 @@ impl Split {
         COUNTS.0.fetch_update(Relaxed, Relaxed, add).map(drop).map_err(|_| self)
     }
 
+    /// Counts the block as cached, even beyond the bound.
+    pub fn cache_regardless(self) {
+        COUNTS.0.fetch_add(self.change_when_cached(), Relaxed);
+    }
+
     /// The block is no longer ours.
     pub fn give_up(self) {
         COUNTS.0.fetch_sub(as_held(self.padding) + as_padding(self.padding), Relaxed);
     }
 
-    /// What was requested is held from then on, and the rest stops being padding.
+    /// What caching the block adds to `COUNTS`. The padding was held already, so "held" rises only by
+    /// the requested bytes. A cached block has no padding, so that count falls.
     #[inline]
     fn change_when_cached(&self) -> u64 {
         as_held(self.requested) - as_padding(self.padding)

@@ -1,36 +1,41 @@
 //! Giving every stream's cached memory back to the driver.
+//!
+//! This queues nothing on any stream, so it cannot make one wait for another. A block goes back once
+//! its stream's fence has passed it, and until then it stays cached.
 
 use std::cell::Cell;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::driver::{self, EVENT_DISABLE_TIMING, OUT_OF_MEMORY, Status, is_ready, output};
-use crate::queue::Queue;
-use crate::settings;
-use crate::{capture, lock, stream};
+use crate::driver::{OUT_OF_MEMORY, Status};
+use crate::stream::{self, Stream};
+use crate::{capture, context, lock};
 
-/// The driver can use a freed block once its stream has got there, which an idle one does at once.
+/// Long enough for the fence of an idle stream.
 const USUAL_PATIENCE: Duration = Duration::from_millis(10);
-/// The work in front of our frees may itself be waiting for this thread, so even this wait must end.
+/// The work in front of a fence may itself be waiting for this thread, so even this wait must end.
 const PATIENCE_BEFORE_FAILING: Duration = Duration::from_secs(10);
 /// How often a full cache may be emptied.
 const FULL_CACHE_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Keeps blocks out of the caches. Relaxed: a free that misses it is one that the program has not
-/// ordered against the call that empties them, so it could as well have come afterwards.
-static IS_EMPTYING: AtomicBool = AtomicBool::new(false);
+/// How many threads are keeping blocks out of the caches. Relaxed: a free that misses one is a free that
+/// the program has not ordered against that thread's call, so it could as well have come afterwards.
+static EMPTYING: AtomicUsize = AtomicUsize::new(0);
+
+thread_local!(static HAS_LOCK: Cell<bool> = const { Cell::new(false) });
 
 #[inline]
 pub fn may_cache() -> bool {
-    !IS_EMPTYING.load(Relaxed) && !capture::is_any_under_way()
+    EMPTYING.load(Relaxed) == 0 && !capture::is_any_under_way()
 }
 
 /// No capture begins, and no stream or context ends, while `work` runs. It may be nested.
+///
+/// A cache is used either inside the program's call on its stream, or under this lock.
 pub fn with_caches_locked<R>(work: impl FnOnce() -> R) -> R {
     static LOCK: Mutex<()> = Mutex::new(());
-    thread_local!(static HAS_LOCK: Cell<bool> = const { Cell::new(false) });
     if HAS_LOCK.replace(true) {
         return work();
     }
@@ -40,19 +45,38 @@ pub fn with_caches_locked<R>(work: impl FnOnce() -> R) -> R {
     result
 }
 
-pub fn with_empty_caches<R>(work: impl FnOnce() -> R) -> R {
-    empty_caches_for(USUAL_PATIENCE, work)
+pub fn has_caches_locked() -> bool {
+    HAS_LOCK.get()
 }
 
-/// Makes a call, and once more with empty caches if it runs out of memory.
-#[inline]
+pub fn with_empty_caches<R>(work: impl FnOnce() -> R) -> R {
+    without_caching(|| {
+        empty_until(USUAL_PATIENCE, || false);
+        with_caches_locked(work)
+    })
+}
+
+/// Makes a call. If it runs out of memory, makes it again as the cached blocks go back.
+#[inline(always)]
 pub fn retrying(call: impl Fn() -> Status) -> Status {
     match call() {
-        OUT_OF_MEMORY if settings::MEMORY.is_on() && !capture::is_any_under_way() => {
-            empty_caches_for(PATIENCE_BEFORE_FAILING, call)
-        }
+        OUT_OF_MEMORY => retry(call),
         status => status,
     }
+}
+
+#[cold]
+#[inline(never)]
+fn retry(call: impl Fn() -> Status) -> Status {
+    let mut status = OUT_OF_MEMORY;
+    let try_again = || {
+        status = call();
+        status != OUT_OF_MEMORY
+    };
+    if super::is_on() {
+        without_caching(|| empty_until(PATIENCE_BEFORE_FAILING, try_again));
+    }
+    status
 }
 
 /// Keeps streams that have gone quiet from filling the cache for good.
@@ -63,45 +87,60 @@ pub fn relieve_full_cache() {
     if let Ok(mut last) = LAST_TIME.try_lock()
         && last.is_none_or(|last| last.elapsed() >= FULL_CACHE_INTERVAL)
     {
-        empty_caches_for(Duration::ZERO, || *last = Some(Instant::now()));
+        *last = Some(Instant::now());
+        sweep(|_| true);
     }
 }
 
-#[cold]
-#[inline(never)]
-fn empty_caches_for<R>(patience: Duration, work: impl FnOnce() -> R) -> R {
-    with_caches_locked(|| {
-        let was_emptying = IS_EMPTYING.swap(true, Relaxed);
-        // They were emptied when the capture began.
-        if !capture::is_any_under_way() {
-            let mut streams = stream::all();
-            streams.retain(|stream| {
-                stream.allocator.trim() > 0 && stream.queue.context.life.is_alive()
-            });
-            let deadline = Instant::now() + patience;
-            // A stream that fails has nothing more to give.
-            streams.iter().for_each(|stream| _ = wait_for(&stream.queue, deadline));
+pub fn sweep_closed_streams() {
+    sweep(|stream| !stream.core.is_open());
+}
+
+fn without_caching<R>(work: impl FnOnce() -> R) -> R {
+    EMPTYING.fetch_add(1, Relaxed);
+    let result = work();
+    EMPTYING.fetch_sub(1, Relaxed);
+    result
+}
+
+/// Sweeps until that is enough, there is nothing to wait for, or the time is up.
+fn empty_until(patience: Duration, mut is_enough: impl FnMut() -> bool) {
+    let start = Instant::now();
+    loop {
+        let has_more = sweep(|_| true);
+        if is_enough() || !has_more || start.elapsed() >= patience {
+            return;
         }
-        let result = work();
-        IS_EMPTYING.store(was_emptying, Relaxed);
-        result
+        // Ever longer, since each round may repeat the program's call.
+        thread::sleep(start.elapsed() / 8);
+    }
+}
+
+/// Frees what these streams have finished with, and says whether waiting would bring more.
+fn sweep(is_wanted: impl Fn(&Stream) -> bool) -> bool {
+    with_caches_locked(|| {
+        let streams = stream::all().into_iter().filter(|stream| is_wanted(stream));
+        streams.filter(|stream| sweep_one(stream)).count() > 0
     })
 }
 
-fn wait_for(queue: &Queue, deadline: Instant) -> Result<(), Status> {
-    // SAFETY: `reach` gives a live stream and makes its context current, and the event is ours.
-    queue.reach(|stream| unsafe {
-        let event = output(|event| driver::cuEventCreate(event, EVENT_DISABLE_TIMING))?;
-        let outcome = driver::cuEventRecord(event, stream).and_then(|()| {
-            while !is_ready(driver::cuEventQuery(event))? {
-                if Instant::now() >= deadline {
-                    return Ok(());
-                }
-                thread::sleep(Duration::from_micros(20));
-            }
-            // This is what makes the driver's pool notice.
-            driver::cuEventSynchronize(event)
-        });
-        outcome.and(driver::cuEventDestroy_v2(event))
-    })
+fn sweep_one(stream: &Stream) -> bool {
+    let (fence, is_alive) = (&stream.core.fence, stream.core.context.key.is_alive());
+    if !is_alive && context::current_id().is_none() {
+        // A free needs some context, so these blocks wait for the next one.
+        return false;
+    }
+    // Asked first, so that the trim gets whatever this answer covers.
+    let has_finished = fence.has_finished();
+    stream.allocator.trim();
+    if has_finished != Ok(true) {
+        return has_finished.is_ok();
+    }
+    if is_alive && !fence.covers_every_free() {
+        return !capture::is_any_under_way() && fence.record_context().is_ok();
+    }
+    if !stream.core.is_open() {
+        stream::remove(stream);
+    }
+    false
 }

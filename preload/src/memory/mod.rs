@@ -4,59 +4,64 @@
 //! stream gets it again, so stream order alone keeps its owners apart. Any other block is left to the
 //! driver. Each stream has a `MemoryPool` of its own, so that no pool touches another stream unasked.
 
-pub mod budget;
+mod budget;
 mod emptying;
+mod fence;
 
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
-use budget::Split;
-pub use emptying::{retrying, with_caches_locked, with_empty_caches};
+use budget::LentBytes;
+pub use emptying::{retrying, sweep_closed_streams, with_caches_locked, with_empty_caches};
+pub use fence::Fence;
+use fence::RecordNumber;
 use gpu_event_pool::{Allocation, Allocator, MemoryPool};
 
 use crate::backend::Cuda;
-use crate::context::{self, Life};
-use crate::driver::{self, Address, Handle, SUCCESS, Status, output};
-use crate::queue::Queue;
+use crate::context::{self, ContextKey};
+use crate::driver::{
+    self, Address, Handle, INVALID_VALUE, NOT_READY, SUCCESS, Status, output, relaxed,
+};
 use crate::report::MEMORY_CALLS;
 use crate::settings;
-use crate::stream::{self, Stream};
+use crate::stream::{self, Stream, StreamCore};
 use crate::{Table, new_table};
 
-/// Every block that we have lent to the program. It has no loan while it is cached.
-static BLOCKS: LazyLock<Table<Address, Option<Loan>>> = LazyLock::new(new_table);
+/// Every block that our pools have from the driver.
+static BLOCKS: LazyLock<Table<Address, Block>> = LazyLock::new(new_table);
+
+#[derive(Default)]
+struct Block {
+    /// `None` while it is cached.
+    loan: Option<Loan>,
+    /// Which record of its stream's fence is behind its earlier owners.
+    last_free: RecordNumber,
+}
 
 struct Loan {
     block: Allocation<Cuda>,
-    split: Split,
+    bytes: LentBytes,
 }
 
 impl Loan {
     #[inline]
-    fn queue(&self) -> &Arc<Queue> {
+    fn stream(&self) -> &StreamCore {
         self.block.allocator().stream()
-    }
-
-    /// Returns the block to its stream's cache, or gives `self` back if there is no room.
-    #[inline]
-    fn cache(self) -> Result<(), Self> {
-        let Self { block, split } = self;
-        if let Err(split) = split.cache() {
-            emptying::relieve_full_cache();
-            return Err(Self { block, split });
-        }
-        drop(block);
-        budget::note_peak();
-        Ok(())
     }
 
     /// Leaves the block to the driver and the program.
     #[cold]
-    fn give_up(self) -> Address {
-        self.split.give_up();
-        self.block.into_raw()
+    fn give_up(self) {
+        self.bytes.give_up();
+        let _the_program_has_it = self.block.into_raw();
     }
+}
+
+/// Without a context's record, an older driver could not tell us when a cache may be emptied.
+#[inline]
+fn is_on() -> bool {
+    settings::MEMORY.is_on() && driver::can_record_contexts()
 }
 
 /// Whether a device's allocations come from its default pool, which is the only one that we cache.
@@ -67,12 +72,10 @@ pub struct DefaultPool {
 }
 
 impl DefaultPool {
-    pub fn of_current() -> Option<Self> {
-        // SAFETY: the output is ours.
-        let device = output(|device| unsafe { driver::cuCtxGetDevice(device) }).ok()?;
+    pub fn of(device: c_int) -> Self {
         let pool = Self { device, is_current: AtomicBool::new(false) };
         pool.refresh();
-        Some(pool)
+        pool
     }
 
     fn refresh(&self) {
@@ -87,10 +90,10 @@ impl DefaultPool {
     }
 }
 
-pub fn new_allocator(queue: &Arc<Queue>) -> Option<Allocator<Cuda>> {
-    let pool = MemoryPool::builder(&queue.context.events.spinning)
+pub fn new_allocator(stream: &Arc<StreamCore>) -> Option<Allocator<Cuda>> {
+    let pool = MemoryPool::builder(&stream.context.events.spinning)
         .max_cached_per_stream(budget::most_cached_per_stream());
-    pool.build().ok()?.allocator(Arc::clone(queue)).ok()
+    pool.build().ok()?.allocator(Arc::clone(stream)).ok()
 }
 
 /// # Safety
@@ -105,7 +108,7 @@ pub unsafe fn allocate(
     MEMORY_CALLS.count_seen();
     // SAFETY: passed on from the caller, whose output `address` is.
     unsafe {
-        if settings::MEMORY.is_on()
+        if is_on()
             && (1..=budget::largest_request()).contains(&bytes)
             && !address.is_null()
             && emptying::may_cache()
@@ -118,30 +121,43 @@ pub unsafe fn allocate(
     }
 }
 
+/// # Safety
+/// The program has passed the stream to the call in progress, and it is not capturing.
 #[inline]
-fn lend(bytes: usize, stream: &Stream) -> Option<Address> {
-    stream.queue.context.default_pool.is_current.load(Relaxed).then_some(())?;
+unsafe fn lend(bytes: usize, stream: &Stream) -> Option<Address> {
+    stream.core.context.default_pool.is_current.load(Relaxed).then_some(())?;
     let block = stream.allocator.alloc(bytes).ok()?;
-    let (address, (split, fits)) = (block.address(), Split::lend(bytes, block.len()));
-    let loan = Loan { block, split };
+    let (address, (bytes, fits)) = (block.address(), LentBytes::lend(bytes, block.len()));
+    BLOCKS.get_mut(&address).expect("`add_block` has listed it").loan = Some(Loan { block, bytes });
     if !fits {
-        loan.cache().unwrap_or_else(discard);
+        // SAFETY: passed on from the caller.
+        unsafe { take_back(address, &stream.core) };
         return None;
     }
     budget::note_peak();
-    // An earlier block with this address may have been freed behind our back.
-    let stale = match BLOCKS.get_mut(&address) {
-        Some(mut known) => known.replace(loan),
-        None => add_block(address, loan),
-    };
-    stale.map(Loan::give_up);
     Some(address)
 }
 
+/// Frees a block that the program has not had, as the program would have.
+///
+/// # Safety
+/// As for `lend`.
 #[cold]
 #[inline(never)]
-fn add_block(address: Address, loan: Loan) -> Option<Loan> {
-    BLOCKS.insert(address, Some(loan)).flatten()
+unsafe fn take_back(address: Address, stream: &StreamCore) {
+    // SAFETY: passed on from the caller. The program's own call will report whatever is wrong.
+    unsafe {
+        if cache(address, stream.handle).is_none() {
+            let _ = MEMORY_CALLS.count_made(free_in_order(address, stream));
+        }
+    }
+}
+
+/// A pool has a new block from the driver.
+pub fn add_block(address: Address, bytes: usize) {
+    forget_block(address);
+    BLOCKS.insert(address, Block::default());
+    budget::add_block(bytes);
 }
 
 /// If the new block has the address of one of ours, that one was freed behind our back.
@@ -149,24 +165,13 @@ fn add_block(address: Address, loan: Loan) -> Option<Loan> {
 /// # Safety
 /// `address` is the output of a call that gave `status`.
 pub unsafe fn allocated_by_driver(status: Status, address: *mut Address) -> Status {
-    if status == SUCCESS {
+    if status == SUCCESS
         // SAFETY: the driver has just written there.
-        unsafe { address.as_ref() }
-            .and_then(|address| BLOCKS.remove(address)?.1)
-            .map(Loan::give_up);
+        && let Some(&address) = unsafe { address.as_ref() }
+    {
+        forget_block(address);
     }
     status
-}
-
-/// Takes back the program's block, if it is one of ours.
-#[inline]
-fn end_loan(address: Address) -> Option<Loan> {
-    let loan = BLOCKS.get_mut(&address)?.take();
-    if loan.is_none() {
-        // A second free. Once the driver has had the first, it gives its own error for this one.
-        with_empty_caches(|| ());
-    }
-    loan
 }
 
 /// # Safety
@@ -174,41 +179,124 @@ fn end_loan(address: Address) -> Option<Loan> {
 #[inline]
 pub unsafe fn free(address: Address, stream: Handle, call: impl FnOnce() -> Status) -> Status {
     MEMORY_CALLS.count_seen();
-    if let Some(loan) = end_loan(address) {
-        let queue = loan.queue();
-        let is_wanted = emptying::may_cache()
-            && queue.is_open()
-            && queue.context.default_pool.is_current.load(Relaxed)
-            // SAFETY: passed on from the caller.
-            && unsafe { stream::id_of(stream) } == Some(queue.id);
-        let Err(loan) = (if is_wanted { loan.cache() } else { Err(loan) }) else { return SUCCESS };
-        forget_block(loan.give_up());
-    }
-    MEMORY_CALLS.count_made(call())
+    // SAFETY: passed on from the caller.
+    unsafe { cache(address, stream) }.unwrap_or_else(|| MEMORY_CALLS.count_made(call()))
 }
 
-/// A plain `cuMemFree`.
+/// Gives the answer to a free on `handle`, or `None` if the driver must free the block.
+///
+/// # Safety
+/// The program has passed this stream to the call in progress.
+#[inline(always)]
+unsafe fn cache(address: Address, handle: Handle) -> Option<Status> {
+    is_on().then_some(())?;
+    // SAFETY: passed on from the caller.
+    let id = if emptying::may_cache() { unsafe { stream::id_of(handle) } } else { None };
+    let mut known = BLOCKS.get_mut(&address)?;
+    // A second free must not reach a block that we mean to reissue.
+    let Some(Loan { block, bytes }) = known.loan.take() else { return Some(INVALID_VALUE) };
+    let stream = block.allocator().stream();
+    let is_wanted = id == Some(stream.id)
+        && stream.is_open()
+        && stream.context.default_pool.is_current.load(Relaxed);
+    if let Err(bytes) = if is_wanted { bytes.cache() } else { Err(bytes) } {
+        drop(known);
+        forget_block(address);
+        Loan { block, bytes }.give_up();
+        if is_wanted {
+            emptying::relieve_full_cache();
+        }
+        return None;
+    }
+    known.last_free = stream.fence.note_free(block.len());
+    drop(known);
+    if stream.fence.is_due() {
+        // SAFETY: it has the id of the fence's stream, so it is that stream and is not capturing.
+        unsafe { stream.fence.record(handle) };
+    }
+    drop(block);
+    budget::note_peak();
+    Some(SUCCESS)
+}
+
+/// A plain `cuMemFree`. The program vouches for its own use of the block, but it knows nothing of an
+/// earlier owner's. If that may be pending, the block returns to the cache, where it keeps its order.
 pub fn free_now(address: Address, call: impl FnOnce() -> Status) -> Status {
-    if let Some(loan) = end_loan(address) {
-        forget_block(loan.give_up());
+    let end_loan =
+        || BLOCKS.get_mut(&address).map(|mut known| (known.loan.take(), known.last_free));
+    let Some((loan, last_free)) = end_loan() else { return call() };
+    let Some(loan) = loan else { return INVALID_VALUE };
+    let is_cached = with_caches_locked(|| {
+        let has_passed = loan.stream().fence.has_passed(last_free);
+        if has_passed {
+            forget_block(address);
+            loan.give_up();
+        } else {
+            loan.bytes.cache_regardless();
+            drop(loan.block);
+            budget::note_peak();
+        }
+        !has_passed
+    });
+    if is_cached { SUCCESS } else { call() }
+}
+
+/// Gives a cached block back to the driver, or gives `NOT_READY` if it must stay for now.
+///
+/// # Safety
+/// The block is from this stream's cache, which gives it up.
+pub unsafe fn free_block(
+    address: Address,
+    bytes: usize,
+    stream: &StreamCore,
+) -> Result<(), Status> {
+    let is_in_programs_call = stream.is_open() && !emptying::has_caches_locked();
+    let Some(last_free) = BLOCKS.get(&address).map(|known| known.last_free) else {
+        // The driver has given the address to somebody else, so the block has gone already.
+        budget::remove_block(bytes);
+        return Ok(());
+    };
+    if !is_in_programs_call && !stream.fence.has_passed(last_free) {
+        return Err(NOT_READY);
     }
-    call()
-}
-
-/// Frees a block that the program has not had, inside its call on the block's stream.
-#[cold]
-fn discard(loan: Loan) {
-    let (queue, address) = (Arc::clone(loan.queue()), loan.give_up());
+    // First, because the driver may give the address to another thread at once.
     forget_block(address);
-    // SAFETY: nobody has the block, and `reach` gives a stream that is behind all work on it.
-    let freed = queue.reach(|stream| unsafe { driver::cuMemFreeAsync(address, stream) });
-    // The program's own call will report whatever is wrong.
+    budget::remove_block(bytes);
+    let context = stream.context.key;
+    // SAFETY: the program's call vouches for the handle, and otherwise the block's work is over. A
+    // plain free of a pool's block waits for nothing.
+    let freed = unsafe {
+        let free_at_once = || relaxed(|| driver::cuMemFree_v2(address));
+        if is_in_programs_call {
+            free_in_order(address, stream)
+        } else if context.is_alive() {
+            context.enter(free_at_once)
+        } else {
+            free_at_once()
+        }
+    };
+    // Only a broken context refuses. A second try might hit somebody else's block at that address.
     let _ = MEMORY_CALLS.count_made(freed);
+    Ok(())
 }
 
-/// The block is about to go back to the driver.
-pub fn forget_block(address: Address) {
-    BLOCKS.remove(&address);
+/// This free may be behind work that the program's was not, so the fence follows it for `retrying`.
+///
+/// # Safety
+/// As for `lend`, and nobody has the block.
+unsafe fn free_in_order(address: Address, stream: &StreamCore) -> Result<(), Status> {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        driver::cuMemFreeAsync(address, stream.handle).map(|()| stream.fence.record(stream.handle))
+    }
+}
+
+/// Whatever is at this address is no longer ours.
+#[inline(never)]
+fn forget_block(address: Address) {
+    if let Some((_, Block { loan: Some(loan), .. })) = BLOCKS.remove(&address) {
+        loan.give_up();
+    }
 }
 
 /// A call that may change which pool a device's allocations come from.
@@ -220,15 +308,17 @@ pub fn change_pool(call: impl FnOnce() -> Status) -> Status {
     })
 }
 
-pub fn forget_context(life: Life) {
-    let is_its =
-        |loan: &Option<Loan>| loan.as_ref().is_some_and(|loan| loan.queue().context.life == life);
+pub fn forget_context(context: ContextKey) {
+    let is_its = |known: &Block| {
+        known.loan.as_ref().is_some_and(|loan| loan.stream().context.key == context)
+    };
     let blocks: Vec<_> =
-        BLOCKS.iter().filter(|entry| is_its(entry)).map(|entry| *entry.key()).collect();
+        BLOCKS.iter().filter(|known| is_its(known)).map(|known| *known.key()).collect();
     for address in blocks {
-        BLOCKS
-            .remove_if(&address, |_, loan| is_its(loan))
-            .and_then(|(_, loan)| loan)
-            .map(Loan::give_up);
+        if let Some((_, Block { loan: Some(loan), .. })) =
+            BLOCKS.remove_if(&address, |_, known| is_its(known))
+        {
+            loan.give_up();
+        }
     }
 }

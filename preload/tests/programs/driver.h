@@ -15,6 +15,7 @@ enum {
     INVALID_HANDLE = 400,
     NOT_READY = 600,
     CONTEXT_IS_DESTROYED = 709,
+    NOT_PERMITTED = 800,
     CAPTURE_UNSUPPORTED = 900,
     CAPTURE_INVALIDATED = 901,
     CAPTURE_UNJOINED = 904,
@@ -23,6 +24,7 @@ enum {
 };
 enum { BLOCKING_SYNC = 1, DISABLE_TIMING = 2, INTERPROCESS = 4 };
 enum { NON_BLOCKING = 1, EXTERNAL = 1, PER_THREAD_DEFAULT = 2 };
+enum { GLOBAL_MODE, THREAD_LOCAL_MODE, RELAXED_MODE };
 enum { RESERVED_BYTES = 5, USED_BYTES = 7 };
 enum { LAUNCH_COMPLETION_EVENT = 12, EVENT_RECORD_NODE = 7 };
 
@@ -54,6 +56,7 @@ typedef struct { unsigned kind, handle_kinds, location_kind, location; char rest
     X(cuModuleLoadData, , 12000, (Handle *, const void *)) \
     X(cuModuleGetFunction, , 12000, (Handle *, Handle, const char *)) \
     X(cuLaunchKernelEx, , 12000, (const LaunchConfig *, Handle, void **, void **)) \
+    X(cuLaunchHostFunc, , 12000, (Handle, void (*)(void *), void *)) \
     X(cuStreamCreate, , 12000, (Handle *, unsigned)) \
     X(cuStreamDestroy, _v2, 12000, (Handle)) \
     X(cuStreamQuery, , 12000, (Handle)) \

@@ -1,5 +1,7 @@
 // A recycled event must act as a new one, and a record must order work whoever sees it.
 
+#include <dlfcn.h>
+
 #include "rig.h"
 
 SCENARIO(pending_events_are_not_reissued) {
@@ -101,6 +103,50 @@ SCENARIO(a_capture_takes_a_recycled_event_for_a_new_one) {
     OK(cu.cuStreamBeginCapture(stream, 0));
     EXPECT(cu.cuStreamWaitEvent(stream, recorded, 0), CAPTURE_ISOLATION);
     EXPECT(cu.cuStreamEndCapture(stream, &graph), CAPTURE_INVALIDATED);
+}
+
+// As cudarc does when it captures the stream that it has been working on.
+SCENARIO(an_event_last_recorded_on_the_capturing_stream_acts_as_new) {
+    Handle stream = new_stream(), other = new_stream(), events[2 * MANY], graph;
+    for (int mode = GLOBAL_MODE; mode <= RELAXED_MODE; mode++) {
+        for (int i = 0; i < 2 * MANY; i++) OK(cu.cuEventRecord(events[i] = new_event(), stream));
+        OK(cu.cuStreamSynchronize(stream));
+        for (int i = 0; i < MANY; i++) OK(cu.cuEventDestroy(events[i]));
+        OK(cu.cuStreamBeginCapture(stream, mode));
+        // The library queries these as they go.
+        for (int i = MANY; i < 2 * MANY; i++) OK(cu.cuEventDestroy(events[i]));
+        for (int i = 0; i < MANY; i++) {
+            OK(cu.cuStreamWaitEvent(stream, events[i] = new_event(), 0));
+            OK(cu.cuStreamWaitEvent(other, events[i], 0));
+            if (mode == RELAXED_MODE) OK(cu.cuEventQuery(events[i]));
+            if (mode == RELAXED_MODE) OK(cu.cuEventSynchronize(events[i]));
+        }
+        OK(cu.cuStreamEndCapture(stream, &graph));
+        for (int i = 0; i < MANY; i++) OK(cu.cuEventDestroy(events[i]));
+    }
+}
+
+static Handle contested, held_stream;
+
+static void *record_on_held_stream(void *unused) {
+    OK(cu.cuCtxSetCurrent(context));
+    OK(cu.cuEventRecord(contested, held_stream));
+    return NULL;
+}
+
+static void overtake(void) { OK(pthread_join(spawn(record_on_held_stream, NULL), NULL)); }
+
+// The record that the driver takes first is the last to return.
+SCENARIO(an_event_with_racing_records_is_not_reissued) {
+    Handle idle = new_stream();
+    Word gate = hold(held_stream = new_stream());
+    contested = new_event();
+    *(void (**)(void))dlsym(dlopen("libcuda.so.1", RTLD_NOW), "after_next_record") = overtake;
+    OK(cu.cuEventRecord(contested, idle));
+    churn_events(idle);
+    OK(cu.cuEventDestroy(contested));
+    expect_new_events_to_be_complete();
+    *gate = 1;
 }
 
 SCENARIO(a_capture_that_began_unseen_stays_valid) {

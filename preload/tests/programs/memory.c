@@ -63,6 +63,22 @@ SCENARIO(a_plain_free_returns_the_block) {
     expect_a_trim_to_empty_the_pool();
 }
 
+SCENARIO(a_plain_free_keeps_an_earlier_owners_order) {
+    for (int is_destroyed = 0; is_destroyed < 2; is_destroyed++) {
+        Handle stream = new_stream(), other = new_stream();
+        scribble(other, 4096);
+        Address block = allocate(4096, stream);
+        Word result = new_word(), gate = read_later(stream, block, result);
+        OK(cu.cuMemFreeAsync(block, stream));
+        Address unused = allocate(4096, stream);
+        if (is_destroyed) OK(cu.cuStreamDestroy(stream));
+        OK(cu.cuMemFree(unused));
+        scribble(new_stream(), 4096);
+        expect_read(gate, result);
+        expect_a_trim_to_empty_the_pool();
+    }
+}
+
 static void reuse_a_handle(int (*destroy)(Handle)) {
     Handle old = new_stream();
     scribble(old, 1024);
@@ -82,12 +98,81 @@ static void reuse_a_handle(int (*destroy)(Handle)) {
     OK(cu.cuMemFreeAsync(survivor, new));
     OK(cu.cuStreamDestroy(new));
     OK(cu.cuCtxSynchronize());
+}
+
+SCENARIO(a_new_stream_inherits_nothing_with_its_handle) {
+    reuse_a_handle(cu.cuStreamDestroy);
     EXPECT(pool_bytes(default_pool(), USED_BYTES), 0);
 }
 
-SCENARIO(a_new_stream_inherits_nothing_with_its_handle) { reuse_a_handle(cu.cuStreamDestroy); }
+SCENARIO(nor_after_an_unseen_destroy) {
+    reuse_a_handle(unseen.cuStreamDestroy);
+    expect_a_trim_to_empty_the_pool();
+}
 
-SCENARIO(nor_after_an_unseen_destroy) { reuse_a_handle(unseen.cuStreamDestroy); }
+SCENARIO(a_trim_uses_no_handle_that_was_destroyed_unseen) {
+    Handle stream = new_stream(), other;
+    fill_cache(stream, 4);
+    fill_cache(stream, 4);
+    OK(unseen.cuStreamDestroy(stream));
+    expect_a_trim_to_empty_the_pool();
+
+    OK(cu.cuCtxCreate(&other, 0, 0));
+    fill_cache(stream = new_stream(), 4);
+    churn_events(stream);
+    OK(unseen.cuCtxDestroy(other));
+    OK(cu.cuCtxSetCurrent(context));
+    expect_a_trim_to_empty_the_pool();
+}
+
+SCENARIO(a_trim_in_an_unseen_capture_loses_nothing) {
+    Handle stream = new_stream(), graph;
+    for (int i = 0; i < 4; i++) {
+        fill_cache(stream, 64);
+        fill_cache(stream, 64);
+        OK(unseen.cuStreamBeginCapture(stream, RELAXED_MODE));
+        SHOW(cu.cuMemPoolTrimTo(default_pool(), 0));
+        SHOW(unseen.cuStreamEndCapture(stream, &graph));
+    }
+    expect_a_trim_to_empty_the_pool();
+}
+
+SCENARIO(a_trim_leaves_a_capture_valid) {
+    Handle stream = new_stream(), graph;
+    fill_cache(stream, 20);
+    fill_cache(stream, 20);
+    OK(cu.cuStreamBeginCapture(stream, RELAXED_MODE));
+    SHOW(cu.cuMemPoolTrimTo(default_pool(), 0));
+    SHOW(cu.cuStreamEndCapture(stream, &graph));
+    expect_a_trim_to_empty_the_pool();
+}
+
+SCENARIO(caching_resumes_after_an_abandoned_capture) {
+    Handle stream = new_stream(), abandoned = new_stream();
+    OK(cu.cuStreamBeginCapture(abandoned, RELAXED_MODE));
+    OK(cu.cuStreamDestroy(abandoned));
+    for (int i = 0; i < 10; i++) scribble(stream, 1024);
+}
+
+// A free on the legacy stream would put the second of these streams behind the first.
+SCENARIO(emptying_makes_no_stream_wait_for_another) {
+    Handle held, running, capturing = new_stream(), others[] = {new_stream(), new_stream(), new_stream()}, graph;
+    OK(cu.cuStreamCreate(&held, 0));
+    OK(cu.cuStreamCreate(&running, 0));
+    for (int cause = 0; cause < 3; cause++) {
+        fill_cache(NULL, 20);
+        fill_cache(NULL, 20);
+        Word gate = hold(held);
+        if (cause == 0) for (int i = 0; i < 3; i++) fill_cache(others[i], 128);
+        if (cause == 1) OK(cu.cuMemPoolTrimTo(default_pool(), 0));
+        if (cause == 2) OK(cu.cuStreamBeginCapture(capturing, GLOBAL_MODE));
+        if (cause == 2) OK(cu.cuStreamEndCapture(capturing, &graph));
+        set(running, (Address)new_word(), 1);
+        OK(cu.cuStreamSynchronize(running));
+        *gate = 1;
+        expect_a_trim_to_empty_the_pool();
+    }
+}
 
 static Word thread_result, thread_gate;
 static Address thread_survivor;
@@ -157,15 +242,82 @@ SCENARIO(a_trim_empties_every_cache) {
     expect_a_trim_to_empty_the_pool();
 }
 
+// Takes all of the device's free memory but this much.
+static Address leave_free(size_t bytes) {
+    size_t free, total;
+    Address ballast;
+    OK(cu.cuMemGetInfo(&free, &total));
+    OK(cu.cuMemAlloc(&ballast, free - bytes));
+    return ballast;
+}
+
+static void expect_room_for(size_t bytes) {
+    Address block;
+    OK(cu.cuMemAlloc(&block, bytes));
+    OK(cu.cuMemFree(block));
+}
+
+SCENARIO(a_failure_waits_for_frees_behind_a_kernel) {
+    enum { NOTHING, TRIM, DESTROY, CAPTURE, RELEASE, CAUSES };
+    Handle streams[CAUSES], capturing = new_stream(), graph, retained;
+    for (int cause = 0; cause < CAUSES; cause++) scribble(streams[cause] = new_stream(), 1024);
+    expect_a_trim_to_empty_the_pool();
+    leave_free(192 * MIB);
+    for (int cause = 0; cause < CAUSES; cause++) {
+        fill_cache(streams[cause], 120);
+        pthread_t opener = spawn(open_soon, (void *)hold(streams[cause]));
+        if (cause == TRIM) OK(cu.cuMemPoolTrimTo(default_pool(), 0));
+        if (cause == DESTROY) OK(cu.cuStreamDestroy(streams[cause]));
+        if (cause == CAPTURE) OK(cu.cuStreamBeginCapture(capturing, GLOBAL_MODE));
+        if (cause == CAPTURE) OK(cu.cuStreamEndCapture(capturing, &graph));
+        if (cause == RELEASE) OK(cu.cuDevicePrimaryCtxRetain(&retained, 0));
+        if (cause == RELEASE) OK(cu.cuDevicePrimaryCtxRelease(0));
+        expect_room_for(186 * MIB);
+        OK(pthread_join(opener, NULL));
+        OK(cu.cuCtxSynchronize());
+    }
+}
+
+static void *fill_much_and_stay(void *unused) {
+    OK(cu.cuCtxSetCurrent(context));
+    fill_cache(PER_THREAD_STREAM, 120);
+    pthread_barrier_wait(&barrier);
+    pause();
+    return NULL;
+}
+
+SCENARIO(an_idle_threads_cache_does_not_wait_for_other_streams) {
+    Handle unrelated = new_stream();
+    Address block;
+    pthread_barrier_init(&barrier, NULL, 2);
+    spawn(fill_much_and_stay, NULL);
+    pthread_barrier_wait(&barrier);
+    leave_free(64 * MIB);
+    Word gate = hold(unrelated);
+    // The bare driver has had the blocks back already, so it leaves as little free as we do.
+    size_t cached = pool_bytes(default_pool(), RESERVED_BYTES);
+    OK(cu.cuMemAlloc(&block, cached ? 128 * MIB : 32 * MIB));
+    *gate = 1;
+}
+
+SCENARIO(other_calls_get_cached_memory_too) {
+    Handle stream = new_stream(), created;
+    for (int i = 0; i < 2; i++) {
+        Address block = allocate(4 * MIB, stream), ballast = leave_free(0);
+        OK(cu.cuMemFreeAsync(block, stream));
+        if (i == 0) OK(cu.cuEventCreate(&created, DISABLE_TIMING));
+        if (i == 1) OK(cu.cuMemPoolCreate(&created, &(PoolProperties){.kind = 1, .location_kind = 1}));
+        OK(cu.cuMemFree(ballast));
+    }
+}
+
 SCENARIO(cached_memory_goes_back_before_a_failure) {
     Handle stream = new_stream(), other = new_stream(), pool;
     OK(cu.cuMemPoolCreate(&pool, &(PoolProperties){.kind = 1, .location_kind = 1}));
     OK(cu.cuMemFreeAsync(allocate(1024, other), other));
     OK(cu.cuStreamSynchronize(other));
-    size_t free, total;
-    Address ballast, block;
-    OK(cu.cuMemGetInfo(&free, &total));
-    OK(cu.cuMemAlloc(&ballast, free - 192 * MIB));
+    Address block;
+    leave_free(192 * MIB);
     // Each request fits only once the 128 MiB in the cache have gone back.
     for (int kind = 0; kind < 4; kind++) {
         fill_cache(stream, 128);

@@ -35,7 +35,7 @@ static void *work_on(void *stream) {
 }
 
 SCENARIO(threads_work_beside_captures_and_trims) {
-    enum { THREADS = 8, THREAD_LOCAL_MODE = 1 };
+    enum { THREADS = 8 };
     Handle shared = new_stream(), capturing = new_stream(), graph;
     pthread_t threads[THREADS];
     workers_left = THREADS;
@@ -73,6 +73,31 @@ SCENARIO(errors_are_the_drivers) {
     SHOW(cu.cuMemAllocAsync(&block, 1024, stream));
     OK(cu.cuCtxSetCurrent(context));
     work(stream, 200);
+}
+
+typedef struct { Handle stream, event; Address block; int destroyed, freed; } Leftovers;
+
+static void release_leftovers(void *argument) {
+    Leftovers *left = argument;
+    left->destroyed = cu.cuEventDestroy(left->event);
+    left->freed = cu.cuMemFreeAsync(left->block, left->stream);
+}
+
+// CUDA forbids these calls, but a runtime's destructors make them. They may be refused, and no worse.
+SCENARIO(calls_from_a_host_function_lose_nothing) {
+    Handle stream = new_stream();
+    for (int i = 0; i < 100; i++) {
+        work(stream, 10);
+        Leftovers left = {stream, new_event(), allocate(4 * MIB, stream)};
+        OK(cu.cuEventRecord(left.event, stream));
+        OK(cu.cuLaunchHostFunc(stream, release_leftovers, &left));
+        OK(cu.cuStreamSynchronize(stream));
+        if (i == 0) fprintf(stderr, "destroy gave %d, free gave %d\n", left.destroyed, left.freed);
+        OK(left.destroyed == NOT_PERMITTED ? cu.cuEventDestroy(left.event) : left.destroyed);
+        OK(left.freed == NOT_PERMITTED ? cu.cuMemFreeAsync(left.block, stream) : left.freed);
+    }
+    expect_new_events_to_be_complete();
+    expect_a_trim_to_empty_the_pool();
 }
 
 SCENARIO(a_fault_is_reported) {

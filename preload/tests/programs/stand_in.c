@@ -1,8 +1,9 @@
 // A small libcuda.so.1 with no GPU behind it.
 //
 // Work runs in stream order, as far as it can, at the start of each call. Like the real driver it
-// reuses handles at once, keeps a primary context's handle across a reset, and refuses a finished event
-// in a capture. Unlike it, it aborts when it is given a dead event or stream.
+// reuses handles at once, keeps a primary context's handle across a reset, orders the legacy stream
+// against blocking ones, and refuses a finished event in a capture. Unlike it, it aborts when it is
+// given a dead event, stream or context.
 
 #define _GNU_SOURCE
 #include <assert.h>
@@ -39,6 +40,7 @@ struct Queue {
     uint64_t id, queued, finished;
     Context *context;
     unsigned capture;  // 1 while capturing, and 2 once invalidated.
+    bool is_legacy, is_blocking;
     bool is_unjoined;  // It has entered a capture that has not waited for it since.
     Work *oldest, *newest;
     Queue *next;
@@ -108,8 +110,7 @@ static void unlock(int *unused) { pthread_mutex_unlock(&mutex); }
     if (!current) return INVALID_CONTEXT; \
     if (!current->id) return CONTEXT_IS_DESTROYED
 
-static int enqueue(Queue *queue, Work work) {
-    if (queue->capture) return 0;
+static int push(Queue *queue, Work work) {
     Work *copy = memcpy(malloc(sizeof work), &work, sizeof work);
     *(queue->oldest ? &queue->newest->next : &queue->oldest) = copy;
     queue->newest = copy;
@@ -117,9 +118,17 @@ static int enqueue(Queue *queue, Work work) {
     return 0;
 }
 
-static Queue *new_queue(void) {
+static int enqueue(Queue *queue, Work work) {
+    if (queue->capture) return 0;
+    for (Queue *other = queues; other; other = other->next)
+        if (other->oldest && ((queue->is_legacy && other->is_blocking) || (queue->is_blocking && other->is_legacy)))
+            push(queue, (Work){WAIT, .point = {other, other->queued}});
+    return push(queue, work);
+}
+
+static Queue *new_queue(bool is_legacy, bool is_blocking) {
     Queue *queue = malloc(sizeof *queue);
-    *queue = (Queue){.id = ++last_id, .context = current, .next = queues};
+    *queue = (Queue){.id = ++last_id, .context = current, .is_legacy = is_legacy, .is_blocking = is_blocking, .next = queues};
     return queues = queue;
 }
 
@@ -129,7 +138,7 @@ static Queue *queue_of(Handle stream) {
     if (stream > PER_THREAD_STREAM) return assert(*(Queue **)stream), *(Queue **)stream;
     assert(current->id < COUNT(legacy));
     Queue **queue = &(stream == PER_THREAD_STREAM ? own : legacy)[current->id];
-    return *queue ? *queue : (*queue = new_queue());
+    return *queue ? *queue : (*queue = new_queue(stream != PER_THREAD_STREAM, stream == PER_THREAD_STREAM));
 }
 
 static bool is_alive(Event *event) { return event->context_id && event->context_id == event->context->id; }
@@ -143,6 +152,8 @@ static int wait_until(int (*query)(Handle), Handle object) {
 }
 
 // Contexts.
+
+static Context *context_of(Context *context) { return assert(context == &primary || context->id), context; }
 
 static int end_context(Context *context) {
     for (size_t i = 0; i < COUNT(streams); i++)
@@ -161,7 +172,7 @@ static int query_all(Handle unused) {
 int cuInit(unsigned flags) { return process = process ? process : getpid(), 0; }
 int cuCtxSetCurrent(Handle context) { return current = context, 0; }
 int cuCtxGetCurrent(Handle *context) { return *context = current, 0; }
-int cuCtxPushCurrent_v2(Handle context) { return pushed_over = current, current = context, 0; }
+int cuCtxPushCurrent_v2(Handle context) { return pushed_over = current, current = context_of(context), 0; }
 int cuCtxPopCurrent_v2(Handle *context) { return *context = current, current = pushed_over, 0; }
 int cuCtxGetDevice(int *device) { return *device = 0; }
 int cuCtxSynchronize(void) { return wait_until(query_all, NULL); }
@@ -169,6 +180,8 @@ int cuThreadExchangeStreamCaptureMode(unsigned *mode) { return 0; }
 int cuCtxDestroy_v2(Handle context) { ENTER; return end_context(context); }
 int cuDevicePrimaryCtxReset_v2(int device) { ENTER; return end_context(&primary); }
 int cuDevicePrimaryCtxRelease_v2(int device) { ENTER; return --primary_users ? 0 : end_context(&primary); }
+
+int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *is_active) { ENTER; return *is_active = primary.id != 0, 0; }
 
 int cuDevicePrimaryCtxRetain(Handle *context, int device) {
     ENTER;
@@ -185,7 +198,7 @@ int cuCtxCreate_v2(Handle *context, unsigned flags, int device) {
 
 int cuCtxGetId(Context *context, uint64_t *id) {
     ENTER;
-    if (!context && !(context = current)) return INVALID_CONTEXT;
+    if (!(context = context ? context_of(context) : current)) return INVALID_CONTEXT;
     return (*id = context->id) ? 0 : CONTEXT_IS_DESTROYED;
 }
 
@@ -195,10 +208,10 @@ int cuStreamCreate(Handle *stream, unsigned flags) {
     ENTER_CONTEXT;
     Queue **slot = streams;
     while (*slot) assert(++slot < streams + COUNT(streams));
-    return *slot = new_queue(), *stream = slot, 0;
+    return *slot = new_queue(false, flags != NON_BLOCKING), *stream = slot, 0;
 }
 
-int cuStreamDestroy_v2(Handle stream) { ENTER; return queue_of(stream), *(Queue **)stream = NULL, 0; }
+int cuStreamDestroy_v2(Handle stream) { ENTER; return queue_of(stream)->capture = 0, *(Queue **)stream = NULL, 0; }
 int cuStreamQuery(Handle stream) { ENTER; return queue_of(stream)->oldest ? NOT_READY : 0; }
 int cuStreamSynchronize(Handle stream) { return wait_until(cuStreamQuery, stream); }
 int cuStreamGetCtx(Handle stream, Handle *context) { ENTER; return *context = queue_of(stream)->context, 0; }
@@ -240,6 +253,7 @@ static int record(Event *event, Queue *queue) {
 int cuEventCreate(Handle *handle, unsigned flags) {
     ENTER_CONTEXT;
     if (!handle || flags > 7) return INVALID_VALUE;
+    if (used_bytes == CAPACITY) return OUT_OF_MEMORY;
     Event *event = events;
     while (is_alive(event)) assert(++event < events + COUNT(events));
     *event = (Event){.context_id = current->id, .context = current, .flags = flags};
@@ -248,13 +262,30 @@ int cuEventCreate(Handle *handle, unsigned flags) {
 
 int cuEventDestroy_v2(Handle event) { ENTER; return event ? (event_of(event)->context_id = 0) : INVALID_HANDLE; }
 int cuEventRecord_ptsz(Handle event, Handle stream) { return cuEventRecord(event, stream ? stream : PER_THREAD_STREAM); }
-int cuCtxRecordEvent(Handle context, Handle event) { ENTER; return record(event_of(event), NULL); }
 int cuEventSynchronize(Handle event) { return wait_until(cuEventQuery, event); }
 
-int cuEventRecord(Handle event, Handle stream) {
+int cuCtxRecordEvent(Handle context, Handle event) {
+    ENTER;
+    int status = 0;
+    for (Queue *queue = queues; queue; queue = queue->next)
+        if (queue->capture) queue->capture = 2, status = CAPTURE_UNSUPPORTED;
+    return status ? status : record(event_of(event), NULL);
+}
+
+static int record_on(Handle event, Handle stream) {
     ENTER;
     Queue *queue = queue_of(stream);
     return event_of(event)->context == queue->context ? record(event, queue) : INVALID_HANDLE;
+}
+
+// Called once, on the way out of the next record. It lets a scenario stop a thread there.
+void (*after_next_record)(void);
+
+int cuEventRecord(Handle event, Handle stream) {
+    int status = record_on(event, stream);
+    void (*hook)(void) = __atomic_exchange_n(&after_next_record, NULL, __ATOMIC_SEQ_CST);
+    if (hook) hook();
+    return status;
 }
 
 int cuEventQuery(Handle handle) {
@@ -302,6 +333,28 @@ int cuLaunchKernelEx(const LaunchConfig *config, Handle name, void **arguments, 
     return enqueue(queue, (Work){kind, *(unsigned **)arguments[0], *(uint64_t *)arguments[1]});
 }
 
+typedef struct { void (*function)(void *), *argument; Point start; unsigned is_done; } HostCall;
+
+static int query_point(Handle point) { ENTER; return has_passed(*(Point *)point) ? 0 : NOT_READY; }
+
+static void *run_host_call(void *argument) {
+    HostCall *call = argument;
+    current = call->start.queue->context;
+    wait_until(query_point, &call->start);
+    call->function(call->argument);
+    __atomic_store_n(&call->is_done, 1, __ATOMIC_SEQ_CST);
+    return NULL;
+}
+
+int cuLaunchHostFunc(Handle stream, void (*function)(void *), void *argument) {
+    ENTER;
+    Queue *queue = queue_of(stream);
+    HostCall *call = malloc(sizeof *call);
+    *call = (HostCall){function, argument, {queue, queue->queued}};
+    pthread_create(&(pthread_t){0}, NULL, run_host_call, call);
+    return enqueue(queue, (Work){HOLD, &call->is_done});
+}
+
 // Memory.
 
 static int allocate(Address *address, size_t bytes, Pool *pool) {
@@ -337,7 +390,7 @@ int cuMemFreeAsync_ptsz(Address address, Handle stream) { return cuMemFreeAsync(
 int cuDeviceGetDefaultMemPool(Handle *pool, int device) { return *pool = &default_pool, 0; }
 int cuDeviceGetMemPool(Handle *pool, int device) { ENTER; return *pool = current_pool, 0; }
 int cuDeviceSetMemPool(int device, Handle pool) { ENTER; return current_pool = pool, 0; }
-int cuMemPoolCreate(Handle *pool, const PoolProperties *properties) { return *pool = calloc(1, sizeof(Pool)), 0; }
+int cuMemPoolCreate(Handle *pool, const PoolProperties *properties) { ENTER; return used_bytes == CAPACITY ? OUT_OF_MEMORY : (*pool = calloc(1, sizeof(Pool)), 0); }
 int cuMemPoolDestroy(Handle pool) { ENTER; return current_pool = current_pool == pool ? &default_pool : current_pool, 0; }
 int cuMemPoolTrimTo(Handle pool, size_t bytes) { ENTER; return 0; }
 int cuMemPoolGetAttribute(Handle pool, unsigned attribute, void *value) { ENTER; return *(uint64_t *)value = ((Pool *)pool)->used, 0; }
