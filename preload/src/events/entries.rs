@@ -11,7 +11,7 @@ use std::ffi::c_void;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU64, AtomicUsize};
 
 use gpu_event_pool::PooledEvent;
 
@@ -22,6 +22,9 @@ use crate::driver::Handle;
 const PLACES: usize = 1 << 16;
 /// How many neighbouring places an event may take.
 const CHOICES: usize = 4;
+/// Following a record costs about half of what reissuing the event saves, and an event that has had
+/// this many is likely to get more: it may belong to a model's weights.
+const MOST_RECORDS_FOLLOWED: u8 = 16;
 
 /// The event in each place, or null. They are kept apart from the entries so that a search reads one
 /// cache line. Taking a place acquires, with the release in `Entry::remove`.
@@ -34,8 +37,8 @@ pub struct Entry {
     context: AtomicU64,
     /// The token of the lease while the program has the event, and otherwise null.
     lease: AtomicPtr<c_void>,
-    /// Whether we have seen a record in this loan.
-    is_recorded: AtomicBool,
+    /// The records that we have seen in this loan, up to `MOST_RECORDS_FOLLOWED`.
+    records: AtomicU8,
     /// Whether a record is inside the driver.
     is_recording: AtomicBool,
     /// Whether we can tell when nothing will signal it any more.
@@ -88,7 +91,7 @@ impl Entry {
         Self {
             context: AtomicU64::new(0),
             lease: AtomicPtr::new(ptr::null_mut()),
-            is_recorded: AtomicBool::new(false),
+            records: AtomicU8::new(0),
             is_recording: AtomicBool::new(false),
             is_reusable: AtomicBool::new(false),
             stream: AtomicU64::new(0),
@@ -111,7 +114,7 @@ impl Entry {
             self.end_loan().map(Lease::give_up);
         }
         self.context.store(lease.slot().context.id.wrapping_add(1), Relaxed);
-        self.is_recorded.store(false, Relaxed);
+        self.records.store(0, Relaxed);
         self.is_reusable.store(true, Relaxed);
         // Release, with the swap in `end_loan`.
         self.lease.store(lease.0.into_raw().as_ptr(), Release);
@@ -151,7 +154,7 @@ impl Entry {
             self.stream.store(stream, Relaxed);
             self.start.store(position.start, Relaxed);
             self.end.store(position.end, Relaxed);
-            self.is_recorded.store(true, Relaxed);
+            self.records.store(self.records.load(Relaxed).saturating_add(1), Relaxed);
         }
         // Release, with the swap in `begin_record`.
         self.is_recording.store(false, Release);
@@ -160,7 +163,7 @@ impl Entry {
     /// A record that we cannot follow.
     pub fn note_unusual_record(&self) {
         self.never_reissue();
-        self.is_recorded.store(true, Relaxed);
+        self.records.store(MOST_RECORDS_FOLLOWED, Relaxed);
     }
 
     pub fn never_reissue(&self) {
@@ -169,7 +172,12 @@ impl Entry {
 
     #[inline]
     pub fn is_recorded(&self) -> bool {
-        self.is_recorded.load(Relaxed)
+        self.records.load(Relaxed) != 0
+    }
+
+    #[inline]
+    pub fn is_worth_following(&self) -> bool {
+        self.records.load(Relaxed) < MOST_RECORDS_FOLLOWED
     }
 
     #[inline]

@@ -177,7 +177,8 @@ pub unsafe fn record(
         status
     };
     // SAFETY: passed on from the caller.
-    let followed = (flags == 0).then(|| unsafe { stream::with_handle(stream, follow) });
+    let followed = (flags == 0 && entry.is_worth_following())
+        .then(|| unsafe { stream::with_handle(stream, follow) });
     followed.flatten().unwrap_or_else(|| record_unusually(event, call))
 }
 

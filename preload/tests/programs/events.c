@@ -16,12 +16,15 @@ SCENARIO(pending_events_are_not_reissued) {
 }
 
 SCENARIO(a_finished_record_proves_nothing_about_later_ones) {
-    Handle stream = new_stream(), early[MANY];
+    Handle stream = new_stream(), idle = new_stream(), early[MANY];
     for (int i = 0; i < MANY; i++) OK(cu.cuEventRecord(early[i] = new_event(), stream));
     OK(cu.cuStreamSynchronize(stream));
     Word gate = hold(stream);
     // Recorded again, and destroyed in an order that is not the stream's.
     for (int i = 0; i < MANY; i += 3) OK(cu.cuEventRecord(early[i], stream));
+    // The library stops following one that is recorded this often.
+    for (int i = 0; i < 20; i++) OK(cu.cuEventRecord(early[1], i < 19 ? idle : stream));
+    churn_events(idle);
     for (int i = 0; i < MANY; i++) OK(cu.cuEventDestroy(early[i]));
     expect_new_events_to_be_complete();
     *gate = 1;

@@ -226,6 +226,22 @@ SCENARIO(a_thread_that_ends_keeps_nothing) {
     EXPECT(pool_bytes(default_pool(), USED_BYTES), 0);
 }
 
+static void *end_with_work_pending(void *unused) {
+    OK(cu.cuCtxSetCurrent(context));
+    fill_cache(PER_THREAD_STREAM, 8);
+    Address block = allocate(4 * MIB, PER_THREAD_STREAM);
+    spawn(open_soon, (void *)read_later(PER_THREAD_STREAM, block, thread_result = new_word()));
+    OK(cu.cuMemFreeAsync(block, PER_THREAD_STREAM));
+    return NULL;
+}
+
+SCENARIO(a_thread_may_end_with_work_pending) {
+    alarm(10);
+    OK(pthread_join(spawn(end_with_work_pending, NULL), NULL));
+    expect_a_trim_to_empty_the_pool();
+    EXPECT(*thread_result, 7);
+}
+
 static void *fill_own_cache_and_stay(void *unused) {
     fill_own_cache(NULL);
     pthread_barrier_wait(&barrier);
