@@ -65,6 +65,7 @@ pub struct Context {
     pub key: ContextKey,
     pub events: events::Pools,
     pub default_pool: memory::DefaultPool,
+    pub idle_stream: memory::IdleStream,
 }
 
 #[inline(always)]
@@ -109,6 +110,7 @@ fn find_or_add(id: u64) -> Option<Arc<Context>> {
         key,
         events: events::Pools::new(key)?,
         default_pool: memory::DefaultPool::of(device),
+        idle_stream: memory::IdleStream::default(),
     };
     let mut all = lock(&CONTEXTS);
     if !all.iter().any(|context| context.key == key) {

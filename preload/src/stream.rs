@@ -160,7 +160,9 @@ unsafe fn empty_at_end(id: u64) {
     let StreamCore { handle, context, fence, .. } = &*stream.core;
     // SAFETY: passed on from the caller, and a stream that has an id is not capturing.
     let empty = || unsafe {
-        if id_of(*handle) == Some(id) {
+        // The driver can hang as a thread ends with work on its own stream, so we add none to that.
+        let may_queue = || handle.is_created_stream() || driver::cuStreamQuery(*handle).is_ok();
+        if id_of(*handle) == Some(id) && may_queue() {
             stream.allocator.trim();
             fence.record(*handle);
         }

@@ -46,7 +46,6 @@ macro_rules! on_either_driver {
             a_new_stream_inherits_nothing_with_its_handle saves events and memory,
             per_thread_streams_share_nothing saves events and memory,
             a_thread_that_ends_keeps_nothing saves events and memory,
-            a_thread_may_end_with_work_pending saves memory,
             a_trim_empties_every_cache saves memory,
             a_trim_uses_no_handle_that_was_destroyed_unseen,
             a_trim_in_an_unseen_capture_loses_nothing saves memory,
@@ -107,6 +106,7 @@ mod stand_in {
         an_event_with_racing_records_is_not_reissued saves events,
         other_calls_get_cached_memory_too,
         a_plain_free_keeps_an_earlier_owners_order,
+        a_thread_may_end_with_work_pending saves memory,
         nor_after_an_unseen_destroy saves events and memory,
     }
 

@@ -1,6 +1,6 @@
 //! Giving every stream's cached memory back to the driver.
 //!
-//! This queues nothing on any stream, so it cannot make one wait for another. A block goes back once
+//! This queues nothing on the program's streams, so it cannot make one wait for another. A block goes back once
 //! its stream's fence has passed it, and until then it stays cached.
 
 use std::cell::Cell;
@@ -9,12 +9,13 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::driver::{OUT_OF_MEMORY, Status};
+use crate::context::Context;
+use crate::driver::{OUT_OF_MEMORY, Status, relaxed};
 use crate::stream::{self, Stream};
 use crate::{capture, context, lock};
 
-/// Long enough for the fence of an idle stream.
-const USUAL_PATIENCE: Duration = Duration::from_millis(10);
+/// Long enough for an idle stream's fence, even while other processes take turns on the device.
+const USUAL_PATIENCE: Duration = Duration::from_millis(100);
 /// The work in front of a fence may itself be waiting for this thread, so even this wait must end.
 const PATIENCE_BEFORE_FAILING: Duration = Duration::from_secs(10);
 /// How often a full cache may be emptied.
@@ -120,8 +121,14 @@ fn empty_until(patience: Duration, mut is_enough: impl FnMut() -> bool) {
 fn sweep(is_wanted: impl Fn(&Stream) -> bool) -> bool {
     with_caches_locked(|| {
         let streams = stream::all().into_iter().filter(|stream| is_wanted(stream));
-        streams.filter(|stream| sweep_one(stream)).count() > 0
+        let behind = streams.filter(|stream| sweep_one(stream)).count();
+        behind + context::all().iter().filter(|context| is_freeing(context)).count() > 0
     })
+}
+
+fn is_freeing(context: &Context) -> bool {
+    // SAFETY: the context is alive.
+    context.key.is_alive() && relaxed(|| unsafe { context.idle_stream.has_finished() }) == Ok(false)
 }
 
 fn sweep_one(stream: &Stream) -> bool {

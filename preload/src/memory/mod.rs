@@ -7,6 +7,7 @@
 mod budget;
 mod emptying;
 mod fence;
+mod idle_stream;
 
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -17,6 +18,7 @@ pub use emptying::{retrying, sweep_closed_streams, with_caches_locked, with_empt
 pub use fence::Fence;
 use fence::RecordNumber;
 use gpu_event_pool::{Allocation, Allocator, MemoryPool};
+pub use idle_stream::IdleStream;
 
 use crate::backend::Cuda;
 use crate::context::{self, ContextKey};
@@ -262,17 +264,15 @@ pub unsafe fn free_block(
     // First, because the driver may give the address to another thread at once.
     forget_block(address);
     budget::remove_block(bytes);
-    let context = stream.context.key;
-    // SAFETY: the program's call vouches for the handle, and otherwise the block's work is over. A
-    // plain free of a pool's block waits for nothing.
+    let context = &stream.context;
+    // SAFETY: the program's call vouches for the handle, and otherwise the block's work is over.
     let freed = unsafe {
-        let free_at_once = || relaxed(|| driver::cuMemFree_v2(address));
         if is_in_programs_call {
             free_in_order(address, stream)
-        } else if context.is_alive() {
-            context.enter(free_at_once)
+        } else if context.key.is_alive() {
+            context.key.enter(|| relaxed(|| context.idle_stream.free(address)))
         } else {
-            free_at_once()
+            relaxed(|| driver::cuMemFree_v2(address))
         }
     };
     // Only a broken context refuses. A second try might hit somebody else's block at that address.

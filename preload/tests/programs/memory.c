@@ -235,8 +235,8 @@ static void *end_with_work_pending(void *unused) {
     return NULL;
 }
 
+// Driver 580 hangs in this even without the library.
 SCENARIO(a_thread_may_end_with_work_pending) {
-    alarm(10);
     OK(pthread_join(spawn(end_with_work_pending, NULL), NULL));
     expect_a_trim_to_empty_the_pool();
     EXPECT(*thread_result, 7);
