@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::sync::{Arc, Weak};
 
 use super::allocator::OpenCache;
-use crate::backend::Backend;
+use crate::backend::{Backend, WaitSpec};
 
 trait AnyCache {
     fn finish_work(&self);
@@ -17,7 +17,10 @@ impl<B: Backend> AnyCache for OpenCache<B> {
     fn finish_work(&self) {
         if !self.ledger.origin.is_inherited() {
             // After a failure the stream runs nothing more, and an exit has nobody to tell.
-            let _ = self.cache.events.record(&self.cache.stream).and_then(|end| end.synchronize());
+            let (backend, stream) = (self.cache.backend(), &self.cache.stream);
+            let wait = WaitSpec { timeout: None, blocking_sync: false };
+            let _ =
+                wait.poll(|| Ok(backend.capture(stream)?.is_some() || backend.is_idle(stream)?));
         }
     }
 }
