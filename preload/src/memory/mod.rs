@@ -191,18 +191,19 @@ pub unsafe fn free(address: Address, stream: Handle, call: impl FnOnce() -> Stat
 /// The program has passed this stream to the call in progress.
 #[inline(always)]
 unsafe fn cache(address: Address, handle: Handle) -> Option<Status> {
-    is_on().then_some(())?;
-    // SAFETY: passed on from the caller.
-    let id = if emptying::may_cache() { unsafe { stream::id_of(handle) } } else { None };
     let mut known = BLOCKS.get_mut(&address)?;
     // A second free must not reach a block that we mean to reissue.
     let Some(Loan { block, bytes }) = known.loan.take() else { return Some(INVALID_VALUE) };
     let stream = block.allocator().stream();
-    let is_wanted = id == Some(stream.id)
+    // Now, to lock the table only once. If the driver gets the block, the next record is just early.
+    known.last_free = stream.fence.note_free(block.len());
+    drop(known);
+    let is_wanted = emptying::may_cache()
         && stream.is_open()
-        && stream.context.default_pool.is_current.load(Relaxed);
+        && stream.context.default_pool.is_current.load(Relaxed)
+        // SAFETY: passed on from the caller.
+        && unsafe { stream::id_of(handle) } == Some(stream.id);
     if let Err(bytes) = if is_wanted { bytes.cache() } else { Err(bytes) } {
-        drop(known);
         forget_block(address);
         Loan { block, bytes }.give_up();
         if is_wanted {
@@ -210,8 +211,6 @@ unsafe fn cache(address: Address, handle: Handle) -> Option<Status> {
         }
         return None;
     }
-    known.last_free = stream.fence.note_free(block.len());
-    drop(known);
     if stream.fence.is_due() {
         // SAFETY: it has the id of the fence's stream, so it is that stream and is not capturing.
         unsafe { stream.fence.record(handle) };
