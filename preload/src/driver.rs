@@ -95,13 +95,13 @@ driver_calls! {
     fn cuMemAllocAsync(address: *mut Address, bytes: usize, stream: Handle);
     fn cuMemFreeAsync(address: Address, stream: Handle);
     fn cuMemFree_v2(address: Address);
+    fn cuMemPoolTrimTo(pool: Handle, bytes_to_keep: usize);
     fn cuStreamCreate(stream: *mut Handle, flags: c_uint);
     fn cuStreamGetCtx(stream: Handle, context: *mut Handle);
     fn cuStreamGetGreenCtx(stream: Handle, context: *mut Handle);
     fn cuStreamGetId(stream: Handle, id: *mut u64);
     fn cuStreamIsCapturing(stream: Handle, status: *mut c_uint);
     fn cuStreamQuery(stream: Handle);
-    fn cuStreamSynchronize(stream: Handle);
     fn cuThreadExchangeStreamCaptureMode(mode: *mut c_uint);
 }
 

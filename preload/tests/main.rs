@@ -27,6 +27,21 @@ macro_rules! scenarios {
     };
 }
 
+/// Makes a test of each scenario that fills the device. The report must show that much was cached.
+macro_rules! on_a_full_device {
+    ($driver:expr, $attributes:tt; $($name:ident,)*) => {
+        $(on_a_full_device!(@one $driver, $attributes, $name);)*
+    };
+    (@one $driver:expr, [$($attribute:meta)?], $name:ident) => {
+        #[test]
+        $(#[$attribute])?
+        fn $name() {
+            let report = compare(&Run::scenario($driver, Route::Link, stringify!($name)).alone());
+            assert!(report.peak_mib >= 120, "{report:?}");
+        }
+    };
+}
+
 macro_rules! on_either_driver {
     ($driver:expr, [$($attribute:meta)?]) => {
         scenarios! {
@@ -57,7 +72,6 @@ macro_rules! on_either_driver {
             an_unseen_free_confuses_nothing,
             threads_work_beside_captures_and_trims saves events and memory,
             errors_are_the_drivers saves events and memory,
-            a_context_may_end_and_start_again saves events and memory,
             contexts_share_nothing saves events and memory,
             a_forked_child_gets_the_drivers_answers saves events and memory,
             a_program_may_clean_up_at_exit saves events and memory,
@@ -81,16 +95,21 @@ macro_rules! on_either_driver {
             assert!((16..=32).contains(&report.peak_mib), "{report:?}");
         }
 
+        /// A real driver's reset can wait for as long as other processes keep starting.
         #[test]
         $(#[$attribute])?
-        fn cached_memory_goes_back_before_a_failure() {
-            for name in [
-                "cached_memory_goes_back_before_a_failure",
-                "a_failure_waits_for_frees_behind_a_kernel",
-                "an_idle_threads_cache_does_not_wait_for_other_streams",
-            ] {
-                assert!(compare(&Run::scenario($driver, Route::Link, name).alone()).peak_mib >= 120);
+        fn a_context_may_end_and_start_again() {
+            for &route in $driver.routes() {
+                let report = compare(&Run::scenario($driver, route, "a_context_may_end_and_start_again").alone());
+                assert!(report.events.saved > 0 && report.memory.saved > 0, "{route:?}: {report:?}");
             }
+        }
+
+        on_a_full_device! {
+            $driver, [$($attribute)?];
+            cached_memory_goes_back_before_a_failure,
+            a_failure_waits_for_frees_behind_a_kernel,
+            an_idle_threads_cache_does_not_wait_for_other_streams,
         }
     };
 }

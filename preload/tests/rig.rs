@@ -115,7 +115,7 @@ impl Run {
         self
     }
 
-    /// For a program that fills the device.
+    /// For a program that needs the device to itself.
     pub fn alone(self) -> Self {
         Self { is_alone: true, ..self }
     }

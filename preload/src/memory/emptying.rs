@@ -9,8 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::context::Context;
-use crate::driver::{OUT_OF_MEMORY, Status, relaxed};
+use crate::driver::{OUT_OF_MEMORY, Status};
 use crate::stream::{self, Stream};
 use crate::{capture, context, lock};
 
@@ -71,6 +70,8 @@ pub fn retrying(call: impl Fn() -> Status) -> Status {
 fn retry(call: impl Fn() -> Status) -> Status {
     let mut status = OUT_OF_MEMORY;
     let try_again = || {
+        // If a trim fails, the call itself will say what is wrong.
+        context::all().iter().for_each(|context| _ = context.default_pool.trim());
         status = call();
         status != OUT_OF_MEMORY
     };
@@ -120,15 +121,12 @@ fn empty_until(patience: Duration, mut is_enough: impl FnMut() -> bool) {
 /// Frees what these streams have finished with, and says whether waiting would bring more.
 fn sweep(is_wanted: impl Fn(&Stream) -> bool) -> bool {
     with_caches_locked(|| {
-        let streams = stream::all().into_iter().filter(|stream| is_wanted(stream));
-        let behind = streams.filter(|stream| sweep_one(stream)).count();
-        behind + context::all().iter().filter(|context| is_freeing(context)).count() > 0
+        let mut has_more = false;
+        for stream in stream::all().iter().filter(|stream| is_wanted(stream)) {
+            has_more |= sweep_one(stream);
+        }
+        has_more || context::all().iter().any(|context| context.idle_stream.is_freeing())
     })
-}
-
-fn is_freeing(context: &Context) -> bool {
-    // SAFETY: the context is alive.
-    context.key.is_alive() && relaxed(|| unsafe { context.idle_stream.has_finished() }) == Ok(false)
 }
 
 fn sweep_one(stream: &Stream) -> bool {

@@ -80,6 +80,15 @@ impl DefaultPool {
         pool
     }
 
+    /// Hands the pool's unused memory to the device, for any kind of allocation.
+    fn trim(&self) -> Result<(), Status> {
+        // SAFETY: the output is ours, and a default pool is never destroyed.
+        relaxed(|| unsafe {
+            let pool = output(|pool| driver::cuDeviceGetDefaultMemPool(pool, self.device))?;
+            driver::cuMemPoolTrimTo(pool, 0)
+        })
+    }
+
     fn refresh(&self) {
         // SAFETY: the outputs are ours.
         let (current, default) = unsafe {
@@ -269,7 +278,7 @@ pub unsafe fn free_block(
         if is_in_programs_call {
             free_in_order(address, stream)
         } else if context.key.is_alive() {
-            context.key.enter(|| relaxed(|| context.idle_stream.free(address)))
+            context.key.enter(|| relaxed(|| context.idle_stream.free(context.key, address)))
         } else {
             relaxed(|| driver::cuMemFree_v2(address))
         }

@@ -267,12 +267,6 @@ static Address leave_free(size_t bytes) {
     return ballast;
 }
 
-static void expect_room_for(size_t bytes) {
-    Address block;
-    OK(cu.cuMemAlloc(&block, bytes));
-    OK(cu.cuMemFree(block));
-}
-
 SCENARIO(a_failure_waits_for_frees_behind_a_kernel) {
     enum { NOTHING, TRIM, DESTROY, CAPTURE, RELEASE, CAUSES };
     Handle streams[CAUSES], capturing = new_stream(), graph, retained;
@@ -280,7 +274,8 @@ SCENARIO(a_failure_waits_for_frees_behind_a_kernel) {
     expect_a_trim_to_empty_the_pool();
     leave_free(192 * MIB);
     for (int cause = 0; cause < CAUSES; cause++) {
-        fill_cache(streams[cause], 120);
+        // The last 12 MiB have no record behind them, and the request needs those too.
+        fill_cache(streams[cause], 124);
         pthread_t opener = spawn(open_soon, (void *)hold(streams[cause]));
         if (cause == TRIM) OK(cu.cuMemPoolTrimTo(default_pool(), 0));
         if (cause == DESTROY) OK(cu.cuStreamDestroy(streams[cause]));
@@ -288,7 +283,14 @@ SCENARIO(a_failure_waits_for_frees_behind_a_kernel) {
         if (cause == CAPTURE) OK(cu.cuStreamEndCapture(capturing, &graph));
         if (cause == RELEASE) OK(cu.cuDevicePrimaryCtxRetain(&retained, 0));
         if (cause == RELEASE) OK(cu.cuDevicePrimaryCtxRelease(0));
-        expect_room_for(186 * MIB);
+        Address block;
+        size_t free, total;
+        int status = cu.cuMemAlloc(&block, 182 * MIB);
+        OK(cu.cuMemGetInfo(&free, &total));
+        fprintf(stderr, "cause %d: %zu MiB free, %llu in the pool\n", cause, free / MIB,
+                (unsigned long long)pool_bytes(default_pool(), RESERVED_BYTES) / MIB);
+        OK(status);
+        OK(cu.cuMemFree(block));
         OK(pthread_join(opener, NULL));
         OK(cu.cuCtxSynchronize());
     }
