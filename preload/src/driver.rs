@@ -96,6 +96,7 @@ driver_calls! {
     fn cuMemFreeAsync(address: Address, stream: Handle);
     fn cuMemFree_v2(address: Address);
     fn cuMemPoolTrimTo(pool: Handle, bytes_to_keep: usize);
+    fn cuPointerGetAttribute(value: *mut u64, attribute: c_uint, address: Address);
     fn cuStreamCreate(stream: *mut Handle, flags: c_uint);
     fn cuStreamGetCtx(stream: Handle, context: *mut Handle);
     fn cuStreamGetGreenCtx(stream: Handle, context: *mut Handle);
@@ -127,6 +128,7 @@ pub fn is_ready(query: Result<(), Status>) -> Result<bool, Status> {
 }
 
 /// Makes calls that would otherwise invalidate a graph capture on some other stream.
+#[inline]
 pub fn relaxed<R>(calls: impl FnOnce() -> Result<R, Status>) -> Result<R, Status> {
     const RELAXED: c_uint = 2;
     let mut mode = RELAXED;

@@ -70,6 +70,7 @@ macro_rules! on_either_driver {
             calls_from_a_host_function_lose_nothing saves events and memory,
             blocks_keep_to_their_pool saves memory,
             an_unseen_free_confuses_nothing,
+            an_unseen_block_at_our_address_is_not_cached saves memory,
             threads_work_beside_captures_and_trims saves events and memory,
             errors_are_the_drivers saves events and memory,
             contexts_share_nothing saves events and memory,
@@ -125,6 +126,8 @@ mod stand_in {
         an_event_with_racing_records_is_not_reissued saves events,
         other_calls_get_cached_memory_too,
         a_plain_free_keeps_an_earlier_owners_order,
+        nor_after_a_plain_free,
+        a_free_of_what_was_freed_unseen_is_refused,
         a_thread_may_end_with_work_pending saves memory,
         nor_after_an_unseen_destroy saves events and memory,
     }

@@ -33,12 +33,33 @@ use crate::{Table, new_table};
 /// Every block that our pools have from the driver.
 static BLOCKS: LazyLock<Table<Address, Block>> = LazyLock::new(new_table);
 
-#[derive(Default)]
 struct Block {
+    id: BufferId,
     /// `None` while it is cached.
     loan: Option<Loan>,
     /// Which record of its stream's fence is behind its earlier owners.
     last_free: RecordNumber,
+}
+
+/// Tells a block from a later one at its address, after a free and an allocation that we did not see.
+/// The driver never uses an id twice.
+#[derive(Clone, Copy)]
+struct BufferId(Option<u64>);
+
+impl BufferId {
+    #[inline]
+    fn at(address: Address) -> Self {
+        const BUFFER_ID: u32 = 7;
+        // SAFETY: the output is ours and has the attribute's type. Any address may be asked about.
+        let ask = || output(|id| unsafe { driver::cuPointerGetAttribute(id, BUFFER_ID, address) });
+        Self(relaxed(ask).ok())
+    }
+
+    /// False if the driver would not say, then or now.
+    #[inline]
+    fn is_still_at(self, address: Address) -> bool {
+        self.0.is_some() && Self::at(address).0 == self.0
+    }
 }
 
 struct Loan {
@@ -167,7 +188,8 @@ unsafe fn take_back(address: Address, stream: &StreamCore) {
 /// A pool has a new block from the driver.
 pub fn add_block(address: Address, bytes: usize) {
     forget_block(address);
-    BLOCKS.insert(address, Block::default());
+    let block = Block { id: BufferId::at(address), loan: None, last_free: RecordNumber::default() };
+    BLOCKS.insert(address, block);
     budget::add_block(bytes);
 }
 
@@ -206,12 +228,14 @@ unsafe fn cache(address: Address, handle: Handle) -> Option<Status> {
     let stream = block.allocator().stream();
     // Now, to lock the table only once. If the driver gets the block, the next record is just early.
     known.last_free = stream.fence.note_free(block.len());
+    let id = known.id;
     drop(known);
     let is_wanted = emptying::may_cache()
         && stream.is_open()
         && stream.context.default_pool.is_current.load(Relaxed)
         // SAFETY: passed on from the caller.
-        && unsafe { stream::id_of(handle) } == Some(stream.id);
+        && unsafe { stream::id_of(handle) } == Some(stream.id)
+        && id.is_still_at(address);
     if let Err(bytes) = if is_wanted { bytes.cache() } else { Err(bytes) } {
         forget_block(address);
         Loan { block, bytes }.give_up();
@@ -233,20 +257,23 @@ unsafe fn cache(address: Address, handle: Handle) -> Option<Status> {
 /// earlier owner's. If that may be pending, the block returns to the cache, where it keeps its order.
 pub fn free_now(address: Address, call: impl FnOnce() -> Status) -> Status {
     let end_loan =
-        || BLOCKS.get_mut(&address).map(|mut known| (known.loan.take(), known.last_free));
-    let Some((loan, last_free)) = end_loan() else { return call() };
+        || BLOCKS.get_mut(&address).map(|mut known| (known.loan.take(), known.id, known.last_free));
+    let Some((loan, id, last_free)) = end_loan() else { return call() };
     let Some(loan) = loan else { return INVALID_VALUE };
     let is_cached = with_caches_locked(|| {
-        let has_passed = loan.stream().fence.has_passed(last_free);
-        if has_passed {
-            forget_block(address);
-            loan.give_up();
-        } else {
+        let StreamCore { fence, context, .. } = loan.stream();
+        // This call may come with any context current, or none.
+        let is_ours = || context.key.enter(|| Ok(id.is_still_at(address))) == Ok(true);
+        let must_stay = !fence.has_passed(last_free) && is_ours();
+        if must_stay {
             loan.bytes.cache_regardless();
             drop(loan.block);
             budget::note_peak();
+        } else {
+            forget_block(address);
+            loan.give_up();
         }
-        !has_passed
+        must_stay
     });
     if is_cached { SUCCESS } else { call() }
 }

@@ -401,6 +401,38 @@ SCENARIO(an_unseen_free_confuses_nothing) {
     EXPECT(pool_bytes(default_pool(), USED_BYTES), 0);
 }
 
+// Gives a smaller block, which the library has not seen, in the place of one that it has recycled.
+static Address replace_unseen(Handle stream) {
+    OK(cu.cuMemFreeAsync(allocate(4096, stream), stream));
+    Address ours = allocate(4096, stream), theirs;
+    OK(unseen.cuMemFreeAsync(ours, stream));
+    OK(cu.cuStreamSynchronize(stream));
+    OK(unseen.cuMemAllocAsync(&theirs, 3584, stream));
+    OK(cu.cuStreamSynchronize(stream));
+    EXPECT(theirs, ours);
+    return theirs;
+}
+
+SCENARIO(an_unseen_block_at_our_address_is_not_cached) {
+    Handle stream = new_stream();
+    OK(cu.cuMemFreeAsync(replace_unseen(stream), stream));
+    OK(cu.cuStreamSynchronize(stream));
+    EXPECT(pool_bytes(default_pool(), USED_BYTES), 0);
+    for (int i = 0; i < 10; i++) scribble(stream, 4096);
+}
+
+SCENARIO(nor_after_a_plain_free) {
+    OK(cu.cuMemFree(replace_unseen(new_stream())));
+    EXPECT(pool_bytes(default_pool(), USED_BYTES), 0);
+}
+
+SCENARIO(a_free_of_what_was_freed_unseen_is_refused) {
+    Handle stream = new_stream();
+    Address block = allocate(4096, stream);
+    OK(unseen.cuMemFreeAsync(block, stream));
+    EXPECT(cu.cuMemFreeAsync(block, stream), INVALID_VALUE);
+}
+
 SCENARIO(a_graph_owns_what_its_capture_allocates) {
     Handle stream = new_stream(), graph, instance;
     scribble(stream, 1024);

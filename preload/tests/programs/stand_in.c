@@ -1,9 +1,9 @@
 // A small libcuda.so.1 with no GPU behind it.
 //
 // Work runs in stream order, as far as it can, at the start of each call. Like the real driver it
-// reuses handles at once, keeps a primary context's handle across a reset, orders the legacy stream
-// against blocking ones, and refuses a finished event in a capture. Unlike it, it aborts when it is
-// given a dead event, stream or context.
+// reuses handles and addresses at once, keeps a primary context's handle across a reset, orders the
+// legacy stream against blocking ones, and refuses a finished event in a capture. Unlike it, it aborts
+// when it is given a dead event, stream or context.
 
 #define _GNU_SOURCE
 #include <assert.h>
@@ -25,7 +25,7 @@ PER_THREAD_CALLS(DECLARE)
 
 typedef struct { uint64_t id; } Context;  // The id is 0 once it has ended.
 typedef struct { size_t used; } Pool;
-typedef struct Block { void *start; size_t bytes; Pool *pool; struct Block *next; } Block;
+typedef struct Block { void *start; size_t bytes; Pool *pool; uint64_t id; struct Block *next; } Block;
 typedef struct Queue Queue;
 typedef struct { Queue *queue; uint64_t count; } Point;
 typedef struct Work {
@@ -56,12 +56,12 @@ typedef struct {
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pid_t process;
-static uint64_t last_id;
+static uint64_t last_id, last_block_id;
 static unsigned primary_users;
 static size_t used_bytes;
 static Context primary;
 static Pool default_pool, *current_pool = &default_pool;
-static Block *blocks;
+static Block *blocks, last_released;
 static Queue *queues, *streams[256];
 static Event events[1 << 14];
 static __thread Context *current, *pushed_over;
@@ -71,7 +71,8 @@ static bool has_passed(Point point) { return !point.queue || point.queue->finish
 static void release(Block *block) {
     used_bytes -= block->bytes;
     if (block->pool) block->pool->used -= block->bytes;
-    free(block->start);
+    free(last_released.start);
+    last_released = *block;
     free(block);
 }
 
@@ -362,7 +363,10 @@ static int allocate(Address *address, size_t bytes, Pool *pool) {
     if (bytes > CAPACITY - used_bytes) return OUT_OF_MEMORY;
     if (!bytes) return *address = 0;
     Block *block = malloc(sizeof *block);
-    *block = (Block){aligned_alloc(256, (bytes + 255) / 256 * 256), bytes, pool, blocks};
+    bool fits = bytes <= last_released.bytes;
+    void *start = fits ? last_released.start : aligned_alloc(256, (bytes + 255) / 256 * 256);
+    if (fits) last_released = (Block){0};
+    *block = (Block){start, bytes, pool, ++last_block_id, blocks};
     blocks = block;
     used_bytes += bytes;
     if (pool) pool->used += bytes;
@@ -376,6 +380,14 @@ static int free_behind(Address address, Queue *queue) {
     if (!block) return address ? INVALID_VALUE : 0;
     *link = block->next;
     return queue ? enqueue(queue, (Work){FREE, .block = block}) : (release(block), 0);
+}
+
+int cuPointerGetAttribute(uint64_t *id, unsigned attribute, Address address) {
+    ENTER;
+    assert(attribute == BUFFER_ID);
+    for (Block *block = blocks; block; block = block->next)
+        if ((Address)block->start == address) return *id = block->id, 0;
+    return INVALID_VALUE;
 }
 
 int cuMemHostAlloc(void **memory, size_t bytes, unsigned flags) { return *memory = malloc(bytes), 0; }
