@@ -66,8 +66,9 @@ macro_rules! define {
                 // SAFETY: the signature follows `cuda.h`, and null becomes `None`.
                 let typed = |address| unsafe { std::mem::transmute::<Pointer, Option<Real>>(address) };
                 let Some(real) = typed(EXPORT.real()) else {
+                    let Some(next) = typed(EXPORT.hidden()) else { return NOT_FOUND };
                     // SAFETY: these are the program's arguments.
-                    return typed(EXPORT.hidden()).map_or(NOT_FOUND, |next| unsafe { next($($argument),*) });
+                    return unsafe { next($($argument),*) };
                 };
                 // SAFETY: these are the program's arguments.
                 let forward = move || unsafe { real($($argument),*) };
