@@ -127,6 +127,7 @@ mod stand_in {
         other_calls_get_cached_memory_too,
         a_plain_free_keeps_an_earlier_owners_order,
         nor_after_a_plain_free,
+        a_racing_free_hides_no_cached_memory,
         a_free_of_what_was_freed_unseen_is_refused,
         a_thread_may_end_with_work_pending saves memory,
         nor_after_an_unseen_destroy saves events and memory,

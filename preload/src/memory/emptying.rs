@@ -136,13 +136,17 @@ fn sweep_one(stream: &Stream) -> bool {
         return false;
     }
     // Asked first, so that the trim gets whatever this answer covers.
-    let has_finished = fence.has_finished();
+    let (record, has_finished) = (fence.last_record(), fence.has_finished());
     stream.allocator.trim();
     if has_finished != Ok(true) {
         return has_finished.is_ok();
     }
     if is_alive && !fence.covers_every_free() {
         return !capture::is_any_under_way() && fence.record_context().is_ok();
+    }
+    if fence.last_record() != record {
+        // A call on the stream has moved the fence meanwhile, so the trim may have left blocks.
+        return true;
     }
     if !stream.core.is_open() {
         stream::remove(stream);

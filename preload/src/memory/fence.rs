@@ -55,6 +55,11 @@ impl Fence {
         self.uncovered_bytes.load(Relaxed) >= INTERVAL
     }
 
+    /// It changes whenever the event is recorded. It waits for a record that is being made.
+    pub fn last_record(&self) -> Option<RecordNumber> {
+        lock(&self.event).map(|(_, last)| last)
+    }
+
     pub fn covers_every_free(&self) -> bool {
         self.uncovered_bytes.load(Relaxed) == 0
     }

@@ -1,7 +1,5 @@
 // A recycled event must act as a new one, and a record must order work whoever sees it.
 
-#include <dlfcn.h>
-
 #include "rig.h"
 
 SCENARIO(pending_events_are_not_reissued) {
@@ -144,7 +142,7 @@ SCENARIO(an_event_with_racing_records_is_not_reissued) {
     Handle idle = new_stream();
     Word gate = hold(held_stream = new_stream());
     contested = new_event();
-    *(void (**)(void))dlsym(dlopen("libcuda.so.1", RTLD_NOW), "after_next_record") = overtake;
+    set_hook("after_next_record", overtake);
     OK(cu.cuEventRecord(contested, idle));
     churn_events(idle);
     OK(cu.cuEventDestroy(contested));

@@ -296,6 +296,42 @@ SCENARIO(a_failure_waits_for_frees_behind_a_kernel) {
     }
 }
 
+static Handle racing_stream;
+static Address racing_block;
+static _Atomic enum { STARTING, STOPPED, RELEASED, FREED } racing_free;
+
+static void stop_the_free(void) {
+    for (racing_free = STOPPED; racing_free == STOPPED;) usleep(100);
+}
+
+static void finish_the_free(void) {
+    if (racing_free == STOPPED) racing_free = RELEASED;
+    while (racing_free != FREED) usleep(100);
+}
+
+static void *free_racing_block(void *unused) {
+    OK(cu.cuCtxSetCurrent(context));
+    OK(cu.cuMemFreeAsync(racing_block, racing_stream));
+    racing_free = FREED;
+    return NULL;
+}
+
+// The free moves its stream's fence behind a kernel, just as the first cached block has gone back.
+SCENARIO(a_racing_free_hides_no_cached_memory) {
+    Address block;
+    racing_block = allocate(16 * MIB, racing_stream = new_stream());
+    leave_free(128 * MIB);
+    fill_cache(racing_stream, 96);
+    Word gate = hold(racing_stream);
+    set_hook("before_next_buffer_id", stop_the_free);
+    pthread_t freer = spawn(free_racing_block, NULL);
+    while (racing_free == STARTING) usleep(100);
+    set_hook("after_next_record", finish_the_free);
+    spawn(open_soon, (void *)gate);
+    OK(cu.cuMemAlloc(&block, 128 * MIB));
+    OK(pthread_join(freer, NULL));
+}
+
 static void *fill_much_and_stay(void *unused) {
     OK(cu.cuCtxSetCurrent(context));
     fill_cache(PER_THREAD_STREAM, 120);

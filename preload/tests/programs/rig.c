@@ -98,6 +98,10 @@ pthread_t spawn(void *(*run)(void *), void *argument) {
     return thread;
 }
 
+void set_hook(const char *name, void (*hook)(void)) {
+    *(void (**)(void))dlsym(dlopen("libcuda.so.1", RTLD_NOW), name) = hook;
+}
+
 Word new_word(void) {
     unsigned index = words_used++;
     EXPECT(index < WORDS, true);

@@ -45,6 +45,8 @@ uint64_t pool_bytes(Handle pool, unsigned attribute);
 Handle default_pool(void);
 void expect_a_trim_to_empty_the_pool(void);
 pthread_t spawn(void *(*run)(void *), void *argument);
+// Sets one of the stand-in's hooks.
+void set_hook(const char *name, void (*hook)(void));
 
 // A word that both the host and the device can use. It starts as 0.
 typedef volatile unsigned *Word;

@@ -279,13 +279,17 @@ static int record_on(Handle event, Handle stream) {
     return event_of(event)->context == queue->context ? record(event, queue) : INVALID_HANDLE;
 }
 
-// Called once, on the way out of the next record. It lets a scenario stop a thread there.
-void (*after_next_record)(void);
+// Each is called once, at the next such call. They let a scenario stop a thread there.
+void (*after_next_record)(void), (*before_next_buffer_id)(void);
+
+static void call_once(void (**next)(void)) {
+    void (*hook)(void) = __atomic_exchange_n(next, NULL, __ATOMIC_SEQ_CST);
+    if (hook) hook();
+}
 
 int cuEventRecord(Handle event, Handle stream) {
     int status = record_on(event, stream);
-    void (*hook)(void) = __atomic_exchange_n(&after_next_record, NULL, __ATOMIC_SEQ_CST);
-    if (hook) hook();
+    call_once(&after_next_record);
     return status;
 }
 
@@ -383,6 +387,7 @@ static int free_behind(Address address, Queue *queue) {
 }
 
 int cuPointerGetAttribute(uint64_t *id, unsigned attribute, Address address) {
+    call_once(&before_next_buffer_id);
     ENTER;
     assert(attribute == BUFFER_ID);
     for (Block *block = blocks; block; block = block->next)
