@@ -125,7 +125,11 @@ fn sweep(is_wanted: impl Fn(&Stream) -> bool) -> bool {
         for stream in stream::all().iter().filter(|stream| is_wanted(stream)) {
             has_more |= sweep_one(stream);
         }
-        has_more || context::all().iter().any(|context| context.idle_stream.is_freeing())
+        // Each is asked even if the answer is known, since that makes the driver's pool notice the frees.
+        for context in context::all() {
+            has_more |= context.idle_stream.is_freeing();
+        }
+        has_more
     })
 }
 

@@ -359,6 +359,7 @@ SCENARIO(other_calls_get_cached_memory_too) {
     for (int i = 0; i < 2; i++) {
         Address block = allocate(4 * MIB, stream), ballast = leave_free(0);
         OK(cu.cuMemFreeAsync(block, stream));
+        OK(cu.cuStreamSynchronize(stream));
         if (i == 0) OK(cu.cuEventCreate(&created, DISABLE_TIMING));
         if (i == 1) OK(cu.cuMemPoolCreate(&created, &(PoolProperties){.kind = 1, .location_kind = 1}));
         OK(cu.cuMemFree(ballast));

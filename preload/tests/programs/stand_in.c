@@ -42,6 +42,7 @@ struct Queue {
     unsigned capture;  // 1 while capturing, and 2 once invalidated.
     bool is_legacy, is_blocking;
     bool is_unjoined;  // It has entered a capture that has not waited for it since.
+    size_t freed_bytes;  // The device gets these back only when the stream is synchronized.
     Work *oldest, *newest;
     Queue *next;
 };
@@ -50,7 +51,7 @@ typedef struct {
     Context *context;
     unsigned flags;
     bool is_recorded;
-    Queue *captured_on;
+    Queue *recorded_on, *captured_on;  // The first is null for a whole context's record.
     Point points[16];
 } Event;
 
@@ -69,20 +70,19 @@ static __thread Context *current, *pushed_over;
 static bool has_passed(Point point) { return !point.queue || point.queue->finished >= point.count; }
 
 static void release(Block *block) {
-    used_bytes -= block->bytes;
     if (block->pool) block->pool->used -= block->bytes;
     free(last_released.start);
     last_released = *block;
     free(block);
 }
 
-static bool run(Work *work) {
+static bool run(Queue *queue, Work *work) {
     switch (work->kind) {
     case HOLD: return *work->first;
     case WAIT: return has_passed(work->point);
     case SET: *work->first = work->second; break;
     case COPY: *work->first = *(unsigned *)work->second; break;
-    case FREE: release(work->block); break;
+    case FREE: queue->freed_bytes += work->block->bytes, release(work->block); break;
     }
     return true;
 }
@@ -91,7 +91,7 @@ static void advance(void) {
     for (bool has_moved = true; has_moved;) {
         has_moved = false;
         for (Queue *queue = queues; queue; queue = queue->next)
-            for (Work *work; (work = queue->oldest) && run(work); has_moved = true) {
+            for (Work *work; (work = queue->oldest) && run(queue, work); has_moved = true) {
                 queue->oldest = work->next;
                 queue->finished++;
                 free(work);
@@ -152,6 +152,18 @@ static int wait_until(int (*query)(Handle), Handle object) {
     return status;
 }
 
+// Ends a synchronization with that queue, or with all if it is null.
+static int notice_frees(Queue *synchronized) {
+    for (Queue *queue = queues; queue; queue = queue->next)
+        if (!synchronized || queue == synchronized) used_bytes -= queue->freed_bytes, queue->freed_bytes = 0;
+    return 0;
+}
+
+#define SYNCHRONIZE(query, object, queue) \
+    int status = wait_until(query, object); \
+    ENTER; \
+    return status ? status : notice_frees(queue)
+
 // Contexts.
 
 static Context *context_of(Context *context) { return assert(context == &primary || context->id), context; }
@@ -176,7 +188,7 @@ int cuCtxGetCurrent(Handle *context) { return *context = current, 0; }
 int cuCtxPushCurrent_v2(Handle context) { return pushed_over = current, current = context_of(context), 0; }
 int cuCtxPopCurrent_v2(Handle *context) { return *context = current, current = pushed_over, 0; }
 int cuCtxGetDevice(int *device) { return *device = 0; }
-int cuCtxSynchronize(void) { return wait_until(query_all, NULL); }
+int cuCtxSynchronize(void) { SYNCHRONIZE(query_all, NULL, NULL); }
 int cuThreadExchangeStreamCaptureMode(unsigned *mode) { return 0; }
 int cuCtxDestroy_v2(Handle context) { ENTER; return end_context(context); }
 int cuDevicePrimaryCtxReset_v2(int device) { ENTER; return end_context(&primary); }
@@ -214,7 +226,7 @@ int cuStreamCreate(Handle *stream, unsigned flags) {
 
 int cuStreamDestroy_v2(Handle stream) { ENTER; return queue_of(stream)->capture = 0, *(Queue **)stream = NULL, 0; }
 int cuStreamQuery(Handle stream) { ENTER; return queue_of(stream)->oldest ? NOT_READY : 0; }
-int cuStreamSynchronize(Handle stream) { return wait_until(cuStreamQuery, stream); }
+int cuStreamSynchronize(Handle stream) { SYNCHRONIZE(cuStreamQuery, stream, queue_of(stream)); }
 int cuStreamGetCtx(Handle stream, Handle *context) { ENTER; return *context = queue_of(stream)->context, 0; }
 int cuStreamIsCapturing(Handle stream, unsigned *status) { ENTER_CONTEXT; return *status = queue_of(stream)->capture, 0; }
 int cuStreamBeginCapture_v2(Handle stream, unsigned mode) { ENTER; return queue_of(stream)->capture = 1, 0; }
@@ -241,6 +253,7 @@ int cuStreamEndCapture(Handle stream, Handle *graph) {
 static int record(Event *event, Queue *queue) {
     memset(event->points, 0, sizeof event->points);
     event->is_recorded = true;
+    event->recorded_on = queue;
     event->captured_on = queue && queue->capture ? queue : NULL;
     Point *point = event->points;
     for (Queue *other = queues; other; other = other->next)
@@ -263,7 +276,7 @@ int cuEventCreate(Handle *handle, unsigned flags) {
 
 int cuEventDestroy_v2(Handle event) { ENTER; return event ? (event_of(event)->context_id = 0) : INVALID_HANDLE; }
 int cuEventRecord_ptsz(Handle event, Handle stream) { return cuEventRecord(event, stream ? stream : PER_THREAD_STREAM); }
-int cuEventSynchronize(Handle event) { return wait_until(cuEventQuery, event); }
+int cuEventSynchronize(Handle event) { SYNCHRONIZE(cuEventQuery, event, event_of(event)->recorded_on); }
 
 int cuCtxRecordEvent(Handle context, Handle event) {
     ENTER;
@@ -383,7 +396,7 @@ static int free_behind(Address address, Queue *queue) {
     Block *block = *link;
     if (!block) return address ? INVALID_VALUE : 0;
     *link = block->next;
-    return queue ? enqueue(queue, (Work){FREE, .block = block}) : (release(block), 0);
+    return queue ? enqueue(queue, (Work){FREE, .block = block}) : (used_bytes -= block->bytes, release(block), 0);
 }
 
 int cuPointerGetAttribute(uint64_t *id, unsigned attribute, Address address) {
