@@ -17,7 +17,7 @@ use super::kept::{KeptValue, LastValues};
 use crate::backend::Backend;
 use crate::deferred::{ThreadRole, finish_or_defer, is_disposing, retry_cleanup_thread};
 use crate::error::Error;
-use crate::sync::Ordering::{AcqRel, Relaxed};
+use crate::sync::Ordering::{Acquire, Relaxed, Release};
 
 /// Stands in `newest_kept` once the timeline has been dropped.
 const DROPPED: u64 = u64::MAX;
@@ -58,8 +58,8 @@ impl<B: Backend> Follower<B> {
     /// Keeps `value` until `number` has passed, and gives whether the timeline is still there.
     pub(super) fn keep(&self, number: u64, value: KeptValue) -> bool {
         self.progress.kept.push(self.progress.position(number), value);
-        // AcqRel, with `end_timeline`: either it sees our value, or we see that it has run.
-        self.newest_kept.fetch_max(number, AcqRel) != DROPPED
+        // Release, with `end_timeline`: either it sees our value, or we see that it has run.
+        self.newest_kept.fetch_max(number, Release) != DROPPED
     }
 
     fn record_for_drop(&self, number: u64, may_record: bool, is_batched: bool) {
@@ -125,8 +125,8 @@ impl<B: Backend> Follower<B> {
     /// The drop of the `Timeline`, which waits for the values kept through it if the thread may.
     pub(super) fn end_timeline(self: &Arc<Self>, undropped_values: Arc<()>) {
         let progress = &*self.progress;
-        // AcqRel, with `keep`.
-        let newest = self.newest_kept.swap(DROPPED, AcqRel);
+        // Acquire, with `keep`.
+        let newest = self.newest_kept.swap(DROPPED, Acquire);
         progress.timelines.fetch_sub(1, Relaxed);
         let has_values = newest > progress.passed();
         if has_values || Arc::strong_count(self) > 1 {
