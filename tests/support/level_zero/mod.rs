@@ -37,6 +37,8 @@ impl<const COUNTER_BASED: bool> LevelZeroRig<COUNTER_BASED> {
 
     /// Fails, where a scenario would hang, unless one blocked stream leaves the others free.
     pub fn require_separate_queues<const STREAMS: usize>(&self) {
+        // The last test's streams may still be closing, and holding queues.
+        let _ = gpu_event_pool::wait_for_cleanup(PATIENCE / 30);
         let (streams, pool) = (self.streams::<STREAMS>(), self.pool());
         let (free, blocked) = streams.split_last().unwrap();
         let _gates: Vec<_> = blocked.iter().map(|stream| self.shut(stream)).collect();
