@@ -99,6 +99,7 @@ driver_calls! {
     fn cuPointerGetAttribute(value: *mut u64, attribute: c_uint, address: Address);
     fn cuStreamCreate(stream: *mut Handle, flags: c_uint);
     fn cuStreamGetCtx(stream: Handle, context: *mut Handle);
+    fn cuStreamGetFlags(stream: Handle, flags: *mut c_uint);
     fn cuStreamGetGreenCtx(stream: Handle, context: *mut Handle);
     fn cuStreamGetId(stream: Handle, id: *mut u64);
     fn cuStreamIsCapturing(stream: Handle, status: *mut c_uint);

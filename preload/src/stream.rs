@@ -36,6 +36,8 @@ pub struct StreamCore {
     pub handle: Handle,
     /// The driver's id for the stream.
     pub id: u64,
+    /// A free on any other stream is ordered with the legacy stream, which a cached free would not be.
+    pub is_non_blocking: bool,
     pub context: Arc<Context>,
     pub fence: Fence,
     /// Relaxed: it is cleared under the caches' lock, and the program orders the end of a stream
@@ -119,7 +121,11 @@ unsafe fn add(handle: Handle, id: u64) -> Option<Arc<Stream>> {
         _ => close_all(|old| old.handle == handle && old.id != id),
     }
     let fence = Fence::new(context.key).ok()?;
-    let core = Arc::new(StreamCore { handle, id, context, fence, is_open: AtomicBool::new(true) });
+    // SAFETY: passed on from the caller.
+    let is_non_blocking =
+        output(|flags| unsafe { driver::cuStreamGetFlags(handle, flags) }) == Ok(1);
+    let is_open = AtomicBool::new(true);
+    let core = Arc::new(StreamCore { handle, id, is_non_blocking, context, fence, is_open });
     let added = memory::new_allocator(&core).map(|allocator| {
         let stream = Stream { core: Arc::clone(&core), parked: Parked::default(), allocator };
         Arc::ptr_eq(&STREAMS.entry(id).or_insert(Arc::new(stream)).core, &core)

@@ -57,16 +57,17 @@ macro_rules! on_either_driver {
             a_capture_that_began_unseen_stays_valid saves events,
             captured_events_are_not_reissued saves events,
             a_free_on_another_stream_waits_for_that_stream saves memory,
+            a_free_keeps_the_legacy_streams_order,
             a_plain_free_returns_the_block saves memory,
             a_new_stream_inherits_nothing_with_its_handle saves events and memory,
-            per_thread_streams_share_nothing saves events and memory,
-            a_thread_that_ends_keeps_nothing saves events and memory,
-            a_trim_empties_every_cache saves memory,
+            per_thread_streams_share_nothing saves events,
+            a_thread_that_ends_keeps_nothing saves events,
+            a_trim_empties_every_cache,
             a_trim_uses_no_handle_that_was_destroyed_unseen,
             a_trim_in_an_unseen_capture_loses_nothing saves memory,
             a_trim_leaves_a_capture_valid saves memory,
             caching_resumes_after_an_abandoned_capture saves memory,
-            emptying_makes_no_stream_wait_for_another saves memory,
+            emptying_makes_no_stream_wait_for_another,
             calls_from_a_host_function_lose_nothing saves events and memory,
             blocks_keep_to_their_pool saves memory,
             an_unseen_free_confuses_nothing,
@@ -74,8 +75,8 @@ macro_rules! on_either_driver {
             threads_work_beside_captures_and_trims saves events and memory,
             errors_are_the_drivers saves events and memory,
             contexts_share_nothing saves events and memory,
-            a_forked_child_gets_the_drivers_answers saves events and memory,
-            a_program_may_clean_up_at_exit saves events and memory,
+            a_forked_child_gets_the_drivers_answers saves events,
+            a_program_may_clean_up_at_exit saves events,
         }
 
         #[test]
@@ -129,7 +130,7 @@ mod stand_in {
         nor_after_a_plain_free,
         a_racing_free_hides_no_cached_memory,
         a_free_of_what_was_freed_unseen_is_refused,
-        a_thread_may_end_with_work_pending saves memory,
+        a_thread_may_end_with_work_pending,
         nor_after_an_unseen_destroy saves events and memory,
     }
 

@@ -157,6 +157,7 @@ pub unsafe fn allocate(
 /// The program has passed the stream to the call in progress, and it is not capturing.
 #[inline]
 unsafe fn lend(bytes: usize, stream: &Stream) -> Option<Address> {
+    stream.core.is_non_blocking.then_some(())?;
     stream.core.context.default_pool.is_current.load(Relaxed).then_some(())?;
     let block = stream.allocator.alloc(bytes).ok()?;
     let (address, (bytes, fits)) = (block.address(), LentBytes::lend(bytes, block.len()));

@@ -52,6 +52,28 @@ static void *open_soon(void *gate) {
     return NULL;
 }
 
+// The free is the only thing that puts the second stream behind the first.
+SCENARIO(a_free_keeps_the_legacy_streams_order) {
+    Handle blocking, other;
+    OK(cu.cuStreamCreate(&blocking, 0));
+    OK(cu.cuStreamCreate(&other, 0));
+    struct { Handle held, freeing, behind; } cases[] = {
+        {blocking, LEGACY_STREAM, other},
+        {LEGACY_STREAM, blocking, blocking},
+        {LEGACY_STREAM, PER_THREAD_STREAM, PER_THREAD_STREAM},
+    };
+    for (int i = 0; i < 3; i++) {
+        scribble(cases[i].freeing, 1024);
+        Address block = allocate(1024, cases[i].freeing);
+        Word gate = hold(cases[i].held);
+        OK(cu.cuMemFreeAsync(block, cases[i].freeing));
+        if (cases[i].behind == other) set(other, (Address)new_word(), 1);
+        EXPECT(cu.cuStreamQuery(cases[i].behind), NOT_READY);
+        *gate = 1;
+        OK(cu.cuCtxSynchronize());
+    }
+}
+
 SCENARIO(a_plain_free_returns_the_block) {
     Handle stream = new_stream();
     for (int i = 0; i < 100; i++) {
@@ -334,7 +356,7 @@ SCENARIO(a_racing_free_hides_no_cached_memory) {
 
 static void *fill_much_and_stay(void *unused) {
     OK(cu.cuCtxSetCurrent(context));
-    fill_cache(PER_THREAD_STREAM, 120);
+    fill_cache(new_stream(), 120);
     pthread_barrier_wait(&barrier);
     pause();
     return NULL;

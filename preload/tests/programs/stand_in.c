@@ -227,6 +227,7 @@ int cuStreamCreate(Handle *stream, unsigned flags) {
 int cuStreamDestroy_v2(Handle stream) { ENTER; return queue_of(stream)->capture = 0, *(Queue **)stream = NULL, 0; }
 int cuStreamQuery(Handle stream) { ENTER; return queue_of(stream)->oldest ? NOT_READY : 0; }
 int cuStreamSynchronize(Handle stream) { SYNCHRONIZE(cuStreamQuery, stream, queue_of(stream)); }
+int cuStreamGetFlags(Handle stream, unsigned *flags) { ENTER; return *flags = !queue_of(stream)->is_legacy && !queue_of(stream)->is_blocking, 0; }
 int cuStreamGetCtx(Handle stream, Handle *context) { ENTER; return *context = queue_of(stream)->context, 0; }
 int cuStreamIsCapturing(Handle stream, unsigned *status) { ENTER_CONTEXT; return *status = queue_of(stream)->capture, 0; }
 int cuStreamBeginCapture_v2(Handle stream, unsigned mode) { ENTER; return queue_of(stream)->capture = 1, 0; }
