@@ -83,6 +83,13 @@ impl<B: Backend> Allocation<B> {
         }
     }
 
+    /// The streams that `used_on` has named.
+    #[allow(dead_code, reason = "only some back ends have typed slices")]
+    pub(crate) fn other_streams(&self) -> Vec<Arc<B::Stream>> {
+        let users = self.users.lock().unwrap_or_else(PoisonError::into_inner);
+        users.iter().map(|user| Arc::clone(user.stream())).collect()
+    }
+
     /// Takes the block out of the pool for good, and gives its address. It is one whole allocation
     /// of the driver's, which is now yours to free there, after all the work that uses it.
     #[must_use = "a lost address leaks the memory"]

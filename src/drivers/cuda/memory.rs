@@ -138,32 +138,38 @@ impl<T> PooledSlice<T> {
         self.is_ordered_by_caller = true;
     }
 
-    /// Keeps safe code right on another stream: the call comes after our stream's work, and has
-    /// finished before anything else can touch the slice.
+    /// Keeps safe code right on another stream: the call comes after the work of our stream and of each
+    /// `used_on` stream, and has finished before anything else can touch the slice.
     #[inline]
     fn address_on<'a>(&self, stream: &'a CudaStream) -> (CUdeviceptr, SyncOnDrop<'a>) {
         let allocator = self.allocation.allocator();
-        if self.is_ordered_by_caller
-            || (**allocator.stream() == *stream && allocator.is_reachable())
-        {
+        let mut others = self.allocation.other_streams();
+        others.retain(|other| **other != *stream);
+        let is_own = **allocator.stream() == *stream && allocator.is_reachable();
+        if self.is_ordered_by_caller || (is_own && others.is_empty()) {
             return (self.address, SyncOnDrop::Sync(None));
         }
         // The host cannot wait in a capture, where the caller has forked the streams and must join them.
         if matches!(allocator.events().backend().capture(stream), Ok(Some(_))) {
             return (self.address, SyncOnDrop::Sync(None));
         }
-        let own = allocator.stream_from_here();
-        let waited = match allocator.events().record(own).and_then(|end| end.synchronize()) {
-            Ok(()) => Ok(()),
-            // The call goes ahead whatever we return, so a full pool must not skip the wait.
-            Err(Error::Exhausted { .. }) => {
-                own.record_event(None).and_then(|end| end.synchronize())
-            }
-            Err(Error::Captured) => Err(DriverError(CUresult::CUDA_ERROR_STREAM_CAPTURE_ISOLATION)),
-            Err(_) => Err(DriverError(CUresult::CUDA_ERROR_UNKNOWN)),
-        };
-        // cudarc's next call reports a failure, as it does its own failures here.
-        stream.context().record_err(waited);
+        let own = (!is_own).then(|| allocator.stream_from_here());
+        for earlier in others.iter().map(|other| &**other).chain(own) {
+            let waited = match allocator.events().record(earlier).and_then(|end| end.synchronize())
+            {
+                Ok(()) => Ok(()),
+                // The call goes ahead whatever we return, so a full pool must not skip the wait.
+                Err(Error::Exhausted { .. } | Error::WrongContext) => {
+                    earlier.record_event(None).and_then(|end| end.synchronize())
+                }
+                Err(Error::Captured) => {
+                    Err(DriverError(CUresult::CUDA_ERROR_STREAM_CAPTURE_ISOLATION))
+                }
+                Err(_) => Err(DriverError(CUresult::CUDA_ERROR_UNKNOWN)),
+            };
+            // cudarc's next call reports a failure, as it does its own failures here.
+            stream.context().record_err(waited);
+        }
         (self.address, SyncOnDrop::Sync(Some(stream)))
     }
 }

@@ -101,3 +101,21 @@ fn a_copy_on_another_stream_waits_even_with_no_event_to_spare() {
         assert_eq!(blocks_until_open(gate, || other.clone_dtoh(&slice).unwrap()), [5; 4]);
     });
 }
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_copy_on_any_stream_comes_after_a_launch_that_used_on_named() {
+    run(|gpu: &Gpu| {
+        let (_memory, allocator) = pool_and_allocator(gpu);
+        let (pool, third) = (gpu.pool(), gpu.stream());
+        let compute = pool.timeline(gpu.stream()).unwrap();
+        for copying in [&third, allocator.stream()] {
+            let slice = allocator.alloc_zeros::<u8>(4).unwrap();
+            pool.order(allocator.stream(), compute.stream()).unwrap();
+            slice.used_on(&compute);
+            let gate = gpu.shut(compute.stream());
+            fill(compute.stream(), slice.allocation(), 5);
+            assert_eq!(blocks_until_open(gate, || copying.clone_dtoh(&slice).unwrap()), [5; 4]);
+        }
+    });
+}
