@@ -107,6 +107,9 @@ impl StreamInfo {
 /// is reset or destroyed only when no stream refers to it. Under `Immediate` it is destroyed only
 /// once [`may_destroy`](Self::may_destroy) agrees.
 ///
+/// The defaults suit a simple driver, whose events may be recorded again in flight and keep no time,
+/// and which has no graphs and no device memory.
+///
 /// # Errors
 ///
 /// Each method reports a failed driver call as [`Error::driver`], and none should panic.
@@ -145,14 +148,20 @@ pub unsafe trait Backend: Clone + Send + Sync + 'static {
     type Raw: Copy + Eq + Hash + Debug;
 
     /// When a released event may be used again.
-    fn reuse_rule(&self) -> ReuseRule;
+    fn reuse_rule(&self) -> ReuseRule {
+        ReuseRule::Immediate
+    }
 
     /// Whether the two back ends' events can be timed against each other.
-    fn shares_context(&self, other: &Self) -> bool;
+    fn shares_context(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
 
     /// Whether this error, from a query or a ticket, means that the device has given up that work.
     /// After any other error the pool assumes that the work may still be running.
-    fn is_fault(&self, error: &Error) -> bool;
+    fn is_fault(&self, _error: &Error) -> bool {
+        false
+    }
 
     /// Whether the context was lent with no owner, and may be destroyed as soon as our last handle
     /// to it is dropped. A teardown that starts on the caller's thread then ends there.
@@ -176,6 +185,14 @@ pub unsafe trait Backend: Clone + Send + Sync + 'static {
     /// [`StreamInfo::capture`] alone. Override this where it is cheaper than the whole.
     fn capture(&self, stream: &Self::Stream) -> Result<Option<u64>, Error> {
         self.stream_info(stream).map(|info| info.capture)
+    }
+
+    /// Gives `value` to the graph that the stream is capturing, which drops it once the graph, its
+    /// executables and their replays have all gone. After an error it must be leaked, because a
+    /// replay may still use it. Only a thread that is adding work to the capture calls this.
+    fn keep_in_capture(&self, _stream: &Self::Stream, value: Box<dyn Send>) -> Result<(), Error> {
+        std::mem::forget(value);
+        Err(Error::Captured)
     }
 
     /// Whether all work on the stream has finished. It does not wait.
@@ -204,23 +221,29 @@ pub unsafe trait Backend: Clone + Send + Sync + 'static {
         Ok(true)
     }
 
-    /// Destroys an event. It is not tried again after an error.
+    /// Destroys an event. It is not tried again after an error. The default only drops it.
     ///
     /// # Safety
     /// See the trait.
-    unsafe fn destroy_event(&self, event: Self::Event) -> Result<(), Error>;
+    unsafe fn destroy_event(&self, _event: Self::Event) -> Result<(), Error> {
+        Ok(())
+    }
 
-    /// Destroys a block.
+    /// Destroys a block. The default only drops it.
     ///
     /// # Safety
     /// All its events have been through `destroy_event`.
-    unsafe fn destroy_block(&self, block: Self::Block) -> Result<(), Error>;
+    unsafe fn destroy_block(&self, _block: Self::Block) -> Result<(), Error> {
+        Ok(())
+    }
 
     /// Makes an event unsignalled. Only [`ReuseRule::ExplicitReset`] calls for this.
     ///
     /// # Safety
     /// See the trait.
-    unsafe fn reset(&self, event: &Self::Event) -> Result<(), Error>;
+    unsafe fn reset(&self, _event: &Self::Event) -> Result<(), Error> {
+        Err(not_implemented("reset"))
+    }
 
     /// Has the stream signal the event after the work that it holds now.
     ///
@@ -242,7 +265,9 @@ pub unsafe trait Backend: Clone + Send + Sync + 'static {
     ///
     /// # Safety
     /// See the trait.
-    unsafe fn has_passed(&self, ticket: &Self::Ticket) -> Result<bool, Error>;
+    unsafe fn has_passed(&self, _ticket: &Self::Ticket) -> Result<bool, Error> {
+        Err(not_implemented("has_passed"))
+    }
 
     /// Whether the event has been signalled. It does not wait, and a device fault is an error.
     ///
@@ -265,9 +290,11 @@ pub unsafe trait Backend: Clone + Send + Sync + 'static {
     /// Both are complete timing events, from back ends that share a context.
     unsafe fn elapsed(
         &self,
-        start: &Self::Event,
-        end: &Self::Event,
-    ) -> Result<Option<Duration>, Error>;
+        _start: &Self::Event,
+        _end: &Self::Event,
+    ) -> Result<Option<Duration>, Error> {
+        Err(not_implemented("elapsed"))
+    }
 
     /// Allocates device memory for the stream's later work, for a [`MemoryPool`](crate::MemoryPool).
     /// Gives its address, or `None` if the device has no room. The default is `Unsupported`.
@@ -313,6 +340,10 @@ pub unsafe trait Backend: Clone + Send + Sync + 'static {
             "this back end has no memory for per-thread streams; create a stream",
         ))
     }
+}
+
+fn not_implemented(method: &str) -> Error {
+    Error::unsupported(format!("this back end does not implement Backend::{method}"))
 }
 
 fn no_memory() -> Error {

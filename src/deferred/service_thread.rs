@@ -23,10 +23,6 @@ pub(crate) struct ServiceThread {
     origin: Origin,
 }
 
-// The handle's cell is only touched by joining, which takes it.
-impl std::panic::UnwindSafe for ServiceThread {}
-impl std::panic::RefUnwindSafe for ServiceThread {}
-
 impl ServiceThread {
     pub(crate) fn spawn(
         name: &str,

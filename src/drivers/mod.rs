@@ -1,9 +1,7 @@
 //! The back ends that ship with the crate.
 
-#[cfg(feature = "cuda")]
-pub mod cuda;
 #[cfg(feature = "cuda-raw")]
-mod cuda_core;
+pub mod cuda;
 #[cfg(feature = "cuda-raw")]
 pub mod cuda_raw;
 #[cfg(feature = "hip")]

@@ -23,6 +23,4 @@ pub(crate) use event_pool::WeakPool;
 pub use event_pool::{EventPool, Stats};
 pub use holders::Holders;
 pub(crate) use holders::{EventHolder, HolderKey};
-#[allow(unused_imports, reason = "only back ends with graphs use it")]
-pub(crate) use shared::GraphLease;
 pub use timer::Timer;

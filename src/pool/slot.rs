@@ -1,7 +1,6 @@
 //! One event and what is known about it.
 
 use std::any::Any;
-use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, PoisonError};
 
 use crate::backend::ReuseRule;
@@ -62,8 +61,8 @@ enum Users<B: Backend> {
         /// Waits not known to have been passed.
         waits: Mutex<Vec<(StreamPosition, B::Ticket)>>,
     },
-    /// Only while the slot is `Replayed`. The wrapper keeps the handles' auto traits.
-    Graphs(AssertUnwindSafe<SharedWithGraphs>),
+    /// Only while the slot is `Replayed`.
+    Graphs(SharedWithGraphs),
 }
 
 /// A `GraphLease`. Its type is erased, because that type contains the slot's own.
@@ -153,8 +152,7 @@ impl<B: Backend> Slot<B> {
         &mut self,
         make: impl FnOnce() -> SharedWithGraphs,
     ) -> SharedWithGraphs {
-        let users =
-            self.users.get_or_insert_with(|| Box::new(Users::Graphs(AssertUnwindSafe(make()))));
+        let users = self.users.get_or_insert_with(|| Box::new(Users::Graphs(make())));
         let Users::Graphs(shared) = &**users else {
             unreachable!("graphs need the immediate rule")
         };
@@ -166,7 +164,7 @@ impl<B: Backend> Slot<B> {
     pub(super) fn take_graphs(&mut self) -> Option<SharedWithGraphs> {
         let users = self.users.take_if(|users| matches!(**users, Users::Graphs(_)))?;
         self.reuse = ReuseState::Ready;
-        if let Users::Graphs(shared) = *users { Some(shared.0) } else { None }
+        if let Users::Graphs(shared) = *users { Some(shared) } else { None }
     }
 
     #[inline]

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use gpu_event_pool::backend::{BlockSpec, ReuseRule, StreamInfo};
+use gpu_event_pool::backend::{BlockSpec, StreamInfo};
 use gpu_event_pool::{Backend, Error, StreamId};
 
 use crate::support::deadline::eventually;
@@ -74,16 +74,8 @@ unsafe impl Backend for Outside {
     type Ticket = ();
     type Raw = usize;
 
-    fn reuse_rule(&self) -> ReuseRule {
-        ReuseRule::Immediate
-    }
-
     fn shares_context(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.live_objects, &other.live_objects)
-    }
-
-    fn is_fault(&self, _: &Error) -> bool {
-        false
     }
 
     fn raw(&self, event: &Event) -> usize {
@@ -127,10 +119,6 @@ unsafe impl Backend for Outside {
         Ok(())
     }
 
-    unsafe fn reset(&self, _: &Event) -> Result<(), Error> {
-        unreachable!("the reuse rule calls for no reset")
-    }
-
     unsafe fn record(&self, event: &Event, queue: &Queue) -> Result<(), Error> {
         let signal = Signal::default();
         *event.0.lock().unwrap() = Arc::clone(&signal);
@@ -139,10 +127,6 @@ unsafe impl Backend for Outside {
 
     unsafe fn enqueue_wait(&self, event: &Event, queue: &Queue) -> Result<(), Error> {
         queue.wait_for(event.latest())
-    }
-
-    unsafe fn has_passed(&self, (): &()) -> Result<bool, Error> {
-        unreachable!("the reuse rule calls for no tickets")
     }
 
     unsafe fn query(&self, event: &Event) -> Result<bool, Error> {

@@ -1,74 +1,164 @@
-//! A context and its streams, as cudarc owns them.
+//! The one implementation of `Backend` that `Cuda` and `RawCuda` share.
 
-use std::fmt;
-use std::sync::Arc;
+use super::context::Context;
+use super::driver::Handle;
+use super::event::Event;
+use super::stream::Stream;
+use crate::backend::Backend;
+use crate::error::Error;
 
-use cudarc::driver::sys::CUevent;
-use cudarc::driver::{CudaContext, CudaStream};
-
-use crate::deferred::Disposable;
-use crate::drivers::cuda_core::{self, Context, CudaBackend, Handle, Stream, impl_backend};
-
-/// The events of one CUDA context.
+/// `Cuda` or `RawCuda`, for code that is generic over the two. No other type can implement it.
 ///
-/// It serves the context until that is reset. Its pools then give [`Error::Driver`](crate::Error)
-/// and can still be closed; make a new back end.
-pub struct Cuda {
-    context: Disposable<Arc<CudaContext>>,
-    core: Context,
+/// ```
+/// use gpu_event_pool::cuda_raw::CudaBackend;
+/// use gpu_event_pool::{Error, EventPool, PooledEvent};
+///
+/// /// # Safety
+/// /// No other thread touches the stream's capture.
+/// unsafe fn after_each_replay<B: CudaBackend>(
+///     pool: &EventPool<B>,
+///     stream: &B::Stream,
+/// ) -> Result<PooledEvent<B>, Error> {
+///     let mut event = pool.acquire()?;
+///     // SAFETY: passed on from the caller.
+///     unsafe { event.record_external(stream) }.map(|()| event)
+/// }
+/// ```
+pub trait CudaBackend: Backend<Block = (), Event = Event> {
+    /// How the user names a context: `Arc<CudaContext>`, or `RawCuda` itself.
+    type Context;
+
+    /// A back end for that context.
+    #[doc(hidden)]
+    fn for_context(context: &Self::Context) -> Self;
+
+    /// The context that a stream belongs to.
+    #[doc(hidden)]
+    fn context_of(stream: &Self::Stream) -> &Self::Context;
+
+    /// The context's handle, and which of its lives between resets it stands for.
+    #[doc(hidden)]
+    fn identify(context: &Self::Context) -> (Handle, Result<Context, Error>);
+
+    /// The context of this back end's events.
+    #[doc(hidden)]
+    fn core_context(&self) -> &Context;
+
+    /// The handles behind one of its streams.
+    #[doc(hidden)]
+    fn core_stream(stream: &Self::Stream) -> Stream<'_>;
 }
 
-#[inline]
-pub(super) fn handle_of(context: &CudaContext) -> Handle {
-    Handle(context.cu_ctx().cast())
+/// Implements `Backend` for a `CudaBackend`, given its types for a stream and an event's handle.
+macro_rules! impl_backend {
+    ($backend:ty, $stream:ty, $raw:ty) => {
+        const _: () = {
+            use std::time::Duration;
+
+            use $crate::backend::{BlockSpec, StreamInfo, WaitSpec};
+            use $crate::drivers::cuda::{CudaBackend, driver::is_fault, event::Event, graph};
+            use $crate::{Backend, Error};
+
+            // SAFETY: streams are in order, and each method reports what the driver call of that
+            // meaning says. The driver lets an event be recorded again or destroyed in flight.
+            unsafe impl Backend for $backend {
+                type Stream = $stream;
+                type Block = ();
+                type Event = Event;
+                type Ticket = ();
+                type Raw = $raw;
+
+                $crate::drivers::cuda::memory::memory_methods!();
+
+                fn shares_context(&self, other: &Self) -> bool {
+                    self.core_context().shares_events(other.core_context())
+                }
+
+                fn is_fault(&self, error: &Error) -> bool {
+                    is_fault(error)
+                }
+
+                #[inline]
+                fn raw(&self, event: &Event) -> $raw {
+                    event.raw().cast()
+                }
+
+                #[inline]
+                fn stream_info(&self, stream: &$stream) -> Result<StreamInfo, Error> {
+                    Self::core_stream(stream).info(self.core_context())
+                }
+
+                #[inline]
+                fn capture(&self, stream: &$stream) -> Result<Option<u64>, Error> {
+                    Self::core_stream(stream).capture_id()
+                }
+
+                fn keep_in_capture(
+                    &self,
+                    stream: &$stream,
+                    value: Box<dyn Send>,
+                ) -> Result<(), Error> {
+                    graph::keep_in_capture(Self::core_stream(stream), value)
+                }
+
+                fn is_idle(&self, stream: &$stream) -> Result<bool, Error> {
+                    Self::core_stream(stream).is_idle()
+                }
+
+                fn create_block(&self, _: &BlockSpec) -> Result<(), Error> {
+                    Ok(())
+                }
+
+                unsafe fn create_event(
+                    &self,
+                    (): &mut (),
+                    spec: &BlockSpec,
+                    _: usize,
+                ) -> Result<Event, Error> {
+                    Event::create(self.core_context(), spec)
+                }
+
+                unsafe fn destroy_event(&self, event: Event) -> Result<(), Error> {
+                    // SAFETY: the event is this back end's.
+                    unsafe { event.destroy(self.core_context()) }
+                }
+
+                #[inline]
+                unsafe fn record(&self, event: &Event, stream: &$stream) -> Result<(), Error> {
+                    // SAFETY: the event is this back end's.
+                    unsafe { event.record(self.core_context(), Self::core_stream(stream)) }
+                }
+
+                unsafe fn enqueue_wait(
+                    &self,
+                    event: &Event,
+                    stream: &$stream,
+                ) -> Result<(), Error> {
+                    // SAFETY: the event is this back end's.
+                    unsafe { event.enqueue_wait(self.core_context(), Self::core_stream(stream)) }
+                }
+
+                #[inline]
+                unsafe fn query(&self, event: &Event) -> Result<bool, Error> {
+                    // SAFETY: the event is this back end's.
+                    unsafe { event.query(self.core_context()) }
+                }
+
+                unsafe fn wait(&self, event: &Event, spec: &WaitSpec) -> Result<bool, Error> {
+                    // SAFETY: the event is this back end's.
+                    unsafe { event.wait(self.core_context(), spec) }
+                }
+
+                unsafe fn elapsed(
+                    &self,
+                    start: &Event,
+                    end: &Event,
+                ) -> Result<Option<Duration>, Error> {
+                    // SAFETY: `end` is this back end's, and `start` is from one that shares its context.
+                    unsafe { end.elapsed_since(self.core_context(), start) }
+                }
+            }
+        };
+    };
 }
-
-impl Cuda {
-    /// Uses your own context, and keeps it alive.
-    pub fn new(context: Arc<CudaContext>) -> Self {
-        cuda_core::install_capture_guard();
-        // SAFETY: we keep the context alive.
-        let core = unsafe { Context::new_or_ended(handle_of(&context)) };
-        Self { context: Disposable::part(context), core }
-    }
-
-    /// Whether there is a CUDA driver with a device. Ask before calling cudarc, which panics when
-    /// there is no driver.
-    pub fn is_available() -> bool {
-        cuda_core::is_available()
-    }
-
-    /// The context that this was made with.
-    pub fn context(&self) -> &Arc<CudaContext> {
-        &self.context
-    }
-}
-
-impl CudaBackend for Cuda {
-    #[inline]
-    fn core_context(&self) -> &Context {
-        &self.core
-    }
-
-    #[inline]
-    fn core_stream(stream: &CudaStream) -> Stream<'_> {
-        // A new `CudaStream` can have both the address and the handle of a dropped one, so its
-        // generation cannot be remembered.
-        // SAFETY: the stream keeps itself and its context alive.
-        unsafe { Stream::new(Handle(stream.cu_stream().cast()), handle_of(stream.context()), None) }
-    }
-}
-
-impl_backend!(Cuda, CudaStream, CUevent);
-
-impl Clone for Cuda {
-    fn clone(&self) -> Self {
-        Self { context: Disposable::part(Arc::clone(&self.context)), core: self.core }
-    }
-}
-
-impl fmt::Debug for Cuda {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Cuda").field("context", self.context()).finish()
-    }
-}
+pub(crate) use impl_backend;

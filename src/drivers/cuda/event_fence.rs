@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use cudarc::driver::CudaEvent;
 
-use super::backend::handle_of;
+use super::context::Context;
+use super::driver::{self, Handle};
+use super::event::Event;
+use super::owned::handle_of;
 use crate::backend::WaitSpec;
 use crate::completion::{Fence, Sealed};
 use crate::deferred::Disposable;
-use crate::drivers::cuda_core::{self, Context, Event, Handle};
 use crate::error::Error;
 
 /// A cudarc [`CudaEvent`] as a [`Fence`], for work that other code has recorded.
@@ -38,7 +40,7 @@ impl EventFence {
     /// Takes a `CudaEvent`, or an `Arc` of one.
     pub fn new(event: impl Into<Arc<CudaEvent>>) -> Self {
         let event = event.into();
-        cuda_core::install_capture_guard();
+        driver::install_capture_guard();
         // SAFETY: the event keeps its context alive.
         let context = unsafe { Context::new_or_ended(handle_of(event.context())) };
         Self { event: Disposable::part(event), context }

@@ -1,224 +1,147 @@
-//! Pooled memory as a typed slice that cudarc accepts.
+//! The driver's stream-ordered allocator. Blocks come from the device's current memory pool.
 
-use std::fmt;
-use std::marker::PhantomData;
-use std::sync::Arc;
+use std::ffi::c_int;
+use std::sync::LazyLock;
+use std::time::Duration;
 
-use cudarc::driver::sys::{CUdeviceptr, CUresult};
-use cudarc::driver::{
-    CudaStream, DevicePtr, DevicePtrMut, DeviceRepr, DeviceSlice, DriverError, HostSlice,
-    LaunchArgs, PushKernelArg, SyncOnDrop, ValidAsZeroBits,
-};
-
-use super::backend::Cuda;
-use crate::backend::Backend;
-use crate::completion::Timeline;
+use super::context::Context;
+use super::driver::{DRIVER, Handle, LIBRARY, has_code};
+use super::event::Event;
+use super::stream::Stream;
+use crate::backend::{BlockSpec, WaitSpec};
+use crate::drivers::symbols::driver_functions;
 use crate::error::Error;
-use crate::memory::{Allocation, Allocator};
 
-/// An [`Allocation`] that holds values of `T`. It goes where a `CudaSlice` does: in a launch's
-/// arguments, in copies, and in cuBLAS and whatever else takes a `DevicePtr`.
-///
-/// It has no events, and costs nothing to use on its allocator's stream. A copy or a library call on
-/// another stream is correct too, but makes the host wait, unless you [`assume_ordered`](Self::assume_ordered).
-/// For a launch on another stream, order the two streams and call [`used_on`](Self::used_on).
-///
-/// ```no_run
-/// use gpu_event_pool::cuda::{Cuda, cudarc::driver::CudaContext};
-/// use gpu_event_pool::{EventPool, MemoryPool};
-///
-/// let context = CudaContext::new(0)?;
-/// let stream = context.new_stream()?;
-/// let memory = MemoryPool::new(&EventPool::new(Cuda::new(context))?)?;
-/// let allocator = memory.allocator(stream.clone())?;
-///
-/// let x = allocator.clone_htod(&[1.0_f32, 2.0, 3.0])?;
-/// let mut y = allocator.alloc_zeros::<f32>(3)?;
-/// stream.memcpy_dtod(&x, &mut y)?;
-/// assert_eq!(stream.clone_dtoh(&y)?, [1.0, 2.0, 3.0]);
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
-pub struct PooledSlice<T> {
-    /// A launch takes its arguments by reference, so it needs a place that holds the address.
-    address: CUdeviceptr,
-    len: usize,
-    allocation: Allocation<Cuda>,
-    is_ordered_by_caller: bool,
-    _values: PhantomData<fn() -> T>,
-}
+const OUT_OF_MEMORY: u32 = 2;
+const TIME_FOR_FREES: Duration = Duration::from_millis(1);
 
-impl Cuda {
-    /// The legacy default stream of that stream's context.
-    pub(super) fn legacy_stream(stream: &CudaStream) -> Result<Arc<CudaStream>, Error> {
-        Ok(stream.context().default_stream())
+driver_functions!(MemoryDriver {
+    fn cuMemAllocAsync(address: *mut u64, bytes: usize, stream: Handle);
+    fn cuMemFreeAsync(address: u64, stream: Handle);
+    fn cuCtxGetDevice(device: *mut c_int);
+    fn cuDeviceGetMemPool(pool: *mut Handle, device: c_int);
+    fn cuMemPoolTrimTo(pool: Handle, bytes_to_keep: usize);
+});
+
+// SAFETY: the declarations follow `cuda.h`.
+static MEMORY: LazyLock<MemoryDriver> = LazyLock::new(|| unsafe { MemoryDriver::bind(*LIBRARY) });
+
+impl MemoryDriver {
+    fn error(&self, call: &'static str, code: u32) -> Error {
+        DRIVER.error(call, code)
     }
 }
 
-impl Allocator<Cuda> {
-    /// Allocates `len` values and leaves them unset, which saves a call for the output of a kernel.
-    ///
-    /// # Errors
-    /// As for [`alloc`](Self::alloc).
-    ///
-    /// # Safety
-    /// Each value is written before it is read, unless any bits are a valid `T`.
-    #[inline]
-    pub unsafe fn alloc_uninit<T: DeviceRepr>(&self, len: usize) -> Result<PooledSlice<T>, Error> {
-        const { assert!(align_of::<T>() <= crate::backend::MEMORY_ALIGNMENT) };
-        let allocation = self.alloc(len.saturating_mul(size_of::<T>()))?;
-        Ok(PooledSlice {
-            address: allocation.address(),
-            len,
-            allocation,
-            is_ordered_by_caller: false,
-            _values: PhantomData,
-        })
-    }
-
-    /// Allocates `len` values, and has the stream set them to zero.
-    ///
-    /// # Errors
-    /// As for [`alloc`](Self::alloc).
-    pub fn alloc_zeros<T: DeviceRepr + ValidAsZeroBits>(
-        &self,
-        len: usize,
-    ) -> Result<PooledSlice<T>, Error> {
-        // SAFETY: the next line writes every value.
-        let mut slice = unsafe { self.alloc_uninit(len) }?;
-        self.stream().memset_zeros(&mut slice).map_err(failure_of("cuMemsetD8Async"))?;
-        Ok(slice)
-    }
-
-    /// Allocates a copy of `values`.
-    ///
-    /// # Errors
-    /// As for [`alloc`](Self::alloc).
-    pub fn clone_htod<T: DeviceRepr>(
-        &self,
-        values: &(impl HostSlice<T> + ?Sized),
-    ) -> Result<PooledSlice<T>, Error> {
-        // SAFETY: the next line writes every value.
-        let mut slice = unsafe { self.alloc_uninit(values.len()) }?;
-        self.stream().memcpy_htod(values, &mut slice).map_err(failure_of("cuMemcpyHtoDAsync"))?;
-        Ok(slice)
-    }
+/// Our error for a result code that cudarc has met.
+#[cfg(feature = "cuda")]
+pub(crate) fn error(call: &'static str, code: u32) -> Error {
+    DRIVER.error(call, code)
 }
 
-fn failure_of(call: &'static str) -> impl FnOnce(DriverError) -> Error {
-    move |error| crate::drivers::cuda_core::memory::error(call, error.0 as u32)
+/// Runs `call` with the context current. Outside relaxed mode, any of these calls would invalidate
+/// another thread's capture.
+fn in_context<R>(context: &Context, call: impl FnOnce() -> Result<R, Error>) -> Result<R, Error> {
+    context.check_alive()?;
+    // SAFETY: the context is alive.
+    unsafe { DRIVER.in_context(context.handle, || DRIVER.relaxed(call)) }
 }
 
-impl<T> PooledSlice<T> {
-    /// The number of values.
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
-    /// Whether there are no values.
-    pub fn is_empty(&self) -> bool {
-        self.len == 0
-    }
-
-    /// The memory that holds the values.
-    pub fn allocation(&self) -> &Allocation<Cuda> {
-        &self.allocation
-    }
-
-    /// As [`Allocation::used_on`].
-    pub fn used_on(&self, timeline: &Timeline<Cuda>) {
-        self.allocation.used_on(timeline);
-    }
-
-    /// Stops copies and library calls on other streams from making the host wait.
-    ///
-    /// # Safety
-    /// From now on, you treat each of them as you must a launch. Its stream first waits for the
-    /// allocator's and for any conflicting use, and is given to [`used_on`](Self::used_on).
-    pub unsafe fn assume_ordered(&mut self) {
-        self.is_ordered_by_caller = true;
-    }
-
-    /// Keeps safe code right on another stream: the call comes after the work of our stream and of each
-    /// `used_on` stream, and has finished before anything else can touch the slice.
-    #[inline]
-    fn address_on<'a>(&self, stream: &'a CudaStream) -> (CUdeviceptr, SyncOnDrop<'a>) {
-        let allocator = self.allocation.allocator();
-        let mut others = self.allocation.other_streams();
-        others.retain(|other| **other != *stream);
-        let is_own = **allocator.stream() == *stream && allocator.is_reachable();
-        if self.is_ordered_by_caller || (is_own && others.is_empty()) {
-            return (self.address, SyncOnDrop::Sync(None));
+pub(crate) fn allocate(
+    context: &Context,
+    bytes: usize,
+    stream: Stream<'_>,
+) -> Result<Option<u64>, Error> {
+    let ask = || {
+        let mut address = 0;
+        // SAFETY: the stream is valid, and `address` is ours.
+        let call = |stream| unsafe { MEMORY.cuMemAllocAsync(&mut address, bytes, stream) };
+        match stream.with_handle(call) {
+            Err(error) if has_code(&error, OUT_OF_MEMORY) => Ok(None),
+            outcome => outcome.map(|()| Some(address)),
         }
-        // The host cannot wait in a capture, where the caller has forked the streams and must join them.
-        if matches!(allocator.events().backend().capture(stream), Ok(Some(_))) {
-            return (self.address, SyncOnDrop::Sync(None));
+    };
+    in_context(context, || match ask()? {
+        // The driver's pool may have enough memory in pieces. It can join them only after a trim,
+        // and trims only those whose frees the host has seen finish.
+        None if stream.capture_id()?.is_none() => {
+            let_frees_finish(context, stream)?;
+            trim_current_pool().and_then(|()| ask())
         }
-        let own = (!is_own).then(|| allocator.stream_from_here());
-        for earlier in others.iter().map(|other| &**other).chain(own) {
-            let waited = match allocator.events().record(earlier).and_then(|end| end.synchronize())
-            {
-                Ok(()) => Ok(()),
-                // The call goes ahead whatever we return, so a full pool must not skip the wait.
-                Err(Error::Exhausted { .. } | Error::WrongContext) => {
-                    earlier.record_event(None).and_then(|end| end.synchronize())
-                }
-                Err(Error::Captured) => {
-                    Err(DriverError(CUresult::CUDA_ERROR_STREAM_CAPTURE_ISOLATION))
-                }
-                Err(_) => Err(DriverError(CUresult::CUDA_ERROR_UNKNOWN)),
-            };
-            // cudarc's next call reports a failure, as it does its own failures here.
-            stream.context().record_err(waited);
+        address => Ok(address),
+    })
+}
+
+/// Gives the stream a moment, which is enough for its frees unless it has other work.
+fn let_frees_finish(context: &Context, stream: Stream<'_>) -> Result<(), Error> {
+    let event = Event::create(context, &BlockSpec { len: 1, timing: false, blocking_sync: false })?;
+    // SAFETY: the event is from this context, and is destroyed last.
+    let wait =
+        |timeout| unsafe { event.wait(context, &WaitSpec { timeout, blocking_sync: false }) };
+    // SAFETY: as above.
+    let outcome = unsafe { event.record(context, stream) }.and_then(|()| {
+        // A timed wait only queries. The second is a synchronization, which then returns at once.
+        Ok(wait(Some(TIME_FOR_FREES))? && wait(None)?)
+    });
+    // SAFETY: as above.
+    outcome.and(unsafe { event.destroy(context) })
+}
+
+fn trim_current_pool() -> Result<(), Error> {
+    let (mut device, mut pool) = (0, Handle::NULL);
+    // SAFETY: the outputs are ours, and each is set before it is used.
+    unsafe {
+        MEMORY.cuCtxGetDevice(&mut device)?;
+        MEMORY.cuDeviceGetMemPool(&mut pool, device)?;
+        MEMORY.cuMemPoolTrimTo(pool, 0)
+    }
+}
+
+/// # Safety
+/// The block came from `allocate`, and nothing uses it after the stream's work so far.
+pub(crate) unsafe fn free(
+    context: &Context,
+    address: u64,
+    stream: Stream<'_>,
+) -> Result<(), Error> {
+    // SAFETY: passed on from the caller.
+    let call = |stream| unsafe { MEMORY.cuMemFreeAsync(address, stream) };
+    in_context(context, || stream.with_handle(call))
+}
+
+/// The memory methods of `Backend`, for a `CudaBackend` that has a `legacy_stream` function.
+macro_rules! memory_methods {
+    () => {
+        fn frees_in_stream_order(&self) -> bool {
+            true
         }
-        (self.address, SyncOnDrop::Sync(Some(stream)))
-    }
-}
 
-impl<T> DeviceSlice<T> for PooledSlice<T> {
-    fn len(&self) -> usize {
-        self.len
-    }
+        unsafe fn allocate_memory(
+            &self,
+            bytes: usize,
+            stream: &Self::Stream,
+        ) -> Result<Option<u64>, Error> {
+            use $crate::drivers::cuda::memory::allocate;
+            allocate(self.core_context(), bytes, Self::core_stream(stream))
+        }
 
-    fn stream(&self) -> &Arc<CudaStream> {
-        self.allocation.allocator().stream()
-    }
-}
+        unsafe fn free_memory(
+            &self,
+            address: u64,
+            _: usize,
+            stream: &Self::Stream,
+        ) -> Result<(), Error> {
+            use $crate::drivers::cuda::memory::free;
+            // SAFETY: passed on from the caller.
+            unsafe { free(self.core_context(), address, Self::core_stream(stream)) }
+        }
 
-impl<T> DevicePtr<T> for PooledSlice<T> {
-    #[inline]
-    fn device_ptr<'a>(&'a self, stream: &'a CudaStream) -> (CUdeviceptr, SyncOnDrop<'a>) {
-        self.address_on(stream)
-    }
+        // Work on the legacy stream waits for every per-thread stream, even one whose thread has ended.
+        fn stream_after_all_threads(
+            &self,
+            stream: &Self::Stream,
+        ) -> Result<std::sync::Arc<Self::Stream>, Error> {
+            Self::legacy_stream(stream)
+        }
+    };
 }
-
-impl<T> DevicePtrMut<T> for PooledSlice<T> {
-    #[inline]
-    fn device_ptr_mut<'a>(&'a mut self, stream: &'a CudaStream) -> (CUdeviceptr, SyncOnDrop<'a>) {
-        self.address_on(stream)
-    }
-}
-
-// SAFETY: a kernel takes a slice as its address, which is borrowed for as long as the arguments.
-unsafe impl<'a, 'b: 'a, T> PushKernelArg<&'b PooledSlice<T>> for LaunchArgs<'a> {
-    #[inline(always)]
-    fn arg(&mut self, slice: &'b PooledSlice<T>) -> &mut Self {
-        self.arg(&slice.address)
-    }
-}
-
-// SAFETY: as for a shared slice.
-unsafe impl<'a, 'b: 'a, T> PushKernelArg<&'b mut PooledSlice<T>> for LaunchArgs<'a> {
-    #[inline(always)]
-    fn arg(&mut self, slice: &'b mut PooledSlice<T>) -> &mut Self {
-        self.arg(&slice.address)
-    }
-}
-
-impl<T> fmt::Debug for PooledSlice<T> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (formatter.debug_struct("PooledSlice"))
-            .field("len", &self.len)
-            .field("allocation", &self.allocation)
-            .finish()
-    }
-}
+pub(crate) use memory_methods;

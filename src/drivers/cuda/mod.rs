@@ -7,6 +7,7 @@
 //! driver that it knows. Update it, or turn on its feature for your driver's version.
 //!
 //! ```no_run
+//! # #[cfg(feature = "cuda")] {
 //! use gpu_event_pool::EventPool;
 //! use gpu_event_pool::cuda::{Cuda, cudarc::driver::CudaContext};
 //!
@@ -14,18 +15,48 @@
 //! let stream = context.new_stream()?;
 //! let pool = EventPool::new(Cuda::new(context))?;
 //! pool.record(&stream)?.synchronize()?;
+//! # }
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+// The back end works on bare handles. `owned` and `raw` are thin layers over it, which differ only in
+// who keeps those handles alive.
+
 mod backend;
+mod context;
+mod driver;
+mod event;
+#[cfg(feature = "cuda")]
 mod event_fence;
+mod give_way;
+mod graph;
+mod host_function;
 mod memory;
+#[cfg(feature = "cuda")]
+mod owned;
 mod pools;
+pub(super) mod raw;
+#[cfg(feature = "cuda")]
+mod slice;
+mod stream;
 
-pub use backend::Cuda;
-pub use cudarc;
-pub use event_fence::EventFence;
-pub use memory::PooledSlice;
-pub use pools::Pools;
+pub use backend::CudaBackend;
+pub use host_function::in_host_function;
+pub use pools::ContextPools;
+#[cfg(feature = "cuda")]
+pub use {cudarc, event_fence::EventFence, owned::Cuda, slice::PooledSlice};
 
-pub use super::cuda_core::{CudaBackend, in_host_function};
+/// A pool for each of cudarc's contexts.
+///
+/// ```no_run
+/// use gpu_event_pool::cuda::{self, cudarc::driver::CudaContext};
+///
+/// static POOLS: cuda::Pools = cuda::Pools::with_settings(|pool| pool.blocking_sync(true));
+///
+/// let stream = CudaContext::new(0)?.default_stream();
+/// let done = POOLS.record(&stream)?; // was: stream.record_event(None)?
+/// done.synchronize()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[cfg(feature = "cuda")]
+pub type Pools = ContextPools<Cuda>;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::event::Event;
 use super::gpu::{Hip, HipStream};
 use super::{memory, runtime};
-use crate::backend::{Backend, BlockSpec, ReuseRule, StreamInfo};
+use crate::backend::{Backend, BlockSpec, StreamInfo};
 use crate::error::Error;
 
 // SAFETY: streams are in order, and each method reports what the runtime says. It lets an event be
@@ -17,10 +17,6 @@ unsafe impl Backend for Hip {
     type Event = Event;
     type Ticket = ();
     type Raw = *mut c_void;
-
-    fn reuse_rule(&self) -> ReuseRule {
-        ReuseRule::Immediate
-    }
 
     fn shares_context(&self, other: &Self) -> bool {
         self.device == other.device
@@ -58,24 +54,12 @@ unsafe impl Backend for Hip {
         event.destroy()
     }
 
-    unsafe fn destroy_block(&self, (): ()) -> Result<(), Error> {
-        Ok(())
-    }
-
-    unsafe fn reset(&self, _: &Event) -> Result<(), Error> {
-        Err(Error::unsupported("HIP events have no reset; record them again"))
-    }
-
     unsafe fn record(&self, event: &Event, stream: &HipStream) -> Result<(), Error> {
         event.record(&stream.core)
     }
 
     unsafe fn enqueue_wait(&self, event: &Event, stream: &HipStream) -> Result<(), Error> {
         event.enqueue_wait(&stream.core)
-    }
-
-    unsafe fn has_passed(&self, (): &()) -> Result<bool, Error> {
-        Err(Error::unsupported("HIP waits are not tracked; record an event after the wait"))
     }
 
     unsafe fn query(&self, event: &Event) -> Result<bool, Error> {

@@ -5,7 +5,6 @@
 //! another stream on its events.
 
 use std::mem::ManuallyDrop;
-use std::panic::AssertUnwindSafe;
 
 use super::event::Event;
 use super::stream::Stream;
@@ -16,7 +15,7 @@ use crate::sync::Origin;
 /// Whatever keeps a stream alive. Dropping this never waits.
 pub(super) struct Owner {
     /// Taken only by `drop`. No panic can show it in a broken state, because nothing else uses it.
-    release: Option<AssertUnwindSafe<Release>>,
+    release: Option<Release>,
     origin: Origin,
 }
 
@@ -32,13 +31,13 @@ impl Owner {
     pub(super) fn new(stream: Stream, owner: impl Send + Sync + 'static) -> Self {
         let release =
             Release { stream, owner: ManuallyDrop::new(Box::new(owner)), last_work: None };
-        Self { release: Some(AssertUnwindSafe(release)), origin: Origin::here() }
+        Self { release: Some(release), origin: Origin::here() }
     }
 }
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        if let Some(AssertUnwindSafe(release)) = self.release.take() {
+        if let Some(release) = self.release.take() {
             let _ = ThreadRole::NoWaiting.run(|| finish_or_defer(self.origin, release));
         }
     }

@@ -129,10 +129,6 @@ unsafe impl Backend for Host {
         self.calls.make(Call::Destroy)
     }
 
-    unsafe fn destroy_block(&self, (): ()) -> Result<(), Error> {
-        Ok(())
-    }
-
     unsafe fn reset(&self, event: &HostEvent) -> Result<(), Error> {
         self.calls.make(Call::Reset).map(|()| event.reset())
     }

@@ -16,11 +16,21 @@
 //! # Ok::<(), gpu_event_pool::Error>(())
 //! ```
 
-mod backend;
-mod memory;
-mod pools;
+pub use super::cuda::raw::{RawCuda, RawStream};
+pub use super::cuda::{CudaBackend, in_host_function};
 
-pub use backend::{RawCuda, RawStream};
-pub use pools::Pools;
-
-pub use super::cuda_core::{CudaBackend, in_host_function};
+/// A pool for each borrowed context. It keeps a clone of the first [`RawCuda`] that it sees for a
+/// context, so `remove` a context's pool before you destroy that context.
+///
+/// ```no_run
+/// use gpu_event_pool::cuda_raw::{Pools, RawStream};
+///
+/// static POOLS: Pools = Pools::new();
+///
+/// # let cu_stream = std::ptr::null_mut();
+/// // SAFETY: the stream outlives this call, and its context is never destroyed.
+/// let done = POOLS.record(&unsafe { RawStream::new(cu_stream) }?)?;
+/// done.synchronize()?;
+/// # Ok::<(), gpu_event_pool::Error>(())
+/// ```
+pub type Pools = super::cuda::ContextPools<RawCuda>;

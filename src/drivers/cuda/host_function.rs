@@ -1,23 +1,4 @@
-//! The CUDA back end, on bare handles. `cuda` and `cuda_raw` are thin layers over it, which differ
-//! only in who owns the handles.
-
-mod backend;
-mod context;
-mod driver;
-mod event;
-mod give_way;
-mod graph;
-pub(super) mod memory;
-mod pool_table;
-mod stream;
-
-pub use backend::CudaBackend;
-pub(super) use backend::impl_backend;
-pub(super) use context::Context;
-pub(super) use driver::{Handle, install_capture_guard, is_available, is_fault};
-pub(super) use event::Event;
-pub(super) use pool_table::PoolTable;
-pub(super) use stream::{KnownGeneration, Stream};
+//! Drops inside the driver's callbacks.
 
 use crate::deferred::ThreadRole;
 

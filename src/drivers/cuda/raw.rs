@@ -2,21 +2,20 @@
 
 use std::ffi::c_void;
 use std::fmt;
-use std::panic::{AssertUnwindSafe, RefUnwindSafe};
 use std::sync::Arc;
 
+use super::backend::{CudaBackend, impl_backend};
+use super::context::Context;
+use super::driver::{self, Handle};
+use super::stream::{KnownGeneration, Stream};
 use crate::deferred::Disposable;
-use crate::drivers::cuda_core::{
-    self, Context, CudaBackend, Handle, KnownGeneration, Stream, impl_backend,
-};
 use crate::error::Error;
 
 /// The value given to `with_owner` or `stream_with_owner`, which keeps a handle valid.
-type Owner = Option<Arc<dyn Send + Sync + RefUnwindSafe>>;
+type Owner = Option<Arc<dyn Send + Sync>>;
 
 fn own(owner: impl Send + Sync + 'static) -> Owner {
-    // It is only ever dropped, so no panic can show it in a broken state.
-    Some(Arc::new(AssertUnwindSafe(Disposable::part(owner))))
+    Some(Arc::new(Disposable::part(owner)))
 }
 
 /// The events of one CUDA context, known by its handle.
@@ -53,7 +52,7 @@ impl RawCuda {
     /// # Safety
     /// `context` is a `CUcontext` or null. It is not destroyed until everything made from this back
     /// end is gone, and [`wait_for_cleanup`](crate::wait_for_cleanup) has then given `true`. That
-    /// includes clones, streams, pools, leases, marks, and an entry in a [`Pools`](super::Pools).
+    /// includes clones, streams, pools, leases, marks, and an entry in a [`Pools`](crate::cuda_raw::Pools).
     /// The driver lets go of a graph's leases some time after the graph is destroyed, so wait until
     /// the pool's `stats` count none before you drop it.
     ///
@@ -63,7 +62,7 @@ impl RawCuda {
     pub unsafe fn new(context: *mut c_void) -> Result<Self, Error> {
         // SAFETY: passed on from the caller.
         let context = unsafe { Context::new(Handle(context)) }?;
-        cuda_core::install_capture_guard();
+        driver::install_capture_guard();
         Ok(Self { context, _owner: None })
     }
 
@@ -86,7 +85,7 @@ impl RawCuda {
 
     /// Whether there is a CUDA driver with a device. It initialises the driver.
     pub fn is_available() -> bool {
-        cuda_core::is_available()
+        driver::is_available()
     }
 
     /// The `CUcontext` that this was made with.
@@ -136,10 +135,16 @@ impl RawCuda {
         let stream = unsafe { self.stream(stream) }?;
         Ok(RawStream { _owner: own((owner, self.clone())), ..stream })
     }
+
+    /// The legacy default stream of that stream's context.
+    fn legacy_stream(stream: &RawStream) -> Result<Arc<RawStream>, Error> {
+        // SAFETY: a context's own stream lasts as long as the context.
+        unsafe { stream.backend().stream(std::ptr::null_mut()) }.map(Arc::new)
+    }
 }
 
 impl RawStream {
-    /// Wraps a stream where its context is not at hand, as for [`Pools`](super::Pools). The built-in
+    /// Wraps a stream where its context is not at hand, as for [`Pools`](crate::cuda_raw::Pools). The built-in
     /// handles mean streams of the context that is current now.
     ///
     /// To keep an owner alive, use [`RawCuda::stream_with_owner`].
@@ -178,6 +183,22 @@ impl RawStream {
 }
 
 impl CudaBackend for RawCuda {
+    type Context = Self;
+
+    fn for_context(context: &Self) -> Self {
+        context.clone()
+    }
+
+    #[inline]
+    fn context_of(stream: &RawStream) -> &Self {
+        &stream.backend
+    }
+
+    #[inline]
+    fn identify(context: &Self) -> (Handle, Result<Context, Error>) {
+        (context.context.handle, Ok(context.context))
+    }
+
     #[inline]
     fn core_context(&self) -> &Context {
         &self.context

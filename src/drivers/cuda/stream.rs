@@ -65,11 +65,6 @@ impl Kind {
     }
 }
 
-pub(super) struct Capture {
-    pub(super) id: u64,
-    pub(super) graph: Handle,
-}
-
 impl<'a> Stream<'a> {
     /// # Safety
     /// `handle` is a stream of `context`, and both are valid for `'a`. `generation` is used for
@@ -176,32 +171,35 @@ impl<'a> Stream<'a> {
         is_ready(self.with_handle(query), NOT_READY)
     }
 
-    /// The id of `capture`, by the cheapest call when there is none.
+    /// The id of the capture that the stream is in. An invalidated one gives `Error::Captured`, as
+    /// does the legacy stream while a stream that it would synchronize with is capturing.
     #[inline]
     pub(crate) fn capture_id(self) -> Result<Option<u64>, Error> {
         let mut status = CAPTURE_NONE;
         // SAFETY: the stream is valid, and `status` is ours.
         self.with_handle(|handle| unsafe { DRIVER.cuStreamIsCapturing(handle, &mut status) })?;
-        if status == CAPTURE_NONE {
-            Ok(None)
-        } else {
-            Ok(self.capture()?.map(|capture| capture.id))
-        }
+        if status == CAPTURE_NONE { Ok(None) } else { self.describe_capture(None) }
     }
 
-    /// The capture that the stream is in. An invalidated one gives `Error::Captured`, as does the
-    /// legacy stream while a stream that it would synchronize with is capturing.
+    /// The graph that the stream is capturing. Only a thread that is adding to the capture may ask:
+    /// the driver crashes if the capture ends during this call.
+    pub(super) fn captured_graph(self) -> Result<Option<Handle>, Error> {
+        let mut graph = Handle::NULL;
+        Ok(self.describe_capture(Some(&mut graph))?.map(|_| graph))
+    }
+
     #[cold]
-    pub(super) fn capture(self) -> Result<Option<Capture>, Error> {
-        let (mut status, mut id, mut graph) = (CAPTURE_NONE, 0, Handle::NULL);
-        let (nodes, count) = (ptr::null_mut(), ptr::null_mut());
-        // SAFETY: the stream is valid, the first three outputs are ours, and the rest are optional.
+    fn describe_capture(self, graph: Option<&mut Handle>) -> Result<Option<u64>, Error> {
+        let (mut status, mut id) = (CAPTURE_NONE, 0);
+        let (graph, nodes, count) =
+            (graph.map_or(ptr::null_mut(), ptr::from_mut), ptr::null_mut(), ptr::null_mut());
+        // SAFETY: the stream is valid, and each output is ours or an optional one left null.
         self.with_handle(|handle| unsafe {
-            DRIVER.cuStreamGetCaptureInfo_v2(handle, &mut status, &mut id, &mut graph, nodes, count)
+            DRIVER.cuStreamGetCaptureInfo_v2(handle, &mut status, &mut id, graph, nodes, count)
         })?;
         match status {
             CAPTURE_NONE => Ok(None),
-            CAPTURE_ACTIVE => Ok(Some(Capture { id, graph })),
+            CAPTURE_ACTIVE => Ok(Some(id)),
             _ => Err(Error::Captured),
         }
     }

@@ -25,6 +25,7 @@ const CAPTURE_MODE_RELAXED: c_uint = 2;
 /// A `CUcontext`, `CUstream`, `CUevent` or other object of the driver's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(transparent)]
+#[allow(unnameable_types, reason = "it seals `CudaBackend`")]
 pub struct Handle(pub(crate) *mut c_void);
 
 // SAFETY: only the driver looks behind a handle, and it takes them from any thread.
@@ -76,7 +77,6 @@ driver_functions!(Driver {
         references: c_uint,
         flags: c_uint,
     );
-    fn cuUserObjectRelease(object: Handle, references: c_uint);
     fn cuGraphRetainUserObject(graph: Handle, object: Handle, references: c_uint, flags: c_uint);
 });
 

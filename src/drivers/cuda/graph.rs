@@ -1,13 +1,15 @@
-//! Events that a graph records or waits on at every replay.
+//! What a graph keeps: values that its work uses, and events that it records or waits on at every
+//! replay.
 
 use std::ffi::c_void;
-use std::sync::Arc;
 
 use super::backend::CudaBackend;
 use super::driver::{DRIVER, Handle};
-use super::in_host_function;
+use super::host_function::in_host_function;
+use super::stream::Stream;
+use crate::deferred::catch_panic;
 use crate::error::Error;
-use crate::pool::{GraphLease, PooledEvent};
+use crate::pool::PooledEvent;
 
 const RECORD_EXTERNAL: u32 = 1;
 const WAIT_EXTERNAL: u32 = 1;
@@ -36,10 +38,10 @@ impl<B: CudaBackend> PooledEvent<B> {
     /// itself, which the driver does not guard.
     pub unsafe fn record_external(&mut self, stream: &B::Stream) -> Result<(), Error> {
         let core = B::core_stream(stream);
-        let Ok(Some(capture)) = core.capture() else { return self.record(stream) };
+        let Ok(Some(graph)) = core.captured_graph() else { return self.record(stream) };
         let enqueue = |lease: &mut Self| {
             // SAFETY: the caller keeps the capture, and so its graph, alive and to itself.
-            let event = unsafe { lease.lend_to(capture.graph) }?;
+            let event = unsafe { lease.lend_to(graph) }?;
             // SAFETY: the event and the stream are alive, and the graph now holds the event.
             core.with_handle(|stream| unsafe {
                 DRIVER.cuEventRecordWithFlags(event, stream, RECORD_EXTERNAL)
@@ -62,10 +64,10 @@ impl<B: CudaBackend> PooledEvent<B> {
     /// As for `record_external`.
     pub unsafe fn enqueue_wait_external(&mut self, stream: &B::Stream) -> Result<(), Error> {
         let core = B::core_stream(stream);
-        let Ok(Some(capture)) = core.capture() else { return self.enqueue_wait(stream) };
+        let Ok(Some(graph)) = core.captured_graph() else { return self.enqueue_wait(stream) };
         self.queued_at()?;
         // SAFETY: the caller keeps the capture, and so its graph, alive and to itself.
-        let event = unsafe { self.lend_to(capture.graph) }?;
+        let event = unsafe { self.lend_to(graph) }?;
         // SAFETY: the event and the stream are alive, and the graph now holds the event.
         core.with_handle(|stream| unsafe { DRIVER.cuStreamWaitEvent(stream, event, WAIT_EXTERNAL) })
     }
@@ -76,23 +78,34 @@ impl<B: CudaBackend> PooledEvent<B> {
     /// `graph` is alive, and no other thread is using it.
     unsafe fn lend_to(&mut self, graph: Handle) -> Result<Handle, Error> {
         let event = self.event().live_handle(self.backend().core_context())?;
-        let data = Arc::into_raw(self.hold()).cast_mut().cast::<c_void>();
-        let (mut object, flags) = (Handle::NULL, USER_OBJECT_NO_DESTRUCTOR_SYNC);
-        // SAFETY: on success the driver calls `let_go` on `data`, once.
-        unsafe { DRIVER.cuUserObjectCreate(&mut object, data, let_go::<B>, 1, flags) }
-            // SAFETY: on failure it never does.
-            .inspect_err(|_| unsafe { let_go::<B>(data) })?;
-        // SAFETY: the graph is alive, and the object's one reference is ours to move.
-        unsafe { DRIVER.cuGraphRetainUserObject(graph, object, 1, GRAPH_USER_OBJECT_MOVE) }
-            // SAFETY: on failure it is still ours.
-            .inspect_err(|_| _ = unsafe { DRIVER.cuUserObjectRelease(object, 1) })?;
-        Ok(event)
+        // SAFETY: passed on from the caller.
+        unsafe { give_to_graph(graph, Box::new(self.hold())) }.map(|()| event)
     }
 }
 
+/// `Backend::keep_in_capture` for CUDA.
+pub(super) fn keep_in_capture(stream: Stream<'_>, value: Box<dyn Send>) -> Result<(), Error> {
+    let value = std::mem::ManuallyDrop::new(value);
+    let graph = stream.captured_graph()?.ok_or(Error::Captured)?;
+    // SAFETY: the caller is adding to the capture, so no other thread may end it or add to it now.
+    unsafe { give_to_graph(graph, std::mem::ManuallyDrop::into_inner(value)) }
+}
+
+/// Has the driver drop `value` once the graph, its executables and their replays are gone. After an
+/// error it is leaked, since the graph may still come to use it.
+///
 /// # Safety
-/// `data` is from `lend_to`, and is given up by this call.
-unsafe extern "system" fn let_go<B: CudaBackend>(data: *mut c_void) {
-    // SAFETY: the caller's promise.
-    in_host_function(|| drop(unsafe { Arc::from_raw(data.cast_const().cast::<GraphLease<B>>()) }));
+/// `graph` is alive, and no other thread is using it.
+unsafe fn give_to_graph(graph: Handle, value: Box<dyn Send>) -> Result<(), Error> {
+    unsafe extern "system" fn let_go(data: *mut c_void) {
+        // SAFETY: `data` is the box made below, and the driver calls this once.
+        let value = unsafe { Box::from_raw(data.cast::<Box<dyn Send>>()) };
+        in_host_function(|| catch_panic(|| drop(value)));
+    }
+    let (data, mut object) = (Box::into_raw(Box::new(value)).cast(), Handle::NULL);
+    // SAFETY: `object` is ours, and so is its one reference, which moves to a graph that is alive.
+    unsafe {
+        DRIVER.cuUserObjectCreate(&mut object, data, let_go, 1, USER_OBJECT_NO_DESTRUCTOR_SYNC)?;
+        DRIVER.cuGraphRetainUserObject(graph, object, 1, GRAPH_USER_OBJECT_MOVE)
+    }
 }
