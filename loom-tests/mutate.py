@@ -30,7 +30,7 @@ CORE: dict[str, list[str]] = {
     "src/free_list/shelf.rs": ["parts::shelving"],
     "src/free_list/table.rs": ["parts::segments"],
     "src/free_list/close.rs": ["teardown"],
-    "src/free_list/active.rs": ["teardown"],
+    "src/free_list/active.rs": ["teardown", "sandbox"],
     "src/free_list/gather.rs": ["batches", "waiting"],
     "src/free_list/*.rs": ["exhaustion", "trim", "stealing"],
     "src/pool/slot.rs": ["completion"],
@@ -52,7 +52,7 @@ TOKEN = re.compile(
     r"//.*|\buse [^;]*;"
     r"|\bfn (?P<function>\w+)"
     r"|(?:\b\w+::)*\b(?P<ordering>Acquire|Release|AcqRel|SeqCst)\b"
-    r"|[\w.]+\.(?P<fence>light|heavy)\(\)"
+    r"|[\w.]+\.(?P<fence>light|full|heavy)\(\)"
     r"|\b(?P<bare_fence>(?:compiler_)?fence)\("
 )
 
@@ -103,7 +103,9 @@ class Mutator:
                 sys.exit(f"{site} has a bare fence; use sync::AsymmetricBarrier or teach this script")
             if fence := match["fence"]:
                 condition = self.add(f"{site}: {fence} fence removed", likely_models)
-                return f"if !{condition} {{ {match[0]} }}"
+                # A heavy fence that is removed still claims to have worked.
+                instead = "true" if fence == "heavy" else ""
+                return f"(if {condition} {{ {instead} }} else {{ {match[0]} }})"
             if ordering := match["ordering"]:
                 choice = ""
                 for weaker in WEAKER[ordering]:

@@ -94,8 +94,9 @@ impl<S: Source> FreeList<S> {
         self.take_or_refuse(count).map(Leases::into_vec)
     }
 
-    /// The warm path of a batch. It opens no gather, yet may hide items for a moment and then back
-    /// off, so it is not used at the cap, where that could get another thread refused.
+    /// The warm path of a batch. If it meets a thief it backs off, having hidden several items for a
+    /// moment without counting as a gather. At the cap that could get the thief refused, so a list
+    /// that cannot grow does without it.
     #[inline(always)]
     fn pop_at_once(&self, tokens: &mut [Token]) -> bool {
         self.total() < self.max_items
@@ -108,7 +109,8 @@ impl<S: Source> FreeList<S> {
         while matches!(outcome, Outcome::Exhausted)
             && let Some(has_yielded) = self.source.release_held()
         {
-            // Even with no yield of our own, another thread may just have had one.
+            // Search again even if nothing came of it. Another thread may have asked just before
+            // us, and the items that it set free are idle now.
             outcome = self.take(count);
             if !has_yielded {
                 break;
@@ -121,13 +123,14 @@ impl<S: Source> FreeList<S> {
         }
     }
 
+    /// Searches at once if nobody is in line. Otherwise it may take only items that are idle.
     fn take(&self, count: usize) -> Outcome<S> {
         let out_of_turn = if self.turns.is_empty() {
             self.gather(count, false)
         } else if count == 1 || self.total() < self.max_items {
             self.gather_idle(count)
         } else {
-            // At the cap, a batch that went ahead could have those in line refused again and again.
+            // At the cap, a stream of new batches would spoil every search of the first in line.
             None
         };
         out_of_turn.unwrap_or_else(|| self.take_in_turn(count))
@@ -158,8 +161,10 @@ impl<S: Source> FreeList<S> {
                 Search::Exhausted if gather.is_alone_since(snapshot) => {
                     return Some(Outcome::Exhausted);
                 }
-                // Two batches would each wait for the other's items.
+                // Another gather may hold what we lack, and lack what we hold. If both waited, neither
+                // would finish, so a batch puts its items back and joins the line.
                 Search::Exhausted if !has_turn && count > 1 => return None,
+                // Other threads have spoilt our searches for as long as it is worth spinning.
                 Search::Exhausted | Search::Reclaiming if !has_turn && pace.nap().is_some() => {
                     return None;
                 }
@@ -176,6 +181,7 @@ impl<S: Source> FreeList<S> {
                     }
                 },
             };
+            // A caller of `acquire_timeout` was here before us, so it gets the item if it waits.
             gather.leases.extend(self.waiters.try_offer(lease));
         }
         Some(Outcome::Served(gather.keep()))
@@ -188,7 +194,7 @@ impl<S: Source> FreeList<S> {
         }
         let mut gather = Gather::of(self, count);
         while gather.leases.len() < count {
-            let lease = self.take_cached().or_else(|| self.steal())?;
+            let lease = self.take_idle()?;
             gather.leases.extend(self.waiters.try_offer(lease));
         }
         Some(Outcome::Served(gather.keep()))

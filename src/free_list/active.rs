@@ -1,8 +1,10 @@
 //! A thread-local shortcut to the loaded magazine of each of the thread's caches. The warm paths
 //! need nothing else.
 //!
-//! The one used last is found by comparison rather than by index. The CPU predicts that branch and
-//! runs ahead, whereas an index read through the item would make each release wait for that load.
+//! A thread could find its magazine by indexing a table with the list's id. But a release has only
+//! the item, so it would load the list, the id and the table's entry, each waiting for the last. So
+//! the magazine that was used last is kept apart, and a release only compares an address to see that
+//! it is the right one. The CPU predicts that branch and runs ahead, which halves the time.
 
 use std::cell::Cell;
 use std::mem;
@@ -10,7 +12,6 @@ use std::ptr::{self, NonNull};
 
 use super::depot::Shelves;
 use super::magazine::{KeeperRef, Token};
-use crate::sync::Ordering::Relaxed;
 use crate::sync::{AsymmetricBarrier, thread_local};
 
 /// List ids are small and reused, so two lists share a shortcut only if more than this many were
@@ -38,7 +39,7 @@ thread_local! {
 /// A cache's loaded magazine, with all else that a push or a pop needs.
 #[derive(Clone, Copy)]
 pub(super) struct ActiveMagazine<'a> {
-    /// Also tells lists apart: the address cannot be reused while the cache holds it.
+    /// Its address also identifies the list, since it cannot be reused while the cache holds it.
     pub(super) shelves: &'a Shelves,
     pub(super) keeper: KeeperRef<'a>,
     pub(super) barrier: AsymmetricBarrier,
@@ -47,8 +48,8 @@ pub(super) struct ActiveMagazine<'a> {
 pub(super) enum Push {
     Stored,
     NoRoom,
-    /// Stored, but the list is closed and its closer may have missed the item.
-    StoredAfterClose,
+    /// Stored, but the list has raised an alert, so the caller must go on to `heed_alert`.
+    StoredUnderAlert,
 }
 
 impl ActiveMagazine<'_> {
@@ -59,13 +60,25 @@ impl ActiveMagazine<'_> {
         if !self.keeper.push(token) {
             return Push::NoRoom;
         }
-        // With the heavy fence in `Depot::expose`: we see the close, or the closer sees the item.
+        // With the heavy fence in `Depot::expose`. If another thread is closing the list, either we
+        // see its alert or it sees our item, so the item is never left behind.
         self.barrier.light();
-        if self.shelves.closed.load(Relaxed) { Push::StoredAfterClose } else { Push::Stored }
+        if self.shelves.has_alert() { Push::StoredUnderAlert } else { Push::Stored }
+    }
+
+    /// Finishes a push that saw an alert. Gives `true` if the list is closed. Its closer may then
+    /// have missed the item, so the caller must empty the magazine.
+    pub(super) fn heed_alert(self) -> bool {
+        if self.shelves.is_fence_lost() {
+            self.keeper.expose();
+            // With the refused heavy fence in `Depot::expose`, in place of the light one in `push`.
+            self.barrier.full();
+        }
+        self.shelves.is_closed()
     }
 
     pub(super) fn pop(self) -> Option<Token> {
-        self.keeper.pop(self.barrier)
+        self.keeper.pop(self.barrier, || !self.shelves.is_fence_lost())
     }
 
     /// Makes this the thread's shortcut for the list with that id.
@@ -109,6 +122,11 @@ pub(super) fn pop_private_many(
 #[inline(always)]
 pub(super) fn push_to_recent(shelves: NonNull<Shelves>, token: Token) -> Option<Push> {
     recent(shelves).map(|active| active.push(token))
+}
+
+/// Calls [`ActiveMagazine::heed_alert`] on the list's loaded magazine. The list may be gone.
+pub(super) fn heed_alert(shelves: NonNull<Shelves>, list_id: usize) -> bool {
+    select(shelves, list_id).is_some_and(ActiveMagazine::heed_alert)
 }
 
 /// Takes an item from the list's loaded magazine, whatever its flags. The list may be gone.

@@ -25,7 +25,7 @@ thread_local! {
 /// The keeper of up to two magazines. With only one, a thread that worked across a magazine's edge
 /// would trade on every call.
 ///
-/// It owns all the memory that it touches without being handed a `Depot`.
+/// A cache can outlive its list, so it touches the list only in methods that are given a `Depot`.
 pub(super) struct Cache {
     list_id: usize,
     shelves: Arc<Shelves>,
@@ -48,12 +48,18 @@ impl Cache {
         }
     }
 
+    /// Makes the cache resident if the list has few residents, or this visitor has come often enough.
     fn count_visit(&mut self, depot: &Depot) {
         let Some(left) = self.visits_left else { return };
         self.visits_left = left.checked_sub(1).filter(|_| depot.residents() >= INSTANT_RESIDENTS);
         if self.visits_left.is_none() {
             self.shelves.residents.fetch_add(1, Relaxed);
             depot.add_spares();
+            // Programs often start their threads after their sandbox. Finding out now, before this
+            // cache holds anything, means that none of its items is ever out of reach.
+            if self.barrier.is_forbidden() {
+                self.shelves.note_fence_lost();
+            }
         }
     }
 
@@ -61,7 +67,8 @@ impl Cache {
     /// gone gets one for the length of the call.
     ///
     /// # Safety
-    /// `depot` is alive at the call. `action` may end that, which is why it is no reference.
+    /// `depot` is alive at the call. It is a pointer because `action` may push an item, after
+    /// which another thread can free the list.
     pub(super) unsafe fn with<R>(
         depot: NonNull<Depot>,
         mut action: impl FnMut(&mut Cache) -> R,
@@ -75,10 +82,14 @@ impl Cache {
             if caches.len() <= id {
                 caches.resize_with(id + 1, || None);
             }
+            // The cache in this place may be left over from a dead list that had the same id.
             caches[id].take_if(|cache| !Arc::ptr_eq(&cache.shelves, &depot.shelves));
             let cache = caches[id].get_or_insert_with(|| Self::visitor(depot));
             cache.count_visit(depot);
             let result = action(cache);
+            if cache.shelves.is_fence_lost() {
+                cache.loaded.iter().chain(&cache.spare).for_each(|it| it.borrow().expose());
+            }
             if cache.visits_left.is_some() {
                 cache.shelve_both();
             }

@@ -1,8 +1,18 @@
 //! The end of a list: finding its last user without counting leases while it is open.
 //!
-//! Closing empties the magazines, and a release that sees the list closed empties its own. Each
-//! item taken out lowers `ref_count`, so what remains counts exactly the leases. Those items wait on
-//! the `returned` stack, because a lease may still need another item.
+//! If each lease held an `Arc` of its list, every acquire and release would write one shared counter.
+//! Instead `ref_count` has a reference for each item that is leased or in a magazine, so moving an
+//! item between those two changes nothing.
+//!
+//! Closing takes every item out of the magazines, and gives up its reference. A release that comes
+//! later sees that the list is closed, and does the same for its own magazine. What remains of the
+//! count is then exactly the number of leases, and whoever brings it to zero tears the list down.
+//!
+//! The items that were taken out wait on the `returned` stack, because a lease can outlive the close
+//! and still need another item, as when an event in flight is recorded again.
+//!
+//! If the heavy fence is refused, closing can miss the items in another thread's cache. Their
+//! references then stay, so the list is leaked rather than freed under that thread.
 
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
@@ -52,9 +62,9 @@ impl<S: Source> OpenList<S> {
         }
         let resizing = self.resizing();
         // The heavy fence in `drain` orders this against `ActiveMagazine::push`.
-        self.depot.shelves.closed.store(true, Relaxed);
-        for token in self.depot.drain() {
-            // SAFETY: `drain` made the item ours. The `OpenList`'s reference outlives its own.
+        self.depot.shelves.close();
+        for token in self.drain() {
+            // SAFETY: `drain` made the item ours. It cannot have the last reference, as we keep one.
             unsafe { FreeList::<S>::return_item(token) };
         }
         drop(resizing);
@@ -126,7 +136,8 @@ impl<S: Source> FreeList<S> {
         }
     }
 
-    /// The lock makes us the only taker, so the head cannot leave and come back under our swap.
+    /// Pops the `returned` stack. The lock makes us its only taker, so between our load and our swap
+    /// the head cannot be popped and pushed again with another node beneath it.
     pub(super) fn take_returned(&self, _lock: &Resizing<'_, S>) -> Option<Token> {
         loop {
             // Acquire, with the swap in `return_item`.

@@ -1,4 +1,12 @@
 //! The shared side of a list: all its magazines, and the ways to reach what is in them.
+//!
+//! # When the heavy fence is refused
+//!
+//! A sandbox can forbid the heavy fence at any time. A thief then cannot know whether a keeper is in
+//! the middle of a pop, so it must leave every private magazine alone. Instead it raises an alert,
+//! which every release already looks for, and from then on each keeper exposes its own magazines and
+//! leaves them exposed. Magazines on the shelves need no fence, because whoever takes one becomes its
+//! keeper. What stays out of reach is the cache of a thread that has not used the list since.
 
 use std::ptr::NonNull;
 
@@ -10,20 +18,26 @@ use super::shelf::Shelf;
 use super::table::Table;
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{
-    Arc, AsymmetricBarrier, AtomicBool, AtomicU32, AtomicUsize, MAGAZINE_CAPACITY, SPARES_PER_CACHE,
+    Arc, AsymmetricBarrier, AtomicU32, AtomicUsize, MAGAZINE_CAPACITY, SPARES_PER_CACHE,
 };
 
-/// A batch lives on the stack, because a thief frozen in the allocator could stop other threads.
+/// Magazines that share one heavy fence. Their list is kept on the stack, because a thief that was
+/// frozen inside the allocator could stop other threads.
 const EXPOSED_PER_FENCE: usize = 128;
 
 /// Spares beyond one for each cache. Most threads of a crowd never need a second magazine.
 const MOST_EXTRA_SPARES: usize = 32;
 
+/// In `Shelves::alerts`: the list is closed.
+const CLOSED: u32 = 1;
+/// In `Shelves::alerts`: the kernel has refused a heavy fence.
+const FENCE_LOST: u32 = 2;
+
 /// The part of a depot that caches keep alive, so that they can use it after the list is gone.
 pub(super) struct Shelves {
     pub(super) list_id: usize,
-    /// Set once, when the list is closed.
-    pub(super) closed: AtomicBool,
+    /// Flags that are never cleared. They share a word so that a release checks both with one load.
+    alerts: AtomicU32,
     /// Caches that keep their magazines between calls.
     pub(super) residents: CachePadded<AtomicUsize>,
     // Each magazine is shelved by its length at the time. Thieves may shorten it afterwards.
@@ -33,6 +47,30 @@ pub(super) struct Shelves {
 }
 
 impl Shelves {
+    #[inline(always)]
+    pub(super) fn has_alert(&self) -> bool {
+        self.alerts.load(Relaxed) != 0
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.alerts.load(Relaxed) & CLOSED != 0
+    }
+
+    pub(super) fn close(&self) {
+        self.alerts.fetch_or(CLOSED, Relaxed);
+    }
+
+    pub(super) fn is_fence_lost(&self) -> bool {
+        self.alerts.load(Relaxed) & FENCE_LOST != 0
+    }
+
+    pub(super) fn note_fence_lost(&self) {
+        // Every release reads this word, so it is written only once.
+        if !self.is_fence_lost() {
+            self.alerts.fetch_or(FENCE_LOST, Relaxed);
+        }
+    }
+
     /// # Safety
     /// The magazine belongs to this list.
     pub(super) unsafe fn put(&self, keeper: Keeper) {
@@ -53,17 +91,18 @@ pub(super) struct Depot {
     table: CachePadded<Table>,
     /// Items that exist, wherever they are. Written only while resizing.
     pub(super) total: CachePadded<AtomicUsize>,
-    /// Where the last theft succeeded: a hint.
+    /// The magazine that was robbed last, where the next sweep begins.
     victim: CachePadded<AtomicU32>,
 }
 
 enum Sweep {
     Took(Token),
-    /// Every magazine was exposed and empty. Two such sweeps with equal sums saw the same tops.
+    /// Every exposed magazine was empty.
     Empty {
+        /// The sum of their tops. Tops only grow, so two equal sums show that none has moved.
         sum: u64,
+        some_are_private: bool,
     },
-    SomePrivate,
 }
 
 impl Depot {
@@ -73,7 +112,7 @@ impl Depot {
         Self {
             shelves: Arc::new(Shelves {
                 list_id: id.index(),
-                closed: AtomicBool::new(false),
+                alerts: AtomicU32::new(0),
                 residents: CachePadded::new(AtomicUsize::new(0)),
                 empty: shelf(),
                 partial: shelf(),
@@ -129,18 +168,22 @@ impl Depot {
         }
     }
 
-    /// Opens every magazine to thieves. It runs at least one heavy fence.
-    fn expose(&self) {
+    /// Opens every magazine to thieves, with at least one heavy fence. Gives `false` if that was
+    /// refused. A warning that is left behind is harmless, and makes its keeper expose the magazine.
+    fn expose(&self) -> bool {
         let mut warnings =
             self.table.iter().filter_map(|magazine| Some((magazine, magazine.warn()?))).fuse();
         loop {
             let batch: [_; EXPOSED_PER_FENCE] = std::array::from_fn(|_| warnings.next());
             let is_last = batch[EXPOSED_PER_FENCE - 1].is_none();
             // With the light fences in `KeeperRef::pop_private_many` and `ActiveMagazine::push`.
-            self.barrier.heavy();
+            if !self.barrier.heavy() {
+                self.shelves.note_fence_lost();
+                return false;
+            }
             batch.into_iter().flatten().for_each(|(magazine, warning)| magazine.expose(warning));
             if is_last {
-                return;
+                return true;
             }
         }
     }
@@ -150,14 +193,17 @@ impl Depot {
     /// `None` means that, at one instant during the call, every magazine was empty. One sweep
     /// cannot show that, because an item can move behind it. Two can: an exposed magazine loses
     /// items only by moving its top, so one that ends empty with its top unmoved was empty all along.
+    /// If the heavy fence is refused, this holds only for the magazines that are exposed.
     pub(super) fn steal(&self) -> Option<Token> {
-        let mut previous = None;
+        let (mut previous, mut can_expose) = (None, true);
         loop {
             match self.sweep() {
                 Sweep::Took(token) => return Some(token),
-                Sweep::Empty { sum } if previous == Some(sum) => return None,
-                Sweep::Empty { sum } => previous = Some(sum),
-                Sweep::SomePrivate => self.expose(),
+                Sweep::Empty { some_are_private: true, .. } if can_expose => {
+                    can_expose = self.expose();
+                }
+                Sweep::Empty { sum, .. } if previous == Some(sum) => return None,
+                Sweep::Empty { sum, .. } => previous = Some(sum),
             }
         }
     }
@@ -165,7 +211,7 @@ impl Depot {
     fn sweep(&self) -> Sweep {
         let len = self.table.len();
         let start = self.victim.load(Relaxed).min(len);
-        let mut sum = Some(0u64);
+        let (mut sum, mut some_are_private) = (0u64, false);
         for magazine in (start..len).chain(0..start).filter_map(|index| self.table.get(index)) {
             match magazine.steal() {
                 Theft::Took(token) => {
@@ -174,24 +220,26 @@ impl Depot {
                     }
                     return Sweep::Took(token);
                 }
-                // The extra one makes a new magazine change the sum.
-                Theft::Empty(top) => sum = sum.map(|sum| sum.wrapping_add(top + 1)),
-                Theft::Private => sum = None,
+                // Adding one makes a new magazine, whose top is zero, change the sum too.
+                Theft::Empty(top) => sum = sum.wrapping_add(top + 1),
+                Theft::Private => some_are_private = true,
             }
         }
-        sum.map_or(Sweep::SomePrivate, |sum| Sweep::Empty { sum })
+        Sweep::Empty { sum, some_are_private }
     }
 
-    /// Takes every item that was pushed before the call and that nobody else takes first.
-    pub(super) fn drain(&self) -> Vec<Token> {
-        self.expose();
+    /// Takes every item that was pushed before the call and that nobody else takes first. If the
+    /// heavy fence is refused, it skips the magazines that are private.
+    pub(super) fn steal_all(&self) -> Vec<Token> {
+        let mut can_expose = self.expose();
         let mut tokens = Vec::new();
         for magazine in self.table.iter() {
             loop {
                 match magazine.steal() {
                     Theft::Took(token) => tokens.push(token),
-                    Theft::Empty(_) => break,
-                    Theft::Private => self.expose(),
+                    // Its keeper has turned it private again, or it is new.
+                    Theft::Private if can_expose => can_expose = self.expose(),
+                    Theft::Private | Theft::Empty(_) => break,
                 }
             }
         }

@@ -1,7 +1,9 @@
 //! Items that a thread has taken but may yet put back.
 //!
-//! They are neither idle nor really in use, so nobody may be refused on their account. The list
-//! counts open *gathers*, and a refusal stands only if none but the caller's own could hide an item.
+//! Say a list has ten idle items, and one thread asks for twelve. It takes all ten, finds no more, and
+//! puts them back. A thread that asks for one in the meantime finds none, but must not be refused.
+//! So the list counts these *gathers*. A refusal stands only if no other gather is open after the
+//! search, and none has put items back during it, perhaps into a magazine that was already searched.
 
 use std::mem;
 
@@ -37,7 +39,8 @@ impl<'a, S: Source> Gather<'a, S> {
     }
 
     pub(super) fn open(list: &'a FreeList<S>) -> Self {
-        // Whoever sees an item vanish sees this too, through the Release that took the item.
+        // This can be relaxed, because each item that we go on to take leaves its magazine by a
+        // Release. A searcher who misses that item therefore sees that we are open.
         list.gathers.fetch_add(OPEN, Relaxed);
         Self { list, leases: Leases::new(), share: OPEN }
     }
@@ -49,6 +52,7 @@ impl<'a, S: Source> Gather<'a, S> {
 
     /// Whether no other gather is open, and none has put anything back since the snapshot.
     pub(super) fn is_alone_since(&self, Snapshot(before): Snapshot) -> bool {
+        // The high half must be as it was, and the low half must count only this gather.
         self.list.gathers.load(Relaxed) == before - before % PUT_BACK + self.share
     }
 

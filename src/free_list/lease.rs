@@ -33,7 +33,8 @@ impl<S: Source> Lease<S> {
 
     #[inline]
     fn address(&self) -> NonNull<FreeList<S>> {
-        // SAFETY: a block is freed only when the caller holds all its items, or at teardown.
+        // SAFETY: the node is alive. A trim frees a block only if it holds all of its items, and
+        // teardown waits for the last lease.
         unsafe { (*self.0.as_ptr()).list }
     }
 
@@ -56,7 +57,7 @@ impl<S: Source> Lease<S> {
     /// It is not dereferenced once the list's last reference is gone.
     pub(crate) unsafe fn detach(self, keep: impl FnOnce(&S, Detached<S>)) {
         let address = self.address();
-        // SAFETY: the reference is still ours, although another thread may restore the item at once.
+        // SAFETY: another thread may reattach the item at once, but our reference is still counted.
         keep(unsafe { &address.as_ref().source }, Detached(ManuallyDrop::new(self)));
         // SAFETY: this gives up the lease's reference, once.
         if let Some(list) = unsafe { FreeList::drop_reference(address) } {

@@ -20,7 +20,8 @@ type Members<T> = VecDeque<Arc<Member<T>>>;
 
 pub(super) struct Line<T> {
     members: Mutex<Members<T>>,
-    /// A copy of their number. A stale one lets a thread go ahead once, and harms nothing else.
+    /// The number of members, for reading without the lock. At worst, a stale value lets a thread
+    /// go ahead of the line once.
     len: AtomicUsize,
 }
 

@@ -1,8 +1,12 @@
 //! A lock-free free list of items that are made a block at a time. It knows nothing of events.
 //!
-//! Idle items sit in magazines. A thread keeps two and trades them whole, through shelves, but any
-//! magazine can be robbed wherever it is. So a frozen thread hides at most the one item that it is
-//! moving. `docs/free-list.md` has the full argument.
+//! One shared stack would have every thread writing the same cache line. A private stack for each
+//! thread is fast, but items that lie idle with one thread are then lost to the rest. This list has
+//! private stacks that other threads can rob, and only the robber pays for that.
+//!
+//! The stacks are *magazines*. Each thread keeps two in its *cache*, and trades full and empty ones
+//! through lock-free *shelves*. Any magazine can be robbed wherever it is, so a frozen thread hides at
+//! most the one item that it is moving. Read `magazine` first, then `depot`, `search` and `acquire`.
 //!
 //! Magazines and their depot come from Bonwick and Adams, "Magazines and Vmem" (USENIX 2001), which
 //! extends Bonwick's slab allocator. There a lock guards each; here stealing takes its place.
@@ -92,8 +96,8 @@ pub(crate) enum Reclaim<S: Source> {
     Busy,
 }
 
-/// An item and the list that it belongs to. It has a cache line to itself, because neighbours go to different
-/// threads.
+/// An item and the list that it belongs to. It has a cache line to itself, because neighbours go to
+/// different threads.
 #[repr(C, align(64))]
 struct Node<S: Source> {
     /// From `Box::into_raw`, so that the last lease can free the list through it.
@@ -114,7 +118,8 @@ pub(crate) struct FreeList<S: Source> {
     address: NonNull<Self>,
     /// Held while the list grows, picks blocks to trim, or closes.
     blocks: CachePadded<Mutex<blocks::Blocks<S>>>,
-    /// Grows with each resize. Its low bit says that the list is at its cap and not resizing.
+    /// Grows with each resize. Its low bit says that the list is at its cap and not resizing. See
+    /// [`resize`].
     epoch: AtomicU64,
     thrift: CachePadded<thrift::Thrift>,
     /// Counts the threads that hold items which they may put back. See [`gather`].
@@ -123,9 +128,8 @@ pub(crate) struct FreeList<S: Source> {
     turns: line::Line<()>,
     /// Callers of `acquire_timeout`.
     waiters: line::Line<Lease<S>>,
-    /// One for the `OpenList`, and one for each item that is leased or in a magazine. Moving between
-    /// those two leaves it alone, which is why leases need no count of their own. Whoever brings it
-    /// to zero owns the list.
+    /// One for the `OpenList`, and one for each item that is leased or in a magazine. Whoever brings
+    /// it to zero owns the list. See [`close`].
     ref_count: CachePadded<AtomicUsize>,
     /// Idle items of a closed list: pushed by anyone, popped only under `blocks`.
     returned: AtomicPtr<Node<S>>,

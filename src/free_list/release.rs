@@ -1,5 +1,9 @@
-//! The release path. Once an item is pushed, its list may be freed at any moment, so nothing here
-//! holds a reference to the list across a push.
+//! The release path.
+//!
+//! As soon as an item is pushed, a thread that is closing the list can take it, find that no lease
+//! is left, and free the list. So these functions pass pointers around, and none holds a reference
+//! to the list across a push. Afterwards they touch only the magazine and the shelves, which this
+//! thread's cache keeps alive.
 
 use std::ptr::NonNull;
 
@@ -18,8 +22,8 @@ pub(super) unsafe fn release<S: Source>(token: Token) {
         let shelves = depot_of::<S>(token).as_ref().shelves_address();
         match active::push_to_recent(shelves, token) {
             Some(Push::Stored) => {}
-            Some(Push::StoredAfterClose) => release_closed::<S>(shelves),
-            // One call for both keeps this small enough to be inlined into every drop.
+            Some(Push::StoredUnderAlert) => finish_under_alert::<S>(shelves),
+            // These two share a call, which keeps this small enough to be inlined into every drop.
             Some(Push::NoRoom) | None => release_after_switch::<S>(token),
         }
     }
@@ -37,7 +41,7 @@ unsafe fn release_after_switch<S: Source>(token: Token) {
         let (shelves, list_id) = (depot.shelves_address(), depot.id.index());
         match active::switch_and_push(shelves, list_id, token) {
             Some(Push::Stored) => {}
-            Some(Push::StoredAfterClose) => release_closed::<S>(shelves),
+            Some(Push::StoredUnderAlert) => finish_under_alert::<S>(shelves),
             Some(Push::NoRoom) | None => release_slow::<S>(token),
         }
     }
@@ -69,14 +73,17 @@ unsafe fn release_slow<S: Source>(token: Token) {
 }
 
 /// # Safety
-/// These are the shelves of a closed `FreeList<S>`, which may already be gone. This thread's cache
-/// holds them.
+/// These are the shelves of a `FreeList<S>`, which may already be gone. This thread's cache holds
+/// them.
 #[cold]
 #[inline(never)]
-unsafe fn release_closed<S: Source>(shelves: NonNull<Shelves>) {
+unsafe fn finish_under_alert<S: Source>(shelves: NonNull<Shelves>) {
     // SAFETY: the caller's promise.
     let list_id = unsafe { shelves.as_ref() }.list_id;
-    // SAFETY: the items come from a magazine of that list.
+    if !active::heed_alert(shelves, list_id) {
+        return;
+    }
+    // SAFETY: the items come from a magazine of that list, which is closed.
     if let Some(list) = unsafe { FreeList::return_all(|| active::pop(shelves, list_id)) } {
         S::tear_down(list);
     }
@@ -97,8 +104,9 @@ pub(super) unsafe fn store<S: Source>(
         match active.push(token) {
             Push::Stored => return None,
             Push::NoRoom => {}
-            // SAFETY: the items come from a magazine of that list, which the push saw closed.
-            Push::StoredAfterClose => return unsafe { FreeList::return_all(|| active.pop()) },
+            Push::StoredUnderAlert if !active.heed_alert() => return None,
+            // SAFETY: the items come from a magazine of that list, which is closed.
+            Push::StoredUnderAlert => return unsafe { FreeList::return_all(|| active.pop()) },
         }
     }
 }

@@ -1,4 +1,9 @@
 //! Growing the list, and the lock and epoch that growth shares with trimming and closing.
+//!
+//! All three hold idle items outside the magazines for a while, so a thread that finds the magazines
+//! empty must know that none of them was going on. Taking the lock would show that, but at the cap
+//! every acquire would then queue on it. So the epoch works like a sequence lock: it moves on at the
+//! start of each resize, and a searcher reads it before and after it looks.
 
 use std::ptr::{self, NonNull};
 
@@ -31,7 +36,8 @@ pub(super) struct Resizing<'a, S: Source> {
 
 impl<'a, S: Source> Resizing<'a, S> {
     fn begin(list: &'a FreeList<S>, blocks: MutexGuard<'a, Blocks<S>>) -> Self {
-        // Whoever sees an item vanish sees this too, through the Release that took the item.
+        // This moves the epoch on and clears `AT_CAP`. It can be relaxed, because each item that we
+        // go on to take leaves its magazine by a Release. A searcher who misses that item sees this.
         list.epoch.store((list.epoch.load(Relaxed) | AT_CAP) + 1, Relaxed);
         Self { list, blocks }
     }
@@ -91,12 +97,10 @@ impl<S: Source> FreeList<S> {
     pub(super) fn epoch_if_at_cap(&self) -> Option<u64> {
         // Acquire, with the store that ends a `Resizing`.
         let epoch = self.epoch.load(Acquire);
-        // Whoever moved an item to `returned` had seen the close. If we know of the move, so do we.
-        (epoch & AT_CAP != 0 && !self.is_closed()).then_some(epoch)
-    }
-
-    fn is_closed(&self) -> bool {
-        self.depot.shelves.closed.load(Relaxed)
+        // A closed list keeps idle items on `returned`, where sweeps do not look. A relaxed load of
+        // the flag is enough. A thread moves an item there only after it has seen the flag, so once
+        // we have seen that item leave its magazine, we are sure to see the flag too.
+        (epoch & AT_CAP != 0 && !self.depot.shelves.is_closed()).then_some(epoch)
     }
 
     fn create_block(&self, count: usize) -> Result<Block<S>, S::Error> {
@@ -118,7 +122,8 @@ impl<S: Source> FreeList<S> {
             return Growth::AtCap(epoch);
         }
         let Some(blocks) = try_lock(&self.blocks) else { return Growth::Busy };
-        // Without a second look, latecomers could keep moving the epoch under each other.
+        // Another thread may just have reached the cap. Starting a resize now would move the epoch
+        // for nothing, and send every searcher round again.
         if let Some(epoch) = self.epoch_if_at_cap() {
             return Growth::AtCap(epoch);
         }
@@ -131,8 +136,10 @@ impl<S: Source> FreeList<S> {
             Err(error) => return Growth::Failed(error),
         };
         let Some(first) = tokens.next() else {
-            return if self.is_closed() { Growth::ClosedAtCap } else { Growth::Busy };
+            let is_closed = self.depot.shelves.is_closed();
+            return if is_closed { Growth::ClosedAtCap } else { Growth::Busy };
         };
+        // In reverse, so that this thread's next acquires get them in the order of their addresses.
         for token in tokens.rev() {
             // SAFETY: `add_block` gave us these leases. `first` keeps the list alive.
             drop(unsafe { Lease::<S>::from_token(token) });

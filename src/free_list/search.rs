@@ -40,10 +40,13 @@ impl<S: Source> FreeList<S> {
         if let Some(lease) = self.steal() {
             return Search::Found(lease);
         }
+        // A trim holds idle items outside the magazines. If one ran while we looked, finding the
+        // magazines empty proves nothing.
         if matches!(growth, Growth::AtCap(epoch) if self.epoch_if_at_cap() != Some(epoch)) {
             return Search::Resizing;
         }
-        // Readiness lasts, so an item that is not ready now was not ready when the theft failed.
+        // A detached item that is ready stays ready. So if none is ready now, and no other thread
+        // has reclaimed one meanwhile, none was ready at the instant when the magazines were empty.
         match (S::reclaim(self, Thoroughness::Complete), growth) {
             (Reclaim::Took(lease), _) => Search::Found(lease),
             (_, Growth::Failed(error)) => Search::Failed(error),
@@ -57,6 +60,21 @@ impl<S: Source> FreeList<S> {
         let depot = &self.depot;
         // SAFETY: `&self` outlives the call.
         unsafe { Cache::with(depot.into(), |cache| cache.pop(depot)) }.map(|it| self.lease(it))
+    }
+
+    /// Takes an idle item from anywhere. It calls no driver and takes no lock.
+    pub(super) fn take_idle(&self) -> Option<Lease<S>> {
+        self.take_cached().or_else(|| self.steal())
+    }
+
+    /// Takes every idle item that can be reached.
+    pub(super) fn drain(&self) -> Vec<Token> {
+        let mut tokens = self.depot.steal_all();
+        if self.depot.shelves.is_fence_lost() {
+            // Our own magazines and the shelved ones may still be private, but we can be their keeper.
+            tokens.extend(std::iter::from_fn(|| self.take_cached()).map(Lease::into_token));
+        }
+        tokens
     }
 
     /// Takes an item from any magazine.

@@ -8,8 +8,11 @@ use crate::sync::Ordering::{Acquire, Relaxed, Release};
 const NONE: u32 = u32::MAX;
 
 pub(super) struct Shelf {
-    /// The top magazine's index in the low half, and a count of changes in the high half. A stale
-    /// swap succeeds only if its thread slept through an exact multiple of 2^32 changes.
+    /// The top magazine's index in the low half, and a count of changes in the high half.
+    ///
+    /// While a thread pauses in `take`, others could take its magazine and put it back on top of a
+    /// different one. The count makes that thread's swap fail, unless it slept through an exact
+    /// multiple of 2^32 changes.
     head: AtomicU64,
 }
 

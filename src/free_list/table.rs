@@ -1,4 +1,7 @@
-//! Every magazine of one list, by index. It only grows, and never takes a lock.
+//! Every magazine of one list, by index.
+//!
+//! Thieves read it with no lock, so nothing in it may move or be freed while the list lives. It grows
+//! by adding segments, each twice as long as the last, where a `Vec` would reallocate.
 
 use std::ptr;
 

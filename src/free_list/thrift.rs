@@ -20,7 +20,7 @@ pub(super) struct Thrift {
     peak: AtomicUsize,
     /// Thefts made because the list was over its allowance.
     forced_thefts: AtomicUsize,
-    /// Thefts that may stand in for growth within the allowance: one for each item made.
+    /// How many more times a list that is allowed to grow may steal instead. Each new item adds one.
     credit: AtomicUsize,
 }
 
@@ -56,8 +56,10 @@ impl Thrift {
             }
             return token;
         }
-        // Spreading a mostly idle list over its threads lets prewarming spare them all the driver.
-        // The credit runs out under a steady one-way flow, which then grows until magazines carry it.
+        // Say one thread's cache holds all of a prewarmed list. The others should steal their share
+        // rather than call the driver. But if one thread only acquires and another only releases,
+        // that would go on for ever, so it is rationed. When the credit is spent the list grows,
+        // until it has enough items for whole magazines to travel between the two.
         let is_worthwhile = self.credit.load(Relaxed) > 0
             && depot.magazines() <= MAGAZINES_WORTH_COUNTING
             && depot.idle() * 2 > total;
@@ -73,10 +75,12 @@ impl Thrift {
         if !exceeds() {
             return false;
         }
-        // One count for as many thefts as there are magazines keeps the cost of each constant.
+        // The peak may be out of date, but counting reads every magazine. With n magazines we
+        // count once in n thefts, so that the average theft costs the same however many there are.
         let thefts = self.forced_thefts.fetch_add(1, Relaxed);
         if thefts.is_multiple_of(depot.magazines().max(1) as usize) {
-            // A count misses items that move behind it. Two seldom both miss many.
+            // A count misses an item that moves to a magazine which it has already read. That would
+            // inflate the peak, so we take the larger of two counts.
             let idle = depot.idle().max(depot.idle());
             self.peak.fetch_max(total.saturating_sub(idle), Relaxed);
         }

@@ -12,8 +12,8 @@ use crate::sync::lock;
 impl<S: Source> FreeList<S> {
     /// Destroys the blocks whose items are all idle, and returns how many items that was.
     ///
-    /// Destroying can block for long, so it holds no lock, and takes one block at a time: until its
-    /// turn, a condemned block can still serve an acquire.
+    /// The driver can take long to destroy a block, and as long to create one. So this holds no lock
+    /// meanwhile and takes one block at a time, which leaves the rest for an acquire to take back.
     pub(super) fn trim(&self) -> Result<usize, S::Error> {
         let condemned = self.condemn_idle_blocks();
         let (mut freed, mut outcome) = (0, Ok(()));
@@ -30,15 +30,17 @@ impl<S: Source> FreeList<S> {
     /// Returns the number of condemned blocks, which includes any that another trim has left.
     fn condemn_idle_blocks(&self) -> usize {
         let mut resizing = self.resizing();
-        let tokens = self.depot.drain();
+        let tokens = self.drain();
         // SAFETY: `drain` made these nodes ours.
         let node = |token: &Token| unsafe { token.cast::<Node<S>>().as_ref() };
+        // For each block, count down to the number of its items that are not ours to destroy.
         let mut missing = resizing.blocks.sizes();
         let count = || {
             for node in tokens.iter().map(node).filter(|node| self.source.may_trim(&node.item)) {
                 missing[node.block] -= 1;
             }
         };
+        // If the source panics, the items go back rather than vanish with the list of tokens.
         if let Err(panic) = catch_unwind(AssertUnwindSafe(count)) {
             // SAFETY: we hold these as leases, and our caller keeps the list alive.
             unsafe { resizing.shelve(tokens) };

@@ -1,20 +1,19 @@
 //! Waiting in line for an item.
 //!
-//! A release knows nothing of waiters, so it costs the same with or without them. The first waiter
-//! polls instead, as it must anyway for items that the device frees. Its failed search leaves every
-//! magazine exposed, which sends all other acquires down the cold path. There they offer whatever
-//! they find to the line before they keep anything.
+//! A release does not wake waiters, because checking for them would slow every release. The first
+//! waiter polls instead, as it must anyway for items that the device frees.
+//!
+//! A thread that releases an item and acquires again at once could then keep that item for ever. But
+//! the waiter's failed search leaves every magazine exposed, which sends all other acquires down the
+//! cold path. There they give whatever they find to the line before they keep anything.
 
 use std::time::Duration;
 
 use super::gather::Gather;
-use super::line::{Place, Standing};
+use super::line::Standing;
 use super::search::Search;
 use super::{FreeList, Lease, Source};
 use crate::sync::{LOOK_AROUND_EVERY, Pace};
-
-/// Their line can be far longer than that of turns.
-const WAITERS_LOOK_LESS_OFTEN: u32 = 10;
 
 impl<S: Source> FreeList<S> {
     pub(crate) fn waiting(&self) -> usize {
@@ -35,6 +34,7 @@ impl<S: Source> FreeList<S> {
     #[cold]
     fn wait_in_line(&self, limit: Duration) -> Result<Option<Lease<S>>, S::Error> {
         self.source.check_process()?;
+        // Those who are already in line are served first.
         while let Some(lease) = self.look()? {
             if let Some(lease) = self.waiters.offer(lease) {
                 return Ok(Some(lease));
@@ -42,25 +42,19 @@ impl<S: Source> FreeList<S> {
         }
         let mut place = self.waiters.join();
         let (mut standing, mut pace) = (place.standing(), Pace::new());
-        let mut has_slept = false;
-        loop {
-            if standing == Standing::First {
-                self.source.release_held();
-                if let Some(lease) = self.look_as_first(&mut place)? {
-                    return Ok(Some(lease));
-                }
-            } else if standing == Standing::Behind && has_slept {
-                self.offer_idle_items();
+        while standing != Standing::Served {
+            match self.serve_first(standing) {
+                Ok(true) => standing = place.standing(),
+                Ok(false) => {}
+                Err(error) => return place.leave().map(Some).ok_or(error),
             }
             let left = limit.saturating_sub(pace.waited());
             if standing == Standing::Served || left.is_zero() {
-                return Ok(place.leave());
+                break;
             }
             standing = if standing == Standing::Behind {
-                has_slept = true;
-                let look_around = LOOK_AROUND_EVERY.map(|period| period * WAITERS_LOOK_LESS_OFTEN);
-                let limits = look_around.into_iter().chain((limit < Duration::MAX).then_some(left));
-                place.sleep_while(standing, limits.min())
+                let time_out = (limit < Duration::MAX).then_some(left);
+                place.sleep_while(standing, LOOK_AROUND_EVERY.into_iter().chain(time_out).min())
             } else if let Some(nap) = pace.nap().filter(|nap| !nap.is_zero()) {
                 place.sleep_while(standing, Some(nap.min(left)))
             } else {
@@ -68,33 +62,28 @@ impl<S: Source> FreeList<S> {
                 place.standing()
             };
         }
+        Ok(place.leave())
     }
 
-    /// Serves the line from further back, in case the first is stuck in a driver or a destructor.
-    fn offer_idle_items(&self) {
-        // The line may empty while we hold an item, which then goes back.
-        let mut gather = Gather::open(self);
-        while gather.leases.is_empty()
-            && let Some(lease) = self.take_cached().or_else(|| self.steal())
-        {
-            gather.leases.extend(self.waiters.offer(lease));
+    /// Looks once for an item for the first in line, who may be the caller. Gives whether it found one.
+    ///
+    /// Those further back look too, in case the first is stuck in a driver or a destructor. They take
+    /// only an idle item, so that they cannot get stuck in the same way.
+    fn serve_first(&self, standing: Standing) -> Result<bool, S::Error> {
+        let is_first = standing == Standing::First;
+        if is_first {
+            self.source.release_held();
         }
-    }
-
-    /// Leaves the line unless it gives `Ok(None)`.
-    fn look_as_first(&self, place: &mut Place<'_, Lease<S>>) -> Result<Option<Lease<S>>, S::Error> {
-        // A gift may come while we search, and then one of the two items goes back.
+        // Another thread may serve the whole line while we search, and our item then goes back.
         let mut gather = Gather::open(self);
-        match self.look() {
-            Ok(None) => Ok(None),
-            Ok(Some(lease)) => {
-                gather.leases.extend(place.leave());
-                Ok(Some(lease))
-            }
-            Err(error) => place.leave().map(Some).ok_or(error),
-        }
+        let found = if is_first { self.look()? } else { self.take_idle() };
+        let Some(lease) = found else { return Ok(false) };
+        gather.leases.extend(self.waiters.offer(lease));
+        Ok(true)
     }
 
+    /// One search. It does not wait for a thread that is resizing or reclaiming, since the caller
+    /// has a limit to keep.
     fn look(&self) -> Result<Option<Lease<S>>, S::Error> {
         match self.search() {
             Search::Found(lease) => Ok(Some(lease)),

@@ -1,37 +1,29 @@
 //! An asymmetric fence: free on the common side, a system call on the rare one.
+//!
+//! Two threads that each store a value and then load the other's need a fence on both sides, or both
+//! can miss the other's store. A fence costs several times as much as the rest of an acquire. Linux's
+//! `membarrier` lets the rare side pay for both: it interrupts every running thread of the process and
+//! runs a fence there. The common side then only has to stop the compiler from swapping its two steps.
 
-use std::sync::atomic::{AtomicU8, Ordering, compiler_fence, fence};
-use std::time::Duration;
+use std::sync::atomic::{Ordering, compiler_fence, fence};
 
-/// Set to `1` to use ordinary fences, as in a sandbox that forbids `membarrier`.
+/// Asks for ordinary fences. A sandbox that kills the process for calling `membarrier` needs this.
 const PORTABLE_VARIABLE: &str = "GPU_EVENT_POOL_PORTABLE_FENCE";
 
-/// Gives the kernel time to free memory.
-const RETRY_PAUSE: Duration = Duration::from_millis(1);
-
-/// A [`light`](Self::light) and a [`heavy`](Self::heavy) fence act on each other as two `SeqCst`
-/// fences do. Two light ones promise nothing.
+/// A [`light`](Self::light) fence and a [`heavy`](Self::heavy) one that succeeds act on each other
+/// as two `SeqCst` fences do. Two light ones promise nothing. Both sides must use copies of one value.
 #[derive(Clone, Copy)]
 pub(crate) struct AsymmetricBarrier {
-    /// The same for every value in a process.
     asymmetric: bool,
 }
 
 impl AsymmetricBarrier {
+    /// Asks the kernel each time, because a sandbox may have been set up since the last.
     pub(crate) fn new() -> Self {
-        const UNDECIDED: u8 = 2;
-        // A forked child could inherit a `OnceLock` half run, and wait on it for ever. Here racing
-        // threads each ask the kernel, and the first answer stands.
-        static ASYMMETRIC: AtomicU8 = AtomicU8::new(UNDECIDED);
-        let mut choice = ASYMMETRIC.load(Ordering::Relaxed);
-        if choice == UNDECIDED {
-            let works = std::env::var_os(PORTABLE_VARIABLE).is_none_or(|value| value != "1")
-                && membarrier(Command::Register).and_then(|()| membarrier(Command::Fence)).is_ok();
-            choice = ASYMMETRIC
-                .compare_exchange(UNDECIDED, works.into(), Ordering::Relaxed, Ordering::Relaxed)
-                .map_or_else(|first| first, |_| works.into());
-        }
-        Self { asymmetric: choice == 1 }
+        let setting = std::env::var_os(PORTABLE_VARIABLE);
+        let wants_portable = setting.is_some_and(|value| is_on(&value.to_string_lossy()));
+        let works = || membarrier(Command::Register) && membarrier(Command::Fence);
+        Self { asymmetric: !wants_portable && works() }
     }
 
     /// Whether a light fence costs no instruction.
@@ -43,7 +35,7 @@ impl AsymmetricBarrier {
     /// Lets the compiler drop the test in `light`.
     ///
     /// # Safety
-    /// `is_asymmetric` has given `true` in this process.
+    /// The result stands in for a barrier whose `is_asymmetric` is true.
     #[inline(always)]
     pub(crate) unsafe fn assume_asymmetric() -> Self {
         Self { asymmetric: true }
@@ -54,75 +46,65 @@ impl AsymmetricBarrier {
         if self.asymmetric {
             compiler_fence(Ordering::SeqCst);
         } else {
-            fence(Ordering::SeqCst);
+            self.full();
         }
     }
 
-    pub(crate) fn heavy(self) {
+    /// An ordinary fence. It pairs with a heavy one even if that fails.
+    #[inline(always)]
+    pub(crate) fn full(self) {
         fence(Ordering::SeqCst);
-        if self.asymmetric {
-            if !fence_all_threads(membarrier) {
-                // Other threads have already skipped their fences, so no way forward is sound.
-                eprintln!(
-                    "gpu-event-pool: membarrier was forbidden after start-up; set {PORTABLE_VARIABLE}=1"
-                );
-                std::process::abort();
-            }
-            fence(Ordering::SeqCst);
-        }
     }
+
+    /// Gives `false` if the kernel refuses, in which case light fences have ordered nothing.
+    #[must_use]
+    pub(crate) fn heavy(self) -> bool {
+        self.full();
+        if !self.asymmetric {
+            return true;
+        }
+        let has_fenced = fence_all_threads(membarrier);
+        self.full();
+        has_fenced
+    }
+
+    /// Whether a heavy fence would be refused on this thread. Asking interrupts no other thread.
+    pub(crate) fn is_forbidden(self) -> bool {
+        self.asymmetric && !membarrier(Command::Register)
+    }
+}
+
+/// Ordinary fences are always safe, so any value that does not clearly say no is a yes.
+fn is_on(setting: &str) -> bool {
+    !["", "0", "false", "no", "n", "off"].iter().any(|no| setting.trim().eq_ignore_ascii_case(no))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Command {
-    /// `MEMBARRIER_CMD_GLOBAL`: needs no registration, but takes milliseconds.
+    /// `MEMBARRIER_CMD_GLOBAL`: needs no registration and no memory, but takes milliseconds.
     SlowFence = 1 << 0,
     /// `MEMBARRIER_CMD_PRIVATE_EXPEDITED`: every running thread of this process executes a fence.
     Fence = 1 << 3,
-    /// `MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED`.
+    /// `MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED`: returns at once if it has been done before.
     Register = 1 << 4,
 }
 
-type Failure = std::io::ErrorKind;
-
-/// Gives `false` only if the kernel refuses every form of the call for a lasting reason.
-fn fence_all_threads(mut call: impl FnMut(Command) -> Result<(), Failure>) -> bool {
-    loop {
-        let mut may_pass = false;
-        let mut succeeds = |command| {
-            let failure = call(command).err();
-            may_pass |= matches!(
-                failure,
-                Some(Failure::OutOfMemory | Failure::Interrupted | Failure::WouldBlock)
-            );
-            failure.is_none()
-        };
-        // Some kernels, such as gVisor's, forget the registration in a forked child.
-        if succeeds(Command::Fence)
-            || succeeds(Command::Register) && succeeds(Command::Fence)
-            || succeeds(Command::SlowFence)
-        {
-            return true;
-        }
-        if !may_pass {
-            return false;
-        }
-        std::thread::sleep(RETRY_PAUSE);
-    }
+fn fence_all_threads(mut succeeds: impl FnMut(Command) -> bool) -> bool {
+    // Some kernels, such as gVisor's, forget the registration in a forked child.
+    succeeds(Command::Fence)
+        || succeeds(Command::Register) && succeeds(Command::Fence)
+        || succeeds(Command::SlowFence)
 }
 
 #[cfg(all(target_os = "linux", not(miri)))]
-fn membarrier(command: Command) -> Result<(), Failure> {
+fn membarrier(command: Command) -> bool {
     // SAFETY: the call takes three integers and touches no memory of ours.
-    match unsafe { libc::syscall(libc::SYS_membarrier, command as libc::c_int, 0, 0) } {
-        0 => Ok(()),
-        _ => Err(std::io::Error::last_os_error().kind()),
-    }
+    unsafe { libc::syscall(libc::SYS_membarrier, command as libc::c_int, 0, 0) == 0 }
 }
 
 #[cfg(not(all(target_os = "linux", not(miri))))]
-fn membarrier(_: Command) -> Result<(), Failure> {
-    Err(Failure::Unsupported)
+fn membarrier(_: Command) -> bool {
+    false
 }
 
 #[cfg(test)]
@@ -130,41 +112,33 @@ mod tests {
     use super::Command::{Fence, Register, SlowFence};
     use super::*;
 
-    /// Runs a heavy fence against a kernel that fails as `failure` says, given the calls before.
-    fn calls_made(
-        failure: impl Fn(Command, &[Command]) -> Option<Failure>,
-    ) -> (bool, Vec<Command>) {
+    /// Runs a heavy fence against a kernel that answers as `allows` says, given the calls before.
+    fn calls_made(allows: impl Fn(Command, &[Command]) -> bool) -> (bool, Vec<Command>) {
         let mut calls = Vec::new();
         let has_fenced = fence_all_threads(|command| {
-            let failure = failure(command, &calls);
+            let is_allowed = allows(command, &calls);
             calls.push(command);
-            failure.map_or(Ok(()), Err)
+            is_allowed
         });
         (has_fenced, calls)
     }
 
     #[test]
     fn a_lost_registration_is_renewed() {
-        let outcome = calls_made(|command, before| {
-            (command == Fence && !before.contains(&Register)).then_some(Failure::PermissionDenied)
-        });
+        let outcome = calls_made(|command, before| command != Fence || before.contains(&Register));
         assert_eq!(outcome, (true, vec![Fence, Register, Fence]));
     }
 
     #[test]
-    fn a_shortage_of_memory_is_waited_out() {
-        for failures in 0..20 {
-            let (has_fenced, calls) =
-                calls_made(|_, before| (before.len() < failures).then_some(Failure::OutOfMemory));
-            assert!(has_fenced && calls.len() > failures && calls.last() != Some(&Register));
-        }
+    fn the_slow_fence_is_the_last_resort() {
+        let outcome = calls_made(|command, _| command == SlowFence);
+        assert_eq!(outcome, (true, vec![Fence, Register, SlowFence]));
+        assert!(!calls_made(|_, _| false).0);
     }
 
     #[test]
-    fn the_slow_fence_is_the_last_resort() {
-        let outcome =
-            calls_made(|command, _| (command != SlowFence).then_some(Failure::InvalidInput));
-        assert_eq!(outcome, (true, vec![Fence, Register, SlowFence]));
-        assert!(!calls_made(|_, _| Some(Failure::PermissionDenied)).0);
+    fn the_setting_is_read_as_people_type_it() {
+        assert_eq!(["1", " 1 ", "true", "TRUE", "Yes", "on"].map(is_on), [true; 6]);
+        assert_eq!(["", " ", "0", "False", "no\n", "OFF"].map(is_on), [false; 6]);
     }
 }

@@ -26,5 +26,5 @@ pub(crate) const VISITS_BEFORE_RESIDENCE: u32 = 512;
 /// steps, unless that thread is preempted.
 pub(crate) const OFFER_TRIES: usize = 256;
 
-/// How often a thread that awaits its turn looks for idle items, in case the first in line is stuck.
-pub(crate) const LOOK_AROUND_EVERY: Option<Duration> = Some(Duration::from_millis(2));
+/// How often a thread in a line looks for idle items, in case the first in that line is stuck.
+pub(crate) const LOOK_AROUND_EVERY: Option<Duration> = Some(Duration::from_millis(10));

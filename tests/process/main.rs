@@ -12,3 +12,5 @@ mod memory;
 mod no_threads;
 #[path = "../pressure/rivals.rs"]
 mod rivals;
+#[cfg(target_os = "linux")]
+mod sandbox;

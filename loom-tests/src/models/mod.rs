@@ -9,6 +9,7 @@ mod handover;
 mod parking;
 mod parts;
 mod reactor;
+mod sandbox;
 mod stealing;
 mod teardown;
 mod timeline;

@@ -24,14 +24,21 @@ type Gates = Rc<[AtomicU32; MAX_THREADS]>;
 std::thread_local! {
     static GATES: RefCell<Option<Gates>> = const { RefCell::new(None) };
     static WAS_USED: Cell<bool> = const { Cell::new(false) };
+    static IS_FORBIDDEN: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Call this at the start of each execution.
 pub(crate) fn choose(kind: FenceKind) {
+    IS_FORBIDDEN.set(false);
     GATES.set(match kind {
         FenceKind::Portable => None,
         FenceKind::Asymmetric => Some(Rc::new(std::array::from_fn(|_| AtomicU32::new(0)))),
     });
+}
+
+/// Refuses every later heavy fence, as a sandbox would. Portable fences cannot be refused.
+pub(crate) fn forbid() {
+    IS_FORBIDDEN.set(AsymmetricBarrier.is_asymmetric());
 }
 
 /// Whether a fence has run since the last call.
@@ -63,8 +70,22 @@ impl AsymmetricBarrier {
         pass(own..own + 1);
     }
 
-    pub(crate) fn heavy(self) {
-        pass(0..MAX_THREADS);
+    pub(crate) fn full(self) {
+        // SeqCst, with every other full fence, and with a heavy one that is refused.
+        fence(SeqCst);
+    }
+
+    pub(crate) fn heavy(self) -> bool {
+        if self.is_forbidden() {
+            self.full();
+        } else {
+            pass(0..MAX_THREADS);
+        }
+        !self.is_forbidden()
+    }
+
+    pub(crate) fn is_forbidden(self) -> bool {
+        IS_FORBIDDEN.get()
     }
 }
 

@@ -20,5 +20,13 @@ impl AsymmetricBarrier {
 
     pub(crate) fn light(self) {}
 
-    pub(crate) fn heavy(self) {}
+    pub(crate) fn full(self) {}
+
+    pub(crate) fn heavy(self) -> bool {
+        true
+    }
+
+    pub(crate) fn is_forbidden(self) -> bool {
+        false
+    }
 }

@@ -52,7 +52,7 @@ impl KeeperRef<'_> {
         let bottom = magazine.bottom.load(Relaxed);
         // Acquire, with the swap in `take_oldest`: a thief has read a cell before we overwrite it.
         let top = magazine.top.load(Acquire);
-        // The cast drops the flags.
+        // The flags are in the high bits of `top`, so the cast to 32 bits drops them.
         let len = u64::from(bottom.wrapping_sub(top) as u32);
         debug_assert!(len <= CAPACITY, "a ring holds 0 to CAPACITY items");
         if len >= CAPACITY {
@@ -73,22 +73,27 @@ impl KeeperRef<'_> {
 
     /// Fills `tokens` with the newest items, in one step. Gives `false` if the magazine has too few
     /// or is flagged.
+    ///
+    /// It claims the items first, by lowering `bottom`, and only then checks for a thief's warning.
+    /// In the other order, a thief could warn, fence and take an item between the check and the claim.
     #[inline(always)]
     pub(crate) fn pop_private_many(self, barrier: AsymmetricBarrier, tokens: &mut [Token]) -> bool {
         let (magazine, count) = (self.magazine, tokens.len() as u64);
         let Some(others) = count.checked_sub(1) else { return true };
         let bottom = magazine.bottom.load(Relaxed);
-        // A flag makes `top` larger than any position, so this tests for both.
+        // A flag makes `top` larger than any position, so one comparison finds either a flag or
+        // too few items.
         let must_back_off = || magazine.top.load(Relaxed) + others >= bottom;
         if must_back_off() {
             return false;
         }
         // Release, as in `push`: a thief may learn of the older items from this store.
         magazine.bottom.store(bottom - count, Release);
-        // With the heavy fence in `Depot::expose`: we see the warning, or thieves see our store.
+        // With the heavy fence in `Depot::expose`. Either the check below sees the thief's warning,
+        // or the thief sees the lower `bottom` and leaves these items alone.
         barrier.light();
         if must_back_off() {
-            // Release, as in `push`.
+            // A thief is coming, so give up the claim. Release, as in `push`.
             magazine.bottom.store(bottom, Release);
             return false;
         }
@@ -102,18 +107,35 @@ impl KeeperRef<'_> {
     }
 
     /// Takes an item, whatever the flags. Gives `None` only if the magazine is empty.
-    pub(crate) fn pop(self, barrier: AsymmetricBarrier) -> Option<Token> {
+    ///
+    /// From a flagged magazine the keeper takes as a thief does, and the same swap sets the flags.
+    /// Now and then it clears them, if `may_turn_private` agrees, so that one theft does not slow
+    /// this thread for ever.
+    pub(crate) fn pop(
+        self,
+        barrier: AsymmetricBarrier,
+        may_turn_private: impl Fn() -> bool,
+    ) -> Option<Token> {
         if let Some(token) = self.pop_private(barrier) {
             return Some(token);
         }
         loop {
             let top = self.magazine.top.load(Relaxed);
             let next = (top & POSITION) + 1;
-            // Only the keeper may clear the flags, because only it knows that it is not mid-pop.
-            let flags = if next.is_multiple_of(EXPOSED_TAKES) { 0 } else { WARNED | EXPOSED };
+            let turns_private = next.is_multiple_of(EXPOSED_TAKES) && may_turn_private();
+            let flags = if turns_private { 0 } else { WARNED | EXPOSED };
             if let Ok(taken) = self.magazine.take_oldest(top, next | flags) {
                 return taken;
             }
+        }
+    }
+
+    /// Opens the magazine to thieves. The keeper needs no fence for this, because it knows that it
+    /// is not in the middle of a pop, and its next pop will see its own flags.
+    pub(crate) fn expose(self) {
+        if self.magazine.top.load(Relaxed) & EXPOSED == 0 {
+            // Release, with the load of `top` in `steal`: a thief sees our earlier pops.
+            self.magazine.top.fetch_or(WARNED | EXPOSED, Release);
         }
     }
 }

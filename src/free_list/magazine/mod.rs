@@ -1,9 +1,18 @@
 //! A bounded stack for one keeper, which any other thread can rob.
 //!
-//! The keeper pushes and pops at `bottom` with plain stores and a light fence. A thief first
-//! *exposes* the magazine: it flags `top` and runs a heavy fence. From then on everyone, the keeper
-//! too, takes from `top` by compare-and-swap. Unlike in a Chase-Lev deque, the last item costs the
-//! keeper nothing extra, and many thefts share one heavy fence.
+//! Its keeper is the one thread that may push and pop at `bottom`. Thieves take from `top`. The hard
+//! case is a keeper and a thief who go for the same item. A Chase-Lev deque settles that with a full
+//! fence in every pop, and a compare-and-swap for the last item. Here thefts are rare and the last
+//! item is the usual case, so the thief pays instead. The flags in `top` give three states:
+//!
+//! - **Private.** The keeper pops with plain loads and stores, and thieves may take nothing.
+//! - **Warned.** A thief has set a flag. New pops see it and back off, but one may already be under
+//!   way, with its store to `bottom` not yet visible to other cores. So the thief runs a heavy fence,
+//!   which makes any such store visible.
+//! - **Exposed.** Everyone, the keeper too, takes from `top` by compare-and-swap, so later thefts
+//!   need no fence. After many takes the keeper makes the magazine private again.
+//!
+//! A push is the same in every state, because it touches only a cell that no thief can take yet.
 
 mod keeper;
 
@@ -19,7 +28,7 @@ pub(super) type Token = NonNull<()>;
 
 /// In `top`: the keeper must stop popping, but may not have noticed yet.
 const WARNED: u64 = 1 << 63;
-/// In `top`, with `WARNED`: every pop that missed the warning shows in `bottom`.
+/// In `top`, with `WARNED`: `bottom` now shows every pop that missed the warning, so thieves may take.
 const EXPOSED: u64 = 1 << 62;
 const POSITION: u64 = EXPOSED - 1;
 const CAPACITY: u64 = MAGAZINE_CAPACITY as u64;
@@ -74,7 +83,7 @@ impl Magazine {
     /// Takes the oldest item from an exposed magazine. Any thread may call this.
     pub(super) fn steal(&self) -> Theft {
         loop {
-            // Acquire, with whoever set `EXPOSED`: `bottom` is no older than the last private pop.
+            // Acquire, with whoever set `EXPOSED`, so that we see every private pop in `bottom`.
             let top = self.top.load(Acquire);
             if top & EXPOSED == 0 {
                 return Theft::Private;
@@ -87,6 +96,8 @@ impl Magazine {
         }
     }
 
+    /// Reads the oldest cell, and then claims it by moving `top`. The read comes first because the
+    /// keeper may refill the cell as soon as `top` has moved.
     fn take_oldest(&self, top: u64, new_top: u64) -> Result<Option<Token>, Raced> {
         // Acquire, with the keeper's stores to `bottom`.
         if top & POSITION >= self.bottom.load(Acquire) {
@@ -107,7 +118,8 @@ impl Magazine {
             .then(|| Warning(self.top.fetch_or(WARNED, Relaxed) | WARNED))
     }
 
-    /// The second half. It fails only if someone else has since exposed or taken from the magazine.
+    /// The second half. It does nothing if `top` has changed since the warning, because the keeper
+    /// may have turned the magazine private again, and our fence does not cover its newer pops.
     pub(super) fn expose(&self, Warning(top): Warning) {
         // Release, with the load of `top` in `steal`: passes on what the heavy fence showed us.
         let _ = self.top.compare_exchange(top, top | EXPOSED, Release, Relaxed);

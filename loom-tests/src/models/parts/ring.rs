@@ -30,12 +30,12 @@ impl Ring {
     }
 
     fn pop(&self) -> Option<usize> {
-        self.keeper.borrow().pop(AsymmetricBarrier::new()).map(|token| self.claim(token))
+        self.keeper.borrow().pop(AsymmetricBarrier::new(), || true).map(|token| self.claim(token))
     }
 
     fn expose(&self) {
         if let Some(warning) = self.keeper.magazine().warn() {
-            AsymmetricBarrier::new().heavy();
+            assert!(AsymmetricBarrier::new().heavy());
             self.keeper.magazine().expose(warning);
         }
     }
@@ -84,6 +84,23 @@ fn a_thief_relies_on_the_fence_of_another() {
         let (popped, (), stolen) = race_three(|| ring.pop(), || ring.expose(), || ring.steal());
         ring.assert_accounts_for(&[popped, stolen], 1);
         stolen
+    });
+    assert_eq!(stolen, [None, Some(0)]);
+}
+
+#[test]
+fn a_thief_sees_the_pops_of_a_keeper_that_exposes_its_own_magazine() {
+    let stolen = explore(3, || {
+        let ring = Ring::new();
+        assert!(ring.push(0) && ring.push(1));
+        let keeper = || {
+            let popped = ring.pop();
+            ring.keeper.borrow().expose();
+            popped
+        };
+        let (popped, [first, second]) = race(keeper, || [ring.steal(), ring.steal()]);
+        ring.assert_accounts_for(&[popped, first, second], 2);
+        first
     });
     assert_eq!(stolen, [None, Some(0)]);
 }
