@@ -1,5 +1,7 @@
 //! A launch loop on several threads: first alone, then with every launch tracked by a fresh event,
 //! a pooled event and a lazy mark.
+//!
+//! On a GPU it prints their speeds. With none it counts the calls that each would make to a driver.
 
 #[cfg(feature = "cuda")]
 mod on_cuda;
@@ -12,7 +14,7 @@ use std::time::Instant;
 
 use clap::{Parser, ValueEnum, value_parser};
 use gpu_event_pool::EventPool;
-use worker::{Device, Result, Worker};
+use worker::{Calls, Device, Result, Worker};
 
 const IN_FLIGHT: usize = 64;
 
@@ -60,10 +62,6 @@ fn tracked_loop<W: Worker, F>(
 fn untracked_loop(worker: &mut impl Worker, launches: u64) -> Result<()> {
     for number in 1..=launches {
         worker.launch(number)?;
-        // Nothing else bounds a host stream's queue.
-        if number % 4096 == 0 {
-            worker.synchronize()?;
-        }
     }
     worker.synchronize()
 }
@@ -95,36 +93,47 @@ fn launches_per_second<D: Device>(
 fn compare<D: Device>(options: &Options, device: &D) -> Result<()> {
     let Options { threads, launches, .. } = *options;
     println!("back end: {}", device.name()?);
-    println!("{threads} threads, {launches} launches each");
-    let pool = EventPool::builder(device.backend()).blocking_sync(D::WAITS_SLEEP).build()?;
+    println!(
+        "{threads} threads, {launches} launches each, and a wait for one in {}",
+        IN_FLIGHT / 2
+    );
 
+    let alone = || launches_per_second(options, device, |worker| untracked_loop(worker, launches));
     // The first run only warms up, so that the baseline does not pay for that.
-    launches_per_second(options, device, |worker| untracked_loop(worker, launches))?;
-    let alone = launches_per_second(options, device, |worker| untracked_loop(worker, launches))?;
-    println!("no tracking:   {alone:>10.0} launches/s");
-    let report = |name: &str, rate: f64| {
-        println!("{name:<14} {rate:>10.0} launches/s ({:.2}x the time)", alone / rate);
+    let alone = alone().and_then(|_| alone())?;
+    let report = |name: &str, rate: f64| match device.take_calls() {
+        Some(Calls { creates, records, waits }) => {
+            let [records, waits] = [records, waits].map(|n| n as f64 / (threads * launches) as f64);
+            let each = format!("{records:.3} records and {waits:.3} waits for each launch");
+            println!("{name:<14} {creates:>8} events created, {each}");
+        }
+        None => println!("{name:<14} {rate:>10.0} launches/s ({:.2}x the time)", alone / rate),
     };
+    report("no tracking:", alone);
 
     let fresh = launches_per_second(options, device, |worker| {
         tracked_loop(worker, launches, Worker::record_fresh, D::Worker::synchronize_fresh)
     })?;
     report("fresh events:", fresh);
 
+    let pool = EventPool::new(device.backend())?;
     let pooled = launches_per_second(options, device, |worker| {
         let record = |worker: &D::Worker| Ok(pool.record(worker.stream())?);
         tracked_loop(worker, launches, record, |event| Ok(event.synchronize()?))
     })?;
+    pool.close()?;
     report("pooled events:", pooled);
 
+    let pool = EventPool::new(device.backend())?;
     let lazy = launches_per_second(options, device, |worker| {
         let timeline = pool.lazy_timeline(worker.stream().clone())?;
         tracked_loop(worker, launches, |_| Ok(timeline.mark()?), |mark| Ok(mark.synchronize()?))
     })?;
+    pool.close()?;
     report("lazy marks:", lazy);
 
-    println!("results checked: correct ({} pooled events created)", pool.stats().created);
-    Ok(pool.close()?)
+    println!("results checked: correct");
+    Ok(())
 }
 
 fn run(options: &Options) -> Result<()> {
@@ -137,7 +146,7 @@ fn run(options: &Options) -> Result<()> {
             "CUDA needs the `cuda` feature, an NVIDIA driver and a GPU; try --backend host".into(),
         );
     }
-    compare(options, &gpu_event_pool::host::Host::new())
+    compare(options, &on_host::Cpu::default())
 }
 
 fn main() -> ExitCode {

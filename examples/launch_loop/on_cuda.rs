@@ -7,7 +7,7 @@ use cudarc::driver::{LaunchConfig, PushKernelArg};
 use cudarc::nvrtc::Ptx;
 use gpu_event_pool::cuda::Cuda;
 
-use crate::worker::{Device, Result, SUMS, Worker};
+use crate::worker::{Calls, Device, Result, SUMS, Worker};
 
 /// `sums[threadIdx.x] += number`, in PTX, which the driver compiles without a toolkit.
 const KERNEL: &str = r"
@@ -87,7 +87,6 @@ impl Gpu {
 
 impl Device for Gpu {
     type Worker = CudaWorker;
-    const WAITS_SLEEP: bool = false;
 
     fn name(&self) -> Result<String> {
         Ok(format!("cuda ({})", self.context.name()?))
@@ -102,5 +101,9 @@ impl Device for Gpu {
         let sums = stream.alloc_zeros(SUMS)?;
         stream.synchronize()?;
         Ok(CudaWorker { stream, kernel: self.kernel.clone(), sums })
+    }
+
+    fn take_calls(&self) -> Option<Calls> {
+        None
     }
 }

@@ -9,14 +9,21 @@ pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + S
 /// Each launch adds its number to every one of this many sums.
 pub const SUMS: usize = 256;
 
+/// The calls on events that are the same for every back end.
+pub struct Calls {
+    pub creates: u64,
+    pub records: u64,
+    pub waits: u64,
+}
+
 pub trait Device {
     type Worker: Worker;
-    /// Whether a wait on a fresh event sleeps. The pool's waits are set to match.
-    const WAITS_SLEEP: bool;
 
     fn name(&self) -> Result<String>;
     fn backend(&self) -> <Self::Worker as Worker>::Backend;
     fn worker(&self) -> Result<Self::Worker>;
+    /// The calls since this was last asked, from a device that counts them in place of timing them.
+    fn take_calls(&self) -> Option<Calls>;
 }
 
 /// One thread's stream and the sums that it works on.
