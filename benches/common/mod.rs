@@ -14,4 +14,4 @@ mod threads;
 pub use figures::{nanoseconds, publish, publish_median, quantile};
 pub use rounds::{Rounds, Variant, paired, time_each};
 pub use sections::{budget, run_sections};
-pub use threads::{cores, on_threads, time_threads};
+pub use threads::{cores, on_threads};

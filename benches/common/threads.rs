@@ -1,7 +1,6 @@
-//! Starting, pinning and timing threads.
+//! Starting and pinning threads.
 
 use std::sync::Barrier;
-use std::time::{Duration, Instant};
 
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
@@ -15,17 +14,6 @@ pub fn on_threads<R: Send>(threads: usize, work: impl Fn(usize, &Barrier) -> R +
             (0..threads).map(|index| scope.spawn(move || work(index, start))).collect();
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()
     })
-}
-
-/// The mean time that the threads take over `work`, which they start together.
-pub fn time_threads(threads: usize, work: impl Fn(usize) + Sync) -> Duration {
-    let times = on_threads(threads, |index, start| {
-        start.wait();
-        let begun = Instant::now();
-        work(index);
-        begun.elapsed()
-    });
-    times.iter().sum::<Duration>() / threads as u32
 }
 
 /// Keeps this thread on one core, with the `threads` spread evenly over those that it may use.
