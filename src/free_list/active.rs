@@ -24,7 +24,7 @@ struct Shortcuts {
     /// The shelves of the list used last, or null. Set only if the barrier is asymmetric, so that
     /// one comparison tells the warm path all that it needs to know.
     recent_shelves: Cell<*const Shelves>,
-    /// `Some` unless `recent_shelves` is null.
+    /// `None` exactly when `recent_shelves` is null.
     recent_keeper: Cell<Option<KeeperRef<'static>>>,
     by_list: [Cell<Option<ActiveMagazine<'static>>>; SHORTCUTS],
 }
@@ -185,6 +185,8 @@ fn make_recent(active: &ActiveMagazine<'static>) {
 fn set(list_id: usize, active: Option<ActiveMagazine<'static>>) {
     let _ = ACTIVE.try_with(|all| {
         all.recent_shelves.set(ptr::null());
+        // Nobody would follow this again, but even to overwrite a dangling reference is undefined.
+        all.recent_keeper.set(None);
         all.by_list[list_id % SHORTCUTS].set(active);
     });
     active.inspect(make_recent);
