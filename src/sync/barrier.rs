@@ -43,7 +43,7 @@ impl AsymmetricBarrier {
 
     #[inline(always)]
     pub(crate) fn light(self) {
-        if self.asymmetric {
+        if self.asymmetric && !cfg!(miri) {
             compiler_fence(Ordering::SeqCst);
         } else {
             self.full();
@@ -102,9 +102,10 @@ fn membarrier(command: Command) -> bool {
     unsafe { libc::syscall(libc::SYS_membarrier, command as libc::c_int, 0, 0) == 0 }
 }
 
+/// Under Miri this pretends to work, so that Miri checks the warm path. `light` makes up for it.
 #[cfg(not(all(target_os = "linux", not(miri))))]
 fn membarrier(_: Command) -> bool {
-    false
+    cfg!(miri)
 }
 
 #[cfg(test)]
