@@ -12,7 +12,7 @@ use cudarc::driver::{CudaStream, result, sys};
 use gpu_event_pool::EventPool;
 use gpu_event_pool::cuda::Cuda;
 
-const THREADS: [usize; 3] = [4, 8, 14];
+const THREADS: usize = 14;
 const LAUNCHES_PER_EVENT: [usize; 2] = [1, 32];
 const EVENTS_IN_FLIGHT: usize = 64;
 /// The threads launch for this long, so a call that waits for them to stop takes about as long.
@@ -30,42 +30,37 @@ fn main() {
 /// The slowest record of all rounds, each on a new pool with the default settings.
 fn cold_records(gpu: &Gpu) {
     for launches in LAUNCHES_PER_EVENT {
-        for threads in THREADS {
-            let round = |_| {
-                let pool = new_pool(gpu);
-                on_threads(threads, |_, start| launch_and_record(gpu, &pool, launches, start))
-            };
-            let slowest = (0..ROUNDS).flat_map(round).max().unwrap();
-            publish("cold-record", &format!("every-{launches}"), threads, nanoseconds(slowest));
-        }
+        let round = |_| {
+            let pool = new_pool(gpu);
+            on_threads(THREADS, |_, start| launch_and_record(gpu, &pool, launches, start))
+        };
+        let slowest = (0..ROUNDS).flat_map(round).max().unwrap();
+        publish("cold-record", &format!("every-{launches}"), THREADS, nanoseconds(slowest));
     }
 }
 
-/// A trim of 1,024 events, and the driver's bare calls for one event, to which nobody gives way.
+/// A trim of 1,024 events, and the driver's bare call for one event, to which nobody gives way.
 fn resizing(gpu: &Gpu) {
+    let idle = new_pool(gpu);
+    drop(idle.acquire_many(1024).unwrap());
+    beside_launches(gpu, "trim", || idle.trim().unwrap());
     let create = || result::event::create(sys::CUevent_flags::CU_EVENT_DISABLE_TIMING).unwrap();
-    // SAFETY: each caller passes an event from `create`, once.
-    let destroy = |event| unsafe { result::event::destroy(event) }.unwrap();
-    for threads in THREADS {
-        let idle = new_pool(gpu);
-        drop(idle.acquire_many(1024).unwrap());
-        beside_launches(gpu, "trim", threads, || idle.trim().unwrap());
-        let event = beside_launches(gpu, "driver-create", threads, create);
-        beside_launches(gpu, "driver-destroy", threads, || destroy(event));
-    }
+    let event = beside_launches(gpu, "driver-create", create);
+    // SAFETY: the event is ours, and unused.
+    unsafe { result::event::destroy(event) }.unwrap();
 }
 
 /// Times `call` a third of the way through a round, when the launchers' own pool has grown.
-fn beside_launches<R>(gpu: &Gpu, name: &str, threads: usize, call: impl FnOnce() -> R) -> R {
-    let (pool, start) = (new_pool(gpu), Barrier::new(threads + 1));
+fn beside_launches<R>(gpu: &Gpu, name: &str, call: impl FnOnce() -> R) -> R {
+    let (pool, start) = (new_pool(gpu), Barrier::new(THREADS + 1));
     std::thread::scope(|scope| {
-        for _ in 0..threads {
+        for _ in 0..THREADS {
             scope.spawn(|| launch_and_record(gpu, &pool, 1, &start));
         }
         start.wait();
         std::thread::sleep(ROUND / 3);
         let (began, result) = (Instant::now(), call());
-        publish("beside-launches", name, threads, nanoseconds(began.elapsed()));
+        publish("beside-launches", name, THREADS, nanoseconds(began.elapsed()));
         start.wait();
         result
     })

@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 sys.dont_write_bytecode = True
 
-from reporting import memory, tables
+from reporting import memory, preload, tables
 from reporting.chart import chart
 from reporting.figures import Figures
 
-BLOCKS = tables.BLOCKS | memory.BLOCKS
+BLOCKS = tables.BLOCKS | memory.BLOCKS | preload.BLOCKS
 ROOT = Path(__file__).resolve().parent.parent
 CHART = ROOT / "docs/launches.svg"
 MARKED = re.compile(r"<!-- ([\w-]+) -->\n.*?<!-- end -->", re.DOTALL)
@@ -34,7 +34,8 @@ class Rewrite(NamedTuple):
 def render(draw: Callable[[Figures], str], output: str) -> Rewrite:
     figures = Figures(output)
     text = draw(figures)
-    return Rewrite(text, filled=int(not figures.missing), gaps=figures.missing[:1])
+    # A block with no figure in this run belongs to another.
+    return Rewrite(text, filled=int(not figures.missing), gaps=figures.missing[:1] if figures.found else [])
 
 
 def refill(page: Path, output: str) -> Rewrite:
@@ -46,6 +47,8 @@ def refill(page: Path, output: str) -> Rewrite:
         new = render(BLOCKS[name], output)
         if new.filled:
             text = text.replace(block[0], f"<!-- {name} -->\n{new.text}\n<!-- end -->")
+        elif not new.gaps:
+            print(f"left the block {name} of {page.name}, which this run has no figure for", file=sys.stderr)
         filled += new.filled
         gaps += new.gaps
     return Rewrite(text, filled, gaps)
@@ -60,9 +63,8 @@ def main() -> None:
 
     rewrites = {page: refill(page, output) for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
     rewrites[CHART] = render(chart, output)
-    # A file with no figure in this run belongs to another.
-    rewrites = {path: rewrite for path, rewrite in rewrites.items() if rewrite.filled}
     gaps = [f"{path.name} needs {gap}" for path, rewrite in rewrites.items() for gap in rewrite.gaps]
+    rewrites = {path: rewrite for path, rewrite in rewrites.items() if rewrite.filled}
     for gap in gaps:
         print(gap, file=sys.stderr)
     if not rewrites or (gaps and not options.partial):

@@ -2,7 +2,6 @@
 
 use std::ffi::c_void;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 use cudarc::driver::{CudaFunction, CudaStream, result, sys};
@@ -21,21 +20,16 @@ const KERNELS: &str = r"
 .target sm_52
 .address_size 64
 
-// Runs for that long, then stores the number in *progress, unless that is null.
-.visible .entry busy(.param .u64 nanoseconds, .param .u64 progress, .param .u64 number) {
-    .reg .b64 %end, %now, %progress, %number; .reg .b32 %short; .reg .pred %go;
+// Runs for that long.
+.visible .entry busy(.param .u64 nanoseconds) {
+    .reg .b64 %end, %now; .reg .pred %go;
     ld.param.u64 %end, [nanoseconds];
-    ld.param.u64 %progress, [progress];
-    ld.param.u64 %number, [number];
     mov.u64 %now, %globaltimer;
     add.u64 %end, %end, %now;
 again:
     mov.u64 %now, %globaltimer;
     setp.lt.u64 %go, %now, %end;
     @%go bra again;
-    cvt.u32.u64 %short, %number;
-    setp.ne.u64 %go, %progress, 0;
-    @%go st.volatile.u32 [%progress], %short;
     ret;
 }
 
@@ -90,13 +84,7 @@ impl Launcher<'_> {
     }
 
     pub fn launch_for(&self, time: Duration) {
-        self.launch_kernel(self.device.busy.cu_function(), [time.as_nanos() as u64, 0, 0]);
-    }
-
-    /// Launches a kernel that ends by storing `number` in `progress`, a word from [`Gpu::word`].
-    pub fn launch_numbered(&self, time: Duration, progress: &'static AtomicU32, number: u32) {
-        let arguments = [time.as_nanos() as u64, progress.as_ptr() as u64, number.into()];
-        self.launch_kernel(self.device.busy.cu_function(), arguments);
+        self.launch_kernel(self.device.busy.cu_function(), [time.as_nanos() as u64]);
     }
 
     #[inline]

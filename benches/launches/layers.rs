@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use cudarc::driver::sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH as PEAK;
-use cudarc::driver::{CudaContext, CudaSlice, DevicePtr, DevicePtrMut, sys};
+use cudarc::driver::{CudaContext, CudaSlice, sys};
 use gpu_event_pool::cuda::Cuda;
 use gpu_event_pool::{EventPool, Timeline, Tracked};
 
@@ -53,17 +53,13 @@ fn milliseconds<T>(
 }
 
 pub fn run(device: &Device) {
-    let [tracking, untracked] = [(); 2].map(|()| CudaContext::new(0).unwrap());
+    let context = CudaContext::new(0).unwrap();
     // SAFETY: no kernel here touches a slice.
-    unsafe { untracked.disable_event_tracking() };
-    let [theirs, ours] = [tracking, untracked].map(|context| {
-        let pool = EventPool::new(Cuda::new(context.clone())).unwrap();
-        [(); 2].map(|()| pool.lazy_timeline(context.new_stream().unwrap()).unwrap())
-    });
+    unsafe { context.disable_event_tracking() };
+    let pool = EventPool::new(Cuda::new(context.clone())).unwrap();
+    let ours = [(); 2].map(|()| pool.lazy_timeline(context.new_stream().unwrap()).unwrap());
     let work = |timeline: &Timeline<Cuda>, time| device.gpu.delay(timeline.stream(), time);
 
-    let peak = peak_mib(&theirs[0], |_slice| work(&theirs[0], LAYER_TIME));
-    publish("layers-peak-mib", "cudarc", 1, peak);
     let ways: [(&str, Track); 2] =
         [("stream-ordered", Tracked::stream_ordered), ("tracked", Tracked::new)];
     for (name, track) in ways {
@@ -74,15 +70,6 @@ pub fn run(device: &Device) {
         publish("layers-peak-mib", name, 1, peak_mib(&ours[0], layer));
     }
 
-    let [copy, compute] = &theirs;
-    let layer = |slice: &mut Slice| {
-        let written = slice.device_ptr_mut(copy.stream());
-        work(copy, TRANSFER_TIME);
-        drop(written);
-        let _read = slice.device_ptr(compute.stream());
-        work(compute, TRANSFER_TIME);
-    };
-    publish("layers-ms", "cudarc", 1, milliseconds(&theirs, |slice| slice, layer));
     let [copy, compute] = &ours;
     for (name, records) in [("recorded", true), ("tracked", false)] {
         let layer = |slice: &mut Tracked<Slice, Cuda>| {

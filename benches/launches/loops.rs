@@ -76,7 +76,7 @@ impl Loops<'_> {
 
 /// The loops within a few percent of launching alone, which need hundreds of rounds.
 pub fn cheap(device: &Device) {
-    for ((threads, count), seconds) in THREADS_AND_LAUNCHES.into_iter().zip([7.0, 9.0, 14.0]) {
+    for ((threads, count), seconds) in THREADS_AND_LAUNCHES.into_iter().zip([6.0, 7.0, 12.0]) {
         let (pool, mutex) = (device.pool(), MutexPool::default());
         paired(threads, seconds, |turns| {
             let loops = Loops { launcher: device.launcher(), count };
@@ -92,7 +92,6 @@ pub fn cheap(device: &Device) {
                 ("lazy-wait", &|| loops.wait(&lazy[1])),
                 ("strided-wait", &|| loops.strided_wait(&strided)),
                 ("eager-wait", &|| loops.wait(&eager)),
-                ("pool-wait", &|| loops.wait(&Pooled(&pool, stream))),
                 ("mutex-wait", &|| loops.wait(&Rival(&mutex, stream))),
             ])
         })

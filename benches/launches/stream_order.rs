@@ -88,7 +88,7 @@ pub fn run(device: &Device) {
     // SAFETY: no kernel here touches a slice.
     unsafe { untracked.disable_event_tracking() };
     let pool = EventPool::new(Cuda::new(untracked.clone())).unwrap();
-    for (threads, count, seconds) in [(1, 512, 3.0), (4, 256, 9.0)] {
+    for (threads, count, seconds) in [(1, 512, 3.0), (4, 256, 7.0)] {
         paired(threads, seconds, |turns| {
             let steps = Steps { device, count };
             let [off, on] = [&untracked, &tracking]

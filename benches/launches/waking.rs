@@ -7,7 +7,7 @@ use crate::device::Device;
 use crate::ways_to_wait::*;
 
 /// Kernel lengths in microseconds, each with the seconds that it gets.
-const LENGTHS: [(usize, f64); 4] = [(0, 0.7), (1000, 0.7), (10_000, 2.0), (100_000, 8.0)];
+const LENGTHS: [(usize, f64); 3] = [(0, 0.7), (1000, 0.7), (100_000, 5.0)];
 /// Short kernels run back to back for this long, as they would in a loop.
 const TURN: Duration = Duration::from_millis(10);
 
@@ -39,8 +39,7 @@ fn cpu_percent_during(work: impl FnOnce()) -> f64 {
 
 /// Lateness is the time from just before the launch, less the kernel's own length.
 pub fn lateness(device: &Device) {
-    const WAYS: [Way; 7] =
-        [SPINNING, BLOCKING, HOST_FUNC, CALLBACK, SPINNING_CALLBACK, WAIT_TIMEOUT, TAKE];
+    const WAYS: [Way; 5] = [SPINNING, BLOCKING, HOST_FUNC, CALLBACK, WAIT_TIMEOUT];
     let (waiter, launcher) = (Waiter::new(device), device.launcher());
     for (microseconds, seconds) in LENGTHS {
         let length = Duration::from_micros(microseconds as u64);

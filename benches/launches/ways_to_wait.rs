@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use cudarc::driver::{CudaStream, result};
 use gpu_event_pool::cuda::Cuda;
-use gpu_event_pool::{EventPool, Reactor, Recycler};
+use gpu_event_pool::{EventPool, Reactor};
 
 use crate::device::Device;
 
@@ -16,18 +16,13 @@ pub type Way = (&'static str, fn(&Waiter, &CudaStream) -> Instant);
 pub const SPINNING: Way = ("spinning", |waiter, stream| synchronize(&waiter.pool, stream));
 pub const BLOCKING: Way = ("blocking", |waiter, stream| synchronize(&waiter.blocking_pool, stream));
 pub const HOST_FUNC: Way = ("host-func", |_, stream| host_function(stream));
-pub const CALLBACK: Way = ("callback", |waiter, stream| waiter.callback(&waiter.reactor, stream));
-pub const SPINNING_CALLBACK: Way =
-    ("spinning-callback", |waiter, stream| waiter.callback(&waiter.spinning_reactor, stream));
+pub const CALLBACK: Way = ("callback", Waiter::callback);
 pub const WAIT_TIMEOUT: Way = ("wait-timeout", Waiter::wait_timeout);
-pub const TAKE: Way = ("take", Waiter::take);
 
 pub struct Waiter {
     pool: EventPool<Cuda>,
     blocking_pool: EventPool<Cuda>,
     reactor: Reactor,
-    spinning_reactor: Reactor,
-    one_value: Recycler<u8>,
 }
 
 impl Waiter {
@@ -39,28 +34,20 @@ impl Waiter {
                 .build()
                 .unwrap(),
             reactor: Reactor::new().unwrap(),
-            spinning_reactor: Reactor::builder().spin(Duration::MAX).build().unwrap(),
-            one_value: Recycler::new(1, || Ok(0)),
         }
     }
 
-    fn callback(&self, reactor: &Reactor, stream: &CudaStream) -> Instant {
+    fn callback(&self, stream: &CudaStream) -> Instant {
         let (sender, heard) = mpsc::sync_channel(1);
         let callback = move |outcome: Result<_, _>| {
             sender.send(outcome.map(|()| Instant::now())).unwrap();
         };
-        reactor.on_complete(self.pool.record(stream).unwrap(), callback).unwrap();
+        self.reactor.on_complete(self.pool.record(stream).unwrap(), callback).unwrap();
         heard.recv().unwrap().unwrap()
     }
 
     fn wait_timeout(&self, stream: &CudaStream) -> Instant {
         assert!(self.pool.record(stream).unwrap().wait_timeout(Duration::from_secs(60)).unwrap());
-        Instant::now()
-    }
-
-    fn take(&self, stream: &CudaStream) -> Instant {
-        self.one_value.take().unwrap().release_after(self.pool.record(stream).unwrap());
-        drop(self.one_value.take().unwrap());
         Instant::now()
     }
 }

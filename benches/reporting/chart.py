@@ -1,18 +1,19 @@
-"""The README's chart: a real model's speed, what a tracked launch costs, and what a lease costs."""
+"""The README's chart: what a lease costs, and what a tracked launch costs."""
 
 import html
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from .figures import LAUNCH_THREADS, MODEL_THREADS, OURS, Figures, multiple, number
+from .figures import ACQUIRE, LAUNCH_THREADS, OURS, Figures, multiple, number
 
 LEFT, PANEL, ROW, LONGEST_BAR = 200, 235, 23, 165
+LEASE_THREADS = (1, 16)
 WIDTH = LEFT + PANEL * len(LAUNCH_THREADS)
 BOLD = 'font-weight="bold"'
 # A bar for more than this multiple of a launch is cut short, so that the others stay readable.
 LONGEST_MULTIPLE = 2.5
 
-# A label, whether it is ours, and a value for each of the first thread counts.
+# A label, whether it is ours, and a value for each thread count.
 Row = tuple[str, bool, list[float]]
 
 
@@ -20,10 +21,11 @@ def text(x: float, y: float, content: str, style: str = "") -> str:
     return f'<text x="{x:.0f}" y="{y}" {style}>{html.escape(content)}</text>'
 
 
-def panels(top: int, title: str, rows: list[Row], share: Callable[[float], float], show: Callable[[float], str]) -> list[str]:
+def panels(top: int, title: str, thread_counts: Sequence[int], rows: list[Row],
+           share: Callable[[float], float], show: Callable[[float], str]) -> list[str]:
     """A panel of bars for each thread count. `share` gives a value's part of the longest bar."""
     parts = [text(10, top + 22, title, f'{BOLD} font-size="13"')]
-    for column, threads in enumerate(LAUNCH_THREADS[: len(rows[0][2])]):
+    for column, threads in enumerate(thread_counts):
         parts.append(text(LEFT + PANEL * column, top + 44, f"{threads} thread{'s' * (threads > 1)}", BOLD))
     for index, (label, is_ours, values) in enumerate(rows):
         y = top + 52 + ROW * index
@@ -39,44 +41,34 @@ def panels(top: int, title: str, rows: list[Row], share: Callable[[float], float
 
 
 def chart(f: Figures) -> str:
-    def row(label: str, is_ours: bool, group: str, name: str) -> Row:
-        return label, is_ours, [f(group, name, threads) for threads in LAUNCH_THREADS]
+    def lease(label: str, name: str) -> Row:
+        return label, name == OURS, [f(ACQUIRE, name, threads) for threads in LEASE_THREADS]
 
-    def speeds(variant: str) -> list[float]:
-        return [f("smollm", f"{variant}-speed", threads) for threads in MODEL_THREADS]
+    def launch(label: str, is_ours: bool, group: str, name: str) -> Row:
+        return label, is_ours, [f(group, f"{name}:alone", threads) for threads in LAUNCH_THREADS]
 
-    model: list[Row] = [
-        ("With the drop-in", True, speeds("preloaded")),
-        ("disable_event_tracking", False, speeds("untracked")),
-        ("Alone", False, [1.0 for _ in MODEL_THREADS]),
-    ]
-    fastest = max(speed for _, _, values in model for speed in values)
-    launches = [
-        row("Lazy marks", True, "cheap", "lazy-poll:alone"),
-        row("Our pooled events", False, "costly", "pool-poll:alone"),
-        row("Mutex pool", False, "costly", "mutex-poll:alone"),
-        row("Fresh events", False, "costly", "fresh-poll:alone"),
-    ]
     leases = [
-        row(OURS, True, "drop", OURS),
-        row("Pool on the thread_local crate", False, "drop", "thread-local"),
-        row("sharded-slab", False, "drop", "sharded-slab"),
-        row("Mutex pool", False, "drop", "mutex-vec"),
-        row("Fresh events", False, "drop", "fresh"),
+        lease(OURS, OURS),
+        lease("crossbeam ArrayQueue", "array-queue"),
+        lease("Mutex pool", "mutex-vec"),
+        lease("Fresh events", "fresh"),
     ]
-    second = 62 + ROW * len(model)
-    third = second + 62 + ROW * len(launches)
-    height = third + 62 + ROW * len(leases)
+    launches = [
+        launch("Lazy marks", True, "cheap", "lazy-poll"),
+        launch("Our pooled events", True, "costly", "pool-poll"),
+        launch("Mutex pool", False, "costly", "mutex-poll"),
+        launch("Fresh events", False, "costly", "fresh-poll"),
+    ]
+    second = 62 + ROW * len(leases)
+    height = second + 62 + ROW * len(launches)
     return "\n".join([
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" width="{WIDTH}"'
         ' font-family="sans-serif" font-size="12" fill="#222">',
         f'<rect width="{WIDTH}" height="{height}" fill="#fff"/>',
-        *panels(0, "candle decoding a model of SmolLM2-135M's shape: speed (more is better)",
-                model, lambda speed: speed / fastest, multiple),
+        *panels(0, "Acquire + release: ns for each thread (log scale, less is better)",
+                LEASE_THREADS, leases, lambda time: math.log10(time) / 4.8, number),
         *panels(second, "A tracked launch, polling the oldest after each: time against launching alone (less is better)",
-                launches, lambda time: time / LONGEST_MULTIPLE, multiple),
-        *panels(third, "Acquire + release: ns for each thread (log scale, less is better)",
-                leases, lambda time: math.log10(time) / 4.8, number),
+                LAUNCH_THREADS, launches, lambda time: time / LONGEST_MULTIPLE, multiple),
         "</svg>",
         "",
     ])

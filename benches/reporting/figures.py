@@ -6,8 +6,10 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 OURS = "gpu-event-pool"
+ACQUIRE = "cuda-acquire-release"
 LAUNCH_THREADS = (1, 4, 16)
 MODEL_THREADS = (1, 4)
+NANOSECONDS = {"ps": 1e-3, "ns": 1.0, "µs": 1e3, "ms": 1e6}
 
 
 class Figure(NamedTuple):
@@ -23,21 +25,28 @@ class Figures:
 
     def __init__(self, output: str) -> None:
         self.missing: list[str] = []
+        self.found: int = 0
         self._machine: dict[str, str] = dict(re.findall(r"^machine/(\w+): (.+)$", output, re.MULTILINE))
         self._figures: dict[str, Figure] = {}
         line = r"^(\S+/\S+/\d+): (-?[\d.]+)(?: \[(\S+), (\S+)\])?$"
         for key, value, low, high in re.findall(line, output, re.MULTILINE):
             self._figures[key] = Figure(float(value), float(low or value), float(high or value))
+        # Criterion prints the interval's start, its estimate and the interval's end, each with a unit.
+        for key, times in re.findall(r"^(\S+/\S+/\d+)\s+time:\s+\[(.+)\]$", output, re.MULTILINE):
+            low, value, high = (float(time) * NANOSECONDS[unit] for time, unit in re.findall(r"(\S+) (\S+)", times))
+            self._figures[key] = Figure(value, low, high)
 
     def machine(self, part: str) -> str:
         if part not in self._machine:
             self.missing.append(f"machine/{part}")
+        self.found += part in self._machine
         return self._machine.get(part, "nan")
 
     def figure(self, group: str, name: str, parameter: int) -> Figure:
         key = f"{group}/{name}/{parameter}"
         if key not in self._figures:
             self.missing.append(key)
+        self.found += key in self._figures
         return self._figures.get(key, Figure(math.nan, math.nan, math.nan))
 
     def __call__(self, group: str, name: str, parameter: int = 1) -> float:
@@ -58,5 +67,5 @@ def ratio(figure: Figure) -> str:
 
 
 def table(head: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
-    rule = ["---"] + ["--:"] * (len(head) - 1)
-    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in [head, rule, *rows])
+    lines = [f"| {' | '.join(map(str, row))} |" for row in [head, *rows]]
+    return "\n".join([lines[0], "|---|" + "--:|" * (len(head) - 1), *lines[1:]])
