@@ -39,7 +39,7 @@ def render(draw: Callable[[Figures], str], output: str) -> Rewrite:
 
 
 def refill(page: Path, output: str) -> Rewrite:
-    text, filled, gaps = page.read_text("utf-8"), 0, []
+    text, filled, gaps, untouched = page.read_text("utf-8"), 0, [], []
     for block in MARKED.finditer(text):
         name = block[1]
         if name not in BLOCKS:
@@ -48,9 +48,11 @@ def refill(page: Path, output: str) -> Rewrite:
         if new.filled:
             text = text.replace(block[0], f"<!-- {name} -->\n{new.text}\n<!-- end -->")
         elif not new.gaps:
-            print(f"left the block {name} of {page.name}, which this run has no figure for", file=sys.stderr)
+            untouched.append(name)
         filled += new.filled
         gaps += new.gaps
+    if filled and untouched:
+        print(f"{page.name} keeps its {', '.join(untouched)}, for which this run has no figures", file=sys.stderr)
     return Rewrite(text, filled, gaps)
 
 
