@@ -6,12 +6,12 @@ use std::sync::Arc;
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// No event is to be had: every one that the pool may have is leased, parked or retired, the
-    /// batch is above the cap, or a mark has outlived its pool.
+    /// No event is to be had: every one that the pool may have is leased, parked or retired, or
+    /// the batch is above the cap.
     #[error("{}", describe_exhaustion(*max_events, *requested))]
     #[non_exhaustive]
     Exhausted {
-        /// The pool's cap, or 0 once the pool has gone.
+        /// The pool's cap.
         max_events: usize,
         /// How many events were asked for.
         requested: usize,
@@ -124,7 +124,6 @@ pub enum Error {
 fn describe_exhaustion(max_events: usize, requested: usize) -> String {
     const CURE: &str = "drop some, let work finish or raise max_events";
     match (max_events, requested) {
-        (0, _) => "the pool has gone; keep it or a timeline until this mark has an event".into(),
         (cap, 1) => format!("all {cap} events are in use; {CURE}"),
         (cap, batch) if batch > cap => {
             format!(
@@ -188,10 +187,6 @@ impl Error {
     /// Builds [`Error::Driver`], for a [`Backend`](crate::Backend) to return.
     pub fn driver(call: &'static str, code: i64, name: &'static str) -> Self {
         Self::Driver { call, code, name }
-    }
-
-    pub(crate) fn pool_is_gone() -> Self {
-        Self::Exhausted { max_events: 0, requested: 1 }
     }
 
     /// A query panicked on one of our threads, where nobody could catch that.

@@ -23,5 +23,5 @@ mod shipped {
 
 use backend::{Backend, StreamId};
 use error::Error;
-use pool::EventPool;
+use pool::{EventPool, PooledEvent};
 use shipped::{backend, completion, deferred, error, free_list, memory, pool};

@@ -59,7 +59,7 @@ pub enum Effort {
     AskStream,
     /// Failing an event, record one.
     Record,
-    /// Wait, and outlast a failure to record.
+    /// Wait, or if the record fails, ask whether the stream is idle.
     Wait,
 }
 

@@ -30,9 +30,8 @@ impl<F: Fn() -> Result<bool, Error> + Send + Sync + 'static> FnFence<F> {
     /// Makes a fence that completes when `is_done` first gives `Ok(true)`.
     ///
     /// Any thread that uses the fence, or a recycler that holds it, may call `is_done`. So it should
-    /// be quick, and must not wait, take a lock that such a thread holds, or use that recycler. Its
-    /// drop may use the recycler, but must not wait for a value.
-    /// In a reactor or a recycler, its panic counts as [`Error::Driver`].
+    /// be quick, and must not wait or take a lock that such a thread holds. It runs under no lock of
+    /// the crate's. In a reactor or a recycler, its panic counts as [`Error::Driver`].
     pub fn new(is_done: F) -> Self {
         Self { drops_user_values: std::mem::needs_drop::<F>(), ..Self::quick_to_drop(is_done) }
     }

@@ -6,6 +6,7 @@ mod reactor;
 mod recycler;
 mod timeline;
 mod tracked;
+mod uses;
 
 pub use fence::Fence;
 #[allow(unused_imports, reason = "only some back ends have fences of their own")]

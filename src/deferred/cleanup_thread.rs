@@ -183,8 +183,8 @@ impl CleanupThread {
 }
 
 fn sweep(jobs: &mut StreamQueues<Job>) {
-    let poll = |position, job: &mut Job| match catch_panic(|| job.poll()) {
-        Some(None) => Polled::waiting(position, job.cleanup.position()),
+    let poll = |key, job: &mut Job| match catch_panic(|| job.poll()) {
+        Some(None) => Polled::waiting(key, job.cleanup.position()),
         Some(Some(verdict)) => Polled::Done(verdict),
         None => Polled::Done(Verdict::Leak),
     };

@@ -169,10 +169,6 @@ impl<S: Source> FreeList<S> {
         &self.source
     }
 
-    pub(crate) fn block_size(&self) -> usize {
-        self.block_size
-    }
-
     pub(crate) fn total(&self) -> usize {
         self.depot.total.load(Relaxed)
     }

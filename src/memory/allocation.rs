@@ -118,7 +118,8 @@ impl<B: Backend> Allocation<B> {
         let OpenCache { cache, ledger } = &*self.allocator.open;
         let is_callback = !ThreadRole::may_record();
         if !is_callback
-            && (self.is_own_stream_capturing() || users.iter().any(|user| user.may_be_capturing()))
+            && (self.is_own_stream_capturing()
+                || users.iter().any(|user| !matches!(user.capture(), Ok(None))))
         {
             return;
         }

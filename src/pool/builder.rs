@@ -1,13 +1,13 @@
 //! Making a pool, and checking its settings.
 
 use super::event_pool::EventPool;
-use super::shared::PoolShared;
+use super::own_events::OwnEvents;
+use super::shared::{Config, MAX_EVENTS, PoolShared};
 use crate::free_list::OpenList;
 use crate::sync::Arc;
 use crate::{Backend, Error};
 
 const MAX_BLOCK_SIZE: usize = 1 << 16;
-const MAX_EVENTS: usize = 1 << 26;
 const DEFAULT_PREWARM: usize = 64;
 
 impl<B: Backend> EventPool<B> {
@@ -25,15 +25,6 @@ impl<B: Backend> EventPool<B> {
             Config { block_size: 64, max_events: 1 << 20, timing: false, blocking_sync: false };
         Builder { backend, config, prewarm: None }
     }
-}
-
-/// The settings that a pool keeps for life.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Config {
-    pub(super) block_size: usize,
-    pub(super) max_events: usize,
-    pub(super) timing: bool,
-    pub(super) blocking_sync: bool,
 }
 
 /// The settings of an [`EventPool`], from [`EventPool::builder`].
@@ -54,12 +45,16 @@ impl<B: Backend> Builder<B> {
 
     /// How many events `build` creates, rounded up to whole blocks within the cap. It may be 0, but
     /// not above `max_events`. The default is 64, or the cap if that is lower.
+    ///
+    /// The first timeline, allocator or [`order`](EventPool::order) creates as many again for the
+    /// crate's own use.
     pub fn prewarm(mut self, events: usize) -> Self {
         self.prewarm = Some(events);
         self
     }
 
-    /// The exact number of events that the pool may have, from 1 to 2^26. The default is 2^20.
+    /// The most events that you may have on lease, from 1 to 2^26. The default is 2^20. Those that
+    /// timelines, allocators and [`order`](EventPool::order) take for themselves do not count.
     pub fn max_events(mut self, events: usize) -> Self {
         self.config.max_events = events;
         self
@@ -95,9 +90,10 @@ impl<B: Backend> Builder<B> {
                 return Err(Error::InvalidConfig { reason });
             }
         }
+        let own = OwnEvents::new(self.backend.clone(), self.config, prewarm);
         let list =
             OpenList::new(PoolShared::new(self.backend, self.config), block_size, max_events);
         list.prewarm(prewarm)?;
-        Ok(EventPool { list: Arc::new(list) })
+        Ok(EventPool { list: Arc::new(list), own })
     }
 }

@@ -6,8 +6,7 @@ use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::time::Duration;
 
-use super::holders::Holders;
-use super::shared::{GraphLease, PoolShared};
+use super::shared::{GraphLease, Holders, PoolShared};
 use super::slot::{Recording, ResetOutcome, ReuseState};
 use crate::backend::WaitSpec;
 use crate::deferred::StreamPosition;

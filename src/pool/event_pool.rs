@@ -5,12 +5,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::event::PooledEvent;
-use super::holders::Holders;
+use super::own_events::OwnEvents;
 use super::shared::PoolShared;
 use super::teardown;
 use super::timer::Timer;
-use crate::free_list::{OpenList, Source};
-use crate::sync::{Arc, Weak};
+use crate::deferred::Keepers;
+use crate::free_list::OpenList;
+use crate::sync::Arc;
 use crate::{Backend, Error};
 
 /// A pool of driver events. Clones share it.
@@ -33,9 +34,12 @@ use crate::{Backend, Error};
 #[derive(Clone)]
 pub struct EventPool<B: Backend> {
     pub(super) list: Arc<OpenList<PoolShared<B>>>,
+    pub(crate) own: OwnEvents<B>,
 }
 
-/// A pool's counts. At rest, `total == idle + leased + parked + retired`; while other threads use
+/// A pool's counts, which include the events that the crate takes for itself.
+///
+/// At rest, `total == idle + leased + parked + retired`; while other threads use
 /// the pool they are estimates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -44,7 +48,7 @@ pub struct Stats {
     pub total: usize,
     /// Events ready to be acquired.
     pub idle: usize,
-    /// Events held by handles, raw tokens or graphs.
+    /// Events held by handles, raw tokens, graphs or timelines.
     pub leased: usize,
     /// Released events that await their reset, because a stream may still refer to them.
     pub parked: usize,
@@ -58,15 +62,6 @@ pub struct Stats {
     pub destroyed: usize,
     /// Threads that are waiting in [`acquire_timeout`](crate::EventPool::acquire_timeout).
     pub waiting: usize,
-}
-
-/// Names a pool without keeping it alive.
-pub(crate) struct WeakPool<B: Backend>(Weak<OpenList<PoolShared<B>>>);
-
-impl<B: Backend> WeakPool<B> {
-    pub(crate) fn upgrade(&self) -> Option<EventPool<B>> {
-        self.0.upgrade().map(|list| EventPool { list })
-    }
 }
 
 impl<B: Backend> EventPool<B> {
@@ -83,8 +78,8 @@ impl<B: Backend> EventPool<B> {
     /// of those, trimming, or gathering a batch, the call waits until that ends or an event is idle.
     /// A thread's first calls on a pool may allocate.
     ///
-    /// Before it refuses, it asks the pool's timelines and recyclers for finished events, and goes on
-    /// while that yields any. It may miss those that another thread is just then releasing.
+    /// Before it refuses, it takes back the finished events that recyclers hold, and has the pool's
+    /// timelines drop their finished values, in case those are leases.
     ///
     /// # Errors
     /// [`Error::Exhausted`] if the pool is at its cap and every event is in use, and the driver's
@@ -119,12 +114,8 @@ impl<B: Backend> EventPool<B> {
         self.list.acquire_timeout(limit).map(|lease| lease.map(PooledEvent::new))
     }
 
-    pub(crate) fn holders(&self) -> &Holders {
-        &self.list.source().holders
-    }
-
-    pub(crate) fn downgrade(&self) -> WeakPool<B> {
-        WeakPool(Arc::downgrade(&self.list))
+    pub(crate) fn keepers(&self) -> &Keepers {
+        &self.list.source().keepers
     }
 
     /// Leases `count` events, or none of them. Batches that compete for the last events take turns,
@@ -147,12 +138,20 @@ impl<B: Backend> EventPool<B> {
         Ok(event)
     }
 
+    /// Like `record`, with an event that does not count against the user's cap.
+    #[inline]
+    pub(crate) fn record_own(&self, stream: &B::Stream) -> Result<PooledEvent<B>, Error> {
+        self.own.prewarm()?;
+        let mut event = self.own.acquire()?;
+        event.record(stream).map(|()| event)
+    }
+
     /// Makes later work on `then` wait for the work that `first` holds now. The host does not wait.
     ///
     /// # Errors
-    /// Those of [`record`](Self::record) and [`PooledEvent::enqueue_wait`].
+    /// Those of [`PooledEvent::record`] and [`PooledEvent::enqueue_wait`].
     pub fn order(&self, first: &B::Stream, then: &B::Stream) -> Result<(), Error> {
-        self.record(first)?.enqueue_wait(then)
+        self.record_own(first)?.enqueue_wait(then)
     }
 
     /// Leases the two events of a [`Timer`], or neither.
@@ -170,18 +169,21 @@ impl<B: Backend> EventPool<B> {
 
     /// Counts the pool's events. It calls no driver and waits for nothing.
     pub fn stats(&self) -> Stats {
-        let shared = self.list.source();
-        let (total, idle) = (self.list.total(), self.list.idle());
-        let (parked, retired) = (shared.parking.parked(), shared.parking.retired());
+        let sum = |count: fn(&OpenList<PoolShared<B>>) -> usize| {
+            count(&self.list) + count(&self.own.list)
+        };
+        let (total, idle) = (sum(|list| list.total()), sum(|list| list.idle()));
+        let parked = sum(|list| list.source().parking.parked());
+        let retired = sum(|list| list.source().parking.retired());
         Stats {
             total,
             idle,
             leased: total.saturating_sub(idle + parked + retired),
             parked,
             retired,
-            blocks: shared.blocks.load(Relaxed),
-            created: shared.created.load(Relaxed),
-            destroyed: shared.destroyed.load(Relaxed),
+            blocks: sum(|list| list.source().blocks.load(Relaxed)),
+            created: sum(|list| list.source().created.load(Relaxed)),
+            destroyed: sum(|list| list.source().destroyed.load(Relaxed)),
             waiting: self.list.waiting(),
         }
     }
@@ -195,12 +197,8 @@ impl<B: Backend> EventPool<B> {
     /// If the driver fails to destroy an event, the rest still go and the first error is returned.
     /// A forked child gets [`Error::Unavailable`].
     pub fn trim(&self) -> Result<usize, Error> {
-        let shared = self.list.source();
-        shared.check_process()?;
-        shared.release_held();
-        // SAFETY: this is the parking's own list, and we own it.
-        unsafe { shared.parking.reclaim_all(&self.list) };
-        self.list.trim()
+        let [leases, own] = [&self.list, &self.own.list].map(|list| PoolShared::trim(list));
+        Ok(leases? + own?)
     }
 
     /// Drops the pool and reports the first driver error of its teardown.
@@ -213,9 +211,11 @@ impl<B: Backend> EventPool<B> {
     /// [`Tracked`](crate::Tracked) holds a stream with unfinished events. The last of them tears the
     /// pool down.
     pub fn close(self) -> Result<(), Error> {
-        self.list.source().release_held();
-        let list = Arc::into_inner(self.list).and_then(OpenList::close).ok_or(Error::InUse)?;
-        teardown::run(list.source().origin, list)
+        self.list.source().release_held_events();
+        match teardown::close(self.list) {
+            Err(Error::InUse) => Err(Error::InUse),
+            outcome => outcome.and(self.own.close()),
+        }
     }
 }
 

@@ -2,12 +2,12 @@
 //!
 //! A `Slot` is one event and what is known about it. The free list hands slots out, `PoolShared`
 //! makes and destroys them, and `Parking` keeps those that cannot be reset yet. `EventPool` and
-//! `PooledEvent` are the handles to all that.
+//! `PooledEvent` are the handles to all that, and `OwnEvents` serves the crate itself.
 
 mod builder;
 mod event;
 mod event_pool;
-mod holders;
+mod own_events;
 mod parking;
 mod record;
 #[allow(dead_code, reason = "only back ends with graphs use it")]
@@ -19,8 +19,7 @@ mod timer;
 
 pub use builder::Builder;
 pub use event::{PooledEvent, Status};
-pub(crate) use event_pool::WeakPool;
 pub use event_pool::{EventPool, Stats};
-pub use holders::Holders;
-pub(crate) use holders::{EventHolder, HolderKey};
+pub(crate) use own_events::OwnEvents;
+pub(crate) use shared::{EventHolder, Holders};
 pub use timer::Timer;

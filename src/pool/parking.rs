@@ -1,9 +1,9 @@
 //! Released events that a stream may still refer to. They are reset by whoever next runs out.
 //!
-//! A pass asks about the oldest event of each stream. With many stuck streams that would cost more
-//! than new events do, so below the cap a pass has a budget, which only gaining events refills.
-
-use std::ops::ControlFlow;
+//! The stream that parked an event last is asked first, and in a launch loop that is enough. A full
+//! pass asks about the oldest event of each stream, which with many stuck streams would cost more than
+//! new events do. So below the cap, a pass that asked in vain more often than it gained an event is not
+//! repeated until the pool has grown by the difference.
 
 use super::shared::EventSource;
 use super::slot::ResetOutcome;
@@ -12,7 +12,7 @@ use crate::free_list::{Detached, FreeList, Lease, Reclaim, Thoroughness};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{AtomicUsize, Mutex, SegQueue, lock, try_lock};
 
-/// While there are no more streams than this, every pass asks about them all.
+/// A pass may ask this many streams in vain, and owe nothing.
 const FREE_STREAMS: usize = 4;
 
 pub(super) struct Parking<S: EventSource> {
@@ -30,12 +30,8 @@ pub(super) struct Parking<S: EventSource> {
 struct Lot<S: EventSource> {
     /// Each event stands at the first operation that blocks it.
     queues: StreamQueues<Detached<S>>,
-    /// Further streams that may be asked in vain: one for each event reclaimed or created.
-    credit: usize,
-    /// The size of the pool at the last pass.
-    last_total: usize,
-    /// The last pass left some streams out.
-    is_crowded: bool,
+    /// The size that the pool must reach before another pass is worth its queries.
+    next_pass_at: usize,
 }
 
 impl<S: EventSource> Parking<S> {
@@ -45,12 +41,7 @@ impl<S: EventSource> Parking<S> {
             retired: AtomicUsize::new(0),
             reclaimed: AtomicUsize::new(0),
             arrivals: SegQueue::new(),
-            lot: Mutex::new(Lot {
-                queues: StreamQueues::default(),
-                credit: 0,
-                last_total: 0,
-                is_crowded: false,
-            }),
+            lot: Mutex::new(Lot { queues: StreamQueues::default(), next_pass_at: 0 }),
         }
     }
 
@@ -94,8 +85,16 @@ impl<S: EventSource> Parking<S> {
         let Some(mut lot) = try_lock(&self.lot) else { return Reclaim::Busy };
         // The first event goes straight to the caller, so that thieves cannot leave it with none.
         let mut first = None;
-        // SAFETY: passed on from the caller.
-        unsafe { self.pass(list, &mut lot, thoroughness, |lease| _ = first.get_or_insert(lease)) };
+        if let Some(stream) = self.take_in(&mut lot) {
+            // SAFETY: passed on from the caller.
+            unsafe { self.pass(list, &mut lot, Some(stream), |it| _ = first.get_or_insert(it)) };
+        }
+        let pays =
+            matches!(thoroughness, Thoroughness::Complete) || list.total() >= lot.next_pass_at;
+        if first.is_none() && pays {
+            // SAFETY: passed on from the caller.
+            unsafe { self.pass(list, &mut lot, None, |it| _ = first.get_or_insert(it)) };
+        }
         first.map_or(Reclaim::Nothing, Reclaim::Took)
     }
 
@@ -104,11 +103,20 @@ impl<S: EventSource> Parking<S> {
     /// # Safety
     /// As for `try_reclaim`.
     pub(super) unsafe fn reclaim_all(&self, list: &FreeList<S>) {
+        let mut lot = lock(&self.lot);
+        self.take_in(&mut lot);
         // SAFETY: passed on from the caller.
-        unsafe { self.pass(list, &mut lock(&self.lot), Thoroughness::Complete, drop) };
+        unsafe { self.pass(list, &mut lot, None, drop) };
     }
 
-    /// `receive` keeps each ready event for good, or releases it at once.
+    /// Queues the new arrivals, and gives where the last of them stands.
+    fn take_in(&self, lot: &mut Lot<S>) -> Option<StreamPosition> {
+        // Bounded, so that steady parking cannot hold a reclaimer here.
+        let arrivals = std::iter::from_fn(|| self.arrivals.pop()).take(self.arrivals.len());
+        arrivals.fold(None, |_, (position, event)| lot.queues.push(Some(position), event).position)
+    }
+
+    /// Goes over one stream, or all. `receive` keeps each ready event for good, or releases it at once.
     ///
     /// # Safety
     /// As for `try_reclaim`.
@@ -116,33 +124,18 @@ impl<S: EventSource> Parking<S> {
         &self,
         list: &FreeList<S>,
         lot: &mut Lot<S>,
-        thoroughness: Thoroughness,
+        stream: Option<StreamPosition>,
         mut receive: impl FnMut(Lease<S>),
     ) {
-        // Bounded, so that steady parking cannot hold a reclaimer here.
-        for (position, event) in
-            std::iter::from_fn(|| self.arrivals.pop()).take(self.arrivals.len())
-        {
-            lot.queues.push(Some(position), event);
-        }
-        let total = list.total();
-        lot.credit += total.saturating_sub(lot.last_total).min(list.block_size());
-        lot.last_total = total;
-        let free_streams = if lot.is_crowded { 1 } else { FREE_STREAMS };
-        let most_streams = match thoroughness {
-            Thoroughness::WhileItPays => free_streams + lot.credit,
-            Thoroughness::Complete => usize::MAX,
-        };
         let (mut gained, mut asked_in_vain) = (0, 0usize);
-        let poll =
-            |position, event: &mut Detached<S>| match event.try_reset(list.source().backend()) {
-                ResetOutcome::Blocked(now) => {
-                    asked_in_vain += 1;
-                    Polled::waiting(position, Some(now))
-                }
-                reset => Polled::Done(reset),
-            };
-        lot.is_crowded = !lot.queues.sweep_likeliest(most_streams, poll, |event, reset| {
+        let poll = |key, event: &mut Detached<S>| match event.try_reset(list.source().backend()) {
+            ResetOutcome::Blocked(now) => {
+                asked_in_vain += 1;
+                Polled::waiting(key, Some(now))
+            }
+            reset => Polled::Done(reset),
+        };
+        let finish = |event, reset| {
             if matches!(reset, ResetOutcome::Clean) {
                 // SAFETY: passed on from the caller.
                 receive(unsafe { list.reattach(event) });
@@ -153,9 +146,13 @@ impl<S: EventSource> Parking<S> {
             self.reclaimed.fetch_add(1, Relaxed);
             // Release, with `parked`.
             self.parked.fetch_sub(1, Release);
-            ControlFlow::Continue(())
-        });
-        let spent = asked_in_vain.saturating_sub(free_streams);
-        lot.credit = (lot.credit.saturating_sub(spent) + gained).min(total);
+        };
+        if let Some(stream) = stream {
+            return lot.queues.sweep_stream(stream, poll, finish);
+        }
+        lot.queues.sweep(poll, finish);
+        let owed = asked_in_vain.saturating_sub(FREE_STREAMS + gained);
+        // With nothing owed, the next pass must not wait for a trimmed pool to grow back.
+        lot.next_pass_at = if owed > 0 { list.total() + owed } else { 0 };
     }
 }

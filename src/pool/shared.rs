@@ -1,18 +1,39 @@
 //! The free list's source of events: driver creation and destruction, a block at a time.
 
+use std::any::{Any, TypeId};
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::builder::Config;
-use super::holders::Holders;
 use super::parking::Parking;
 use super::slot::{ResetOutcome, ReuseState, Slot, is_over};
 use super::teardown;
 use crate::backend::BlockSpec;
-use crate::free_list::{FreeList, Lease, Reclaim, Source, Thoroughness};
+use crate::deferred::{Keepers, WeakMap};
+use crate::free_list::{FreeList, Lease, OpenList, Reclaim, Source, Thoroughness};
 use crate::sync::{Mutex, Origin};
 use crate::{Backend, Error};
+
+pub(super) const MAX_EVENTS: usize = 1 << 26;
+
+/// The settings that a pool keeps for life.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Config {
+    pub(super) block_size: usize,
+    pub(super) max_events: usize,
+    pub(super) timing: bool,
+    pub(super) blocking_sync: bool,
+}
+
+/// A stream or a recycler. Nobody polls one that has gone quiet, so it may sit on finished events.
+#[allow(unnameable_types, reason = "the sealed side of `Fence` names it")]
+pub trait EventHolder: Any + Send + Sync {
+    /// Releases the events whose work has finished. It touches no stream.
+    fn release_finished(self: Arc<Self>);
+}
+
+pub(crate) type Holders = WeakMap<dyn EventHolder>;
 
 /// Where a dropped handle leaves its lease. The last graph or handle to let go releases it.
 pub(crate) type GraphLease<B> = Mutex<Option<Lease<PoolShared<B>>>>;
@@ -22,6 +43,10 @@ pub(crate) struct PoolShared<B: Backend> {
     pub(super) config: Config,
     pub(super) parking: Parking<Self>,
     pub(super) holders: Holders,
+    /// The pool's timelines, which may be keeping its leases among their values.
+    pub(super) keepers: Keepers,
+    /// Events that the first user of the list should create.
+    pub(super) prewarm_owed: AtomicUsize,
     pub(super) origin: Origin,
     // Only `stats` reads these.
     pub(super) blocks: AtomicUsize,
@@ -35,7 +60,9 @@ impl<B: Backend> PoolShared<B> {
             backend,
             config,
             parking: Parking::new(),
-            holders: Holders::new(),
+            holders: Holders::default(),
+            keepers: Keepers::default(),
+            prewarm_owed: AtomicUsize::new(0),
             origin: Origin::here(),
             blocks: AtomicUsize::new(0),
             created: AtomicUsize::new(0),
@@ -45,6 +72,23 @@ impl<B: Backend> PoolShared<B> {
 
     pub(super) fn block_spec(&self, len: usize) -> BlockSpec {
         BlockSpec { len, timing: self.config.timing, blocking_sync: self.config.blocking_sync }
+    }
+
+    /// Asks every holder for its finished events, and gives whether there was anyone to ask.
+    pub(super) fn release_held_events(&self) -> bool {
+        let holders = if self.origin.is_inherited() { Vec::new() } else { self.holders.snapshot() };
+        holders.iter().filter_map(|holder| holder.upgrade()).for_each(|it| it.release_finished());
+        !holders.is_empty()
+    }
+
+    /// Destroys every block that nothing uses, and gives how many events that was.
+    pub(super) fn trim(list: &OpenList<Self>) -> Result<usize, Error> {
+        let shared = list.source();
+        shared.check_process()?;
+        shared.release_held_events();
+        // SAFETY: this is the parking's own list, and we hold it open.
+        unsafe { shared.parking.reclaim_all(list) };
+        list.trim()
     }
 
     /// Ends a lease whose event could not be reset, by parking or retiring it.
@@ -60,6 +104,7 @@ pub(super) trait EventSource: Source<Item = Slot<Self::Backend>, Error = Error> 
     type Backend: Backend;
 
     fn backend(&self) -> &Self::Backend;
+    fn origin(&self) -> Origin;
 }
 
 impl<B: Backend> EventSource for PoolShared<B> {
@@ -67,6 +112,10 @@ impl<B: Backend> EventSource for PoolShared<B> {
 
     fn backend(&self) -> &B {
         &self.backend
+    }
+
+    fn origin(&self) -> Origin {
+        self.origin
     }
 }
 
@@ -130,7 +179,12 @@ impl<B: Backend> Source for PoolShared<B> {
     }
 
     fn release_held(&self) -> Option<bool> {
-        if self.origin.is_inherited() { None } else { self.holders.release_finished() }
+        let keeps_any = !self.origin.is_inherited() && self.keepers.keep_any();
+        if keeps_any {
+            self.keepers.collect_finished(TypeId::of::<crate::PooledEvent<B>>());
+        }
+        // One more look is enough. A busy timeline would otherwise keep a refusal here for ever.
+        (self.release_held_events() || keeps_any).then_some(false)
     }
 
     fn exhausted(&self, requested: usize) -> Error {
@@ -143,6 +197,6 @@ impl<B: Backend> Source for PoolShared<B> {
 
     fn tear_down(list: Box<FreeList<Self>>) {
         // A drop has nobody to tell; `close` does.
-        let _ = teardown::run(list.source().origin, list);
+        let _ = teardown::run(list);
     }
 }

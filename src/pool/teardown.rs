@@ -5,8 +5,8 @@ use std::mem::ManuallyDrop;
 use super::shared::EventSource;
 use super::slot::{ReuseState, Slot};
 use crate::deferred::{Cleanup, ThreadRole, finish_or_defer};
-use crate::free_list::FreeList;
-use crate::sync::Origin;
+use crate::free_list::{FreeList, OpenList};
+use crate::sync::Arc;
 use crate::{Backend, Error};
 
 struct Teardown<S: EventSource> {
@@ -15,8 +15,14 @@ struct Teardown<S: EventSource> {
     first_error: Option<Error>,
 }
 
-pub(super) fn run<S: EventSource>(origin: Origin, list: Box<FreeList<S>>) -> Result<(), Error> {
+pub(super) fn run<S: EventSource>(list: Box<FreeList<S>>) -> Result<(), Error> {
+    let origin = list.source().origin();
     finish_or_defer(origin, Teardown { list: ManuallyDrop::new(list), first_error: None })
+}
+
+/// Tears the list down if this is its last handle, and it has no lease.
+pub(super) fn close<S: EventSource>(list: Arc<OpenList<S>>) -> Result<(), Error> {
+    run(Arc::into_inner(list).and_then(OpenList::close).ok_or(Error::InUse)?)
 }
 
 impl<S: EventSource> Teardown<S> {

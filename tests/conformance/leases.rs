@@ -67,8 +67,9 @@ fn an_event_stands_only_for_the_work_before_it(rig: &impl Rig) {
 fn a_refused_record_on_another_context_leaves_the_lease_unrecorded<R: Rig>(rig: &R) {
     let (stream, foreign, pool) = (rig.stream(), rig.foreign_stream(), rig.pool_of(1));
     assert_error!(pool.record(&foreign), WrongContext);
-    assert_error!(pool.order(&foreign, &stream), WrongContext);
     assert_eq!(idle_leased_parked(&pool), [1, 0, 0]);
+    assert_error!(pool.order(&foreign, &stream), WrongContext);
+    assert_eq!(idle_leased_parked(&pool)[1..], [0, 0]);
 
     let mut event = pool.record(&stream).unwrap();
     event.synchronize().unwrap();

@@ -117,7 +117,7 @@ fn a_capturing_stream_refuses_what_would_break_it() {
         assert_error!(timeline.mark(), Captured);
         assert_error!(timeline.poll(), Captured);
         assert_error!(timeline.is_idle(), Captured);
-        assert_error!(timeline.keep_until_done(kept.clone()), Captured);
+        timeline.keep_until_done(kept.clone()).unwrap();
         // What was recorded before the capture can still be asked about.
         before.synchronize().unwrap();
         own_mark.synchronize().unwrap();

@@ -13,6 +13,7 @@ mod external;
 mod faults;
 mod frees;
 mod host_function;
+mod keeping;
 mod memory;
 mod pools;
 mod process;

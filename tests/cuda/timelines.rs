@@ -1,15 +1,14 @@
 //! Timelines around graph captures, and under a tight cap.
 
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::Duration;
 
 use gpu_event_pool::cuda::Cuda;
-use gpu_event_pool::{Error, EventPool, Mark, Timeline};
+use gpu_event_pool::{EventPool, Mark, Timeline};
 
 use crate::support::Rig;
-use crate::support::checks::{RigExt, Witness, assert_error, on_threads};
+use crate::support::checks::{RigExt, Witness, assert_error};
 use crate::support::gpu::Gpu;
 use crate::{capture, eventually, replay, settle, through_reactor, word};
 
@@ -122,28 +121,4 @@ fn a_value_kept_on_the_default_stream_during_another_threads_capture_is_freed_la
             settle();
         }
     }
-}
-
-/// Each thread needs one event at a time, so there is always a finished one to be had.
-#[test]
-#[ignore = "needs an NVIDIA GPU"]
-fn threads_that_mark_and_synchronize_under_a_tight_cap_are_seldom_refused() {
-    const THREADS: usize = 14;
-    const MARKS_EACH: usize = 2000;
-    let gpu = &Gpu::new();
-    let (pool, refused) =
-        (gpu.builder().max_events(2 * THREADS).build().unwrap(), AtomicUsize::new(0));
-    let timelines = [(); THREADS].map(|()| pool.timeline(gpu.stream()).unwrap());
-    on_threads(THREADS, |index| {
-        for _ in 0..MARKS_EACH {
-            match timelines[index].mark() {
-                Err(Error::Exhausted { .. }) => _ = refused.fetch_add(1, Relaxed),
-                mark => drop(mark.unwrap()),
-            }
-            timelines[index].stream().synchronize().unwrap();
-        }
-    });
-    let (refused, marks) = (refused.into_inner(), THREADS * MARKS_EACH);
-    println!("{refused} of {marks} marks were refused");
-    assert!(refused * 1000 < marks);
 }

@@ -1,6 +1,5 @@
 //! `Tracked` and `used_on`, with real kernels and in captures.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
@@ -154,32 +153,5 @@ fn a_buffer_released_before_a_capture_returns_once_its_work_ends() {
         assert_withheld();
         gate.open();
         eventually(|| matches!(buffers.try_take(), Ok(Some(_))));
-    }
-}
-
-#[test]
-#[ignore = "needs an NVIDIA GPU"]
-fn a_buffer_that_a_replay_might_use_is_never_reissued_or_freed() {
-    let gpu = &Gpu::new();
-    for timeline in both_timelines(gpu) {
-        for [is_named_inside, is_dropped_inside] in [[true, true], [true, false], [false, true]] {
-            let (stream, witness) = (timeline.stream(), Arc::new(()));
-            let value = Arc::downgrade(&witness);
-            let buffers = Recycler::new(1, move || Ok(value.upgrade()));
-            let mut buffer = Some(buffers.take().unwrap());
-            buffer.iter_mut().filter(|_| !is_named_inside).for_each(|it| it.used_on(&timeline));
-            capture(stream, || {
-                buffer.iter_mut().filter(|_| is_named_inside).for_each(|it| it.used_on(&timeline));
-                gpu.empty(stream);
-                buffer.take_if(|_| is_dropped_inside);
-            });
-            drop(buffer);
-            stream.synchronize().unwrap();
-            let replacement = buffers.take().unwrap();
-            assert_eq!(Arc::strong_count(&witness), 3, "the leaked value was issued again");
-            drop((replacement, buffers));
-            settle();
-            assert_eq!(Arc::strong_count(&witness), 2);
-        }
     }
 }

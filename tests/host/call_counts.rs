@@ -59,7 +59,7 @@ fn reclaiming_costs_calls_for_each_stream_not_for_each_event() {
         for (stream, _) in stuck.iter().cycle().take(streams * EVENTS_PER_STREAM) {
             match step {
                 Step::Query => drop(pool.record(stream).unwrap()),
-                _ => pool.order(&running, stream).unwrap(),
+                _ => pool.record(&running).unwrap().enqueue_wait(stream).unwrap(),
             }
         }
         // Each signal has to be seen once before only the waits are left.

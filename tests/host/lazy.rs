@@ -138,16 +138,6 @@ fn waiting_one_launch_behind_does_not_wait_for_the_newest() {
 }
 
 #[test]
-fn a_caller_who_polls_and_marks_in_turn_is_answered_with_no_event_to_be_had() {
-    let lab = Lab::new();
-    let pool = lab.full_pool(1);
-    let (timeline, _only_event) =
-        (Kind::Lazy.timeline(&pool, &lab.stream()), pool.acquire().unwrap());
-    let first = timeline.mark().unwrap();
-    assert!((0..100).any(|_| timeline.mark().and_then(|_| first.is_complete()).unwrap()));
-}
-
-#[test]
 fn a_failed_record_completes_nothing_and_is_tried_again() {
     let lab = Lab::new();
     let (timeline, other, reactor) = (lazy(&lab), lab.stream(), Reactor::new().unwrap());

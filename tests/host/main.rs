@@ -6,6 +6,7 @@ mod cleanup;
 mod disposal;
 mod failures;
 mod faults;
+mod graphs;
 mod growth;
 mod lab;
 mod last_drop;

@@ -1,6 +1,6 @@
 //! An error's message names the real cause.
 
-use gpu_event_pool::{FnFence, Reactor, Recycler, Tracked};
+use gpu_event_pool::{FnFence, Reactor, Recycler};
 
 use crate::lab::*;
 
@@ -14,12 +14,6 @@ fn each_kind_of_exhaustion_says_what_is_short() {
     assert!(message(4).starts_with("fewer than 4 of the pool's 4 events are free;"));
     let _rest = pool.acquire_many(3).unwrap();
     assert!(message(1).starts_with("all 4 events are in use;"));
-
-    let (stream, _gate) = lab.shut_stream();
-    let value = Tracked::new((), &Kind::Lazy.timeline(&lab.pool(), &stream));
-    let error = value.read(&lab.timeline(&pool)).unwrap_err();
-    assert!(error.to_string().starts_with("the pool has gone;"), "{error}");
-    assert_exhausted::<()>(Err(error));
 }
 
 #[test]

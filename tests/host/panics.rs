@@ -55,7 +55,7 @@ fn a_panic_in_reclaim_strands_no_parked_event() {
     let pool = lab.full_pool(2);
     let (first, first_gate) = lab.shut_stream();
     let (then, then_gate) = lab.shut_stream();
-    (0..2).for_each(|_| pool.order(&first, &then).unwrap());
+    (0..2).for_each(|_| pool.record(&first).unwrap().enqueue_wait(&then).unwrap());
     drain(&first, first_gate);
     // By the second query, the first event is on its way to the other stream's lane.
     lab.steps.panic_nth(Step::Query, 2);
@@ -138,8 +138,10 @@ fn a_panic_in_a_recyclers_query_loses_no_value() {
     let lab = Lab::new();
     let (pool, recycler, running) = (lab.pool(), lab.recycler(2), lab.stream());
     let (stuck, gate) = lab.shut_stream();
-    for buffer in [(); 2].map(|()| recycler.take().unwrap()) {
-        buffer.release_after_all([&stuck, &running].map(|stream| pool.record(stream).unwrap()));
+    let timeline = pool.timeline(stuck.clone()).unwrap();
+    for mut buffer in [(); 2].map(|()| recycler.take().unwrap()) {
+        buffer.used_on(&timeline);
+        buffer.release_after(pool.record(&running).unwrap());
     }
     running.synchronize().unwrap();
     // By the third query, the first value is on its way to the stuck stream's lane.

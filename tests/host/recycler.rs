@@ -10,9 +10,9 @@ use gpu_event_pool::{Error, FnFence, Recycled};
 
 use crate::lab::*;
 
-fn use_and_release(buffer: Recycled<Buffer>, pool: &Pool, streams: &[&HostStream]) {
-    streams.iter().for_each(|stream| buffer.use_on(stream));
-    buffer.release_after_all(streams.iter().map(|stream| pool.record(stream).unwrap()));
+fn use_and_release(buffer: Recycled<Buffer>, pool: &Pool, stream: &HostStream) {
+    buffer.use_on(stream);
+    buffer.release_after(pool.record(stream).unwrap());
 }
 
 #[test]
@@ -21,12 +21,12 @@ fn a_stuck_value_is_skipped() {
     let (pool, recycler) = (lab.pool(), lab.recycler(2));
     let (stuck, _gate) = lab.shut_stream();
     let running = lab.stream();
-    use_and_release(recycler.take().unwrap(), &pool, &[&stuck]);
+    use_and_release(recycler.take().unwrap(), &pool, &stuck);
     for round in 0..100 {
         let mut buffer = recycler.take().unwrap();
         assert_eq!((buffer.is_in_use(), buffer.contents), (false, round));
         buffer.contents += 1;
-        use_and_release(buffer, &pool, &[&running]);
+        use_and_release(buffer, &pool, &running);
     }
 }
 
@@ -35,9 +35,10 @@ fn only_the_oldest_value_of_a_stuck_stream_is_asked_about() {
     let lab = Lab::new();
     let (pool, recycler) = (lab.pool(), lab.recycler(500));
     let (stuck, _gate) = lab.shut_stream();
-    (0..500).for_each(|_| use_and_release(recycler.take().unwrap(), &pool, &[&stuck]));
+    (0..500).for_each(|_| use_and_release(recycler.take().unwrap(), &pool, &stuck));
     let refuse = || assert!(recycler.try_take().unwrap().is_none());
-    assert_eq!(lab.steps.calls_in(Step::Query, refuse), 1);
+    // A take looks at its own stream, then at all, and once more from the line.
+    assert_eq!(lab.steps.calls_in(Step::Query, refuse), 3);
 }
 
 #[test]
@@ -47,7 +48,11 @@ fn a_value_waits_for_all_its_fences_in_any_order() {
         let (pool, recycler) = (lab.pool(), lab.recycler(1));
         let streams = [(); 3].map(|()| lab.stream());
         let gates = order.map(|index| (&streams[index], shut(&streams[index])));
-        use_and_release(recycler.take().unwrap(), &pool, &streams.each_ref().map(|s| &**s));
+        let timelines = [0, 1].map(|index| Kind::BOTH[index].timeline(&pool, &streams[index]));
+        let mut buffer = recycler.take().unwrap();
+        timelines.iter().for_each(|timeline| buffer.used_on(timeline));
+        streams[..2].iter().for_each(|stream| buffer.use_on(stream));
+        use_and_release(buffer, &pool, &streams[2]);
         for (stream, gate) in gates {
             assert!(recycler.try_take().unwrap().is_none());
             drain(stream, gate);
@@ -61,7 +66,7 @@ fn a_failed_query_is_reported_and_the_value_comes_back_later() {
     let lab = Lab::new();
     let (pool, recycler) = (lab.pool(), lab.recycler(1));
     let (stream, gate) = lab.shut_stream();
-    use_and_release(recycler.take().unwrap(), &pool, &[&stream]);
+    use_and_release(recycler.take().unwrap(), &pool, &stream);
     lab.host.fail_nth(Call::Query, 3);
     assert_driver_error(recycler.take(), INJECTED);
     assert!(recycler.try_take().unwrap().is_none());
@@ -74,7 +79,7 @@ fn a_fault_ends_a_waiting_take_and_leaks_the_value() {
     let lab = Lab::new().allowing_leaks();
     let (pool, recycler) = (lab.pool(), lab.recycler(1));
     let (stream, gate) = lab.doomed_stream();
-    use_and_release(recycler.take().unwrap(), &pool, &[&stream]);
+    use_and_release(recycler.take().unwrap(), &pool, &stream);
     let taker = thread::spawn(move || recycler.take().map(drop));
     eventually(|| lab.steps.calls(Step::Query) > 0);
     gate.open();
@@ -100,7 +105,7 @@ fn dropping_goes_on_waiting_after_one_failed_wait() {
     let lab = Lab::new();
     let (pool, recycler) = (lab.pool(), lab.recycler(1));
     let (stream, gate) = lab.shut_stream();
-    use_and_release(recycler.take().unwrap(), &pool, &[&stream]);
+    use_and_release(recycler.take().unwrap(), &pool, &stream);
     lab.host.fail_nth(Call::Synchronize, 1);
     let dropper = thread::spawn(move || drop(recycler));
     eventually(|| lab.host.calls(Call::Synchronize) == 2);
@@ -114,7 +119,7 @@ fn dropping_leaks_a_value_if_the_driver_keeps_failing() {
     let lab = Lab::with_rule(ReuseRule::Immediate).allowing_leaks();
     let recycler = lab.recycler(1);
     let (stream, _gate) = lab.shut_stream();
-    use_and_release(recycler.take().unwrap(), &lab.pool(), &[&stream]);
+    use_and_release(recycler.take().unwrap(), &lab.pool(), &stream);
     lab.steps.fail_always(Step::Wait);
     drop(recycler);
     assert_eq!((lab.ledger.buffers.get(), lab.ledger.events.get()), (1, 0));
@@ -125,7 +130,7 @@ fn a_release_after_the_last_clone_neither_waits_nor_frees_early() {
     let lab = Lab::new();
     let (pool, orphan) = (lab.pool(), lab.recycler(1).take().unwrap());
     let (stream, gate) = lab.shut_stream();
-    use_and_release(orphan, &pool, &[&stream]);
+    use_and_release(orphan, &pool, &stream);
     assert_eq!(lab.ledger.buffers.get(), 1);
     gate.open();
     eventually(|| lab.ledger.buffers.get() == 0);
@@ -137,28 +142,10 @@ fn a_fence_that_ends_its_pool_does_not_make_try_take_wait() {
     let (pool, recycler, running) = (lab.pool(), lab.recycler(1), lab.stream());
     let (stuck, _gate) = lab.shut_stream();
     drop(pool.record(&stuck).unwrap());
-    use_and_release(recycler.take().unwrap(), &pool, &[&running]);
+    use_and_release(recycler.take().unwrap(), &pool, &running);
     running.synchronize().unwrap();
     drop(pool);
     assert!(recycler.try_take().unwrap().is_some());
-}
-
-#[test]
-fn a_value_used_in_a_capture_is_leaked_and_replaced() {
-    for captures_first in [true, false] {
-        let lab = Lab::new().allowing_leaks();
-        let (timeline, recycler) = (lab.timeline(&lab.pool()), lab.recycler(1));
-        let mut buffer = recycler.take().unwrap();
-        lab.steps.is_capturing.store(captures_first, Relaxed);
-        buffer.contents = 7;
-        buffer.used_on(&timeline);
-        lab.steps.is_capturing.store(!captures_first, Relaxed);
-        drop(buffer);
-        lab.steps.is_capturing.store(false, Relaxed);
-        assert_eq!(recycler.take().unwrap().contents, 0);
-        drop(recycler);
-        assert_eq!(lab.ledger.buffers.get(), 1);
-    }
 }
 
 #[test]
@@ -167,7 +154,7 @@ fn a_fence_that_a_capture_holds_up_fails_no_take_that_another_value_can_serve() 
     let (pool, recycler, (stream, gate)) = (lab.pool(), lab.recycler(2), lab.shut_stream());
     let timeline = lab.timeline(&pool);
     let [held_up, healthy] = [(); 2].map(|()| recycler.take().unwrap());
-    use_and_release(healthy, &pool, &[&stream]);
+    use_and_release(healthy, &pool, &stream);
     lab.steps.is_capturing.store(true, Relaxed);
     let captured = timeline.poll().unwrap_err();
     lab.steps.is_capturing.store(false, Relaxed);

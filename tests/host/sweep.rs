@@ -56,11 +56,12 @@ fn use_completion(lab: &Lab, kind: Kind, pool: &Pool, errors: &mut Errors) {
             errors.note(timeline.keep_until_done(lab.buffer_used_on(&stream)));
             let mark = errors.retry(|| timeline.mark());
             errors.retry(|| mark.enqueue_wait(&other));
-            let fences = [&stream, &other].map(|stream| {
-                buffer.use_on(stream);
-                errors.retry(|| pool.record(stream))
-            });
-            ManuallyDrop::into_inner(buffer).release_after_all(fences);
+            buffer.use_on(&stream);
+            buffer.use_on(&other);
+            // `other` has waited for `stream`'s gate, but not for this use.
+            errors.retry(|| pool.order(&stream, &other));
+            let fence = errors.retry(|| pool.record(&other));
+            ManuallyDrop::into_inner(buffer).release_after(fence);
         }
         errors.retry(|| timeline.poll());
         assert!(!errors.retry(|| timeline.is_idle()));

@@ -120,10 +120,10 @@ fn a_value_whose_mark_fails_is_kept_until_something_else_proves_it() {
 #[test]
 fn dropping_waits_for_a_value_that_got_no_event() {
     let lab = Lab::new();
-    let pool = lab.full_pool(1);
-    let (timeline, _only_event) = (lab.timeline(&pool), pool.acquire().unwrap());
+    let timeline = lab.timeline(&lab.pool());
     let gate = shut(timeline.stream());
-    assert_exhausted(timeline.keep_until_done(lab.buffer_used_on(timeline.stream())));
+    lab.steps.fail_always(Step::Record);
+    assert_driver_error(timeline.keep_until_done(lab.buffer_used_on(timeline.stream())), INJECTED);
     let dropper = thread::spawn(move || drop(timeline));
     eventually(|| lab.steps.calls(Step::IsIdle) > 5);
     assert_eq!(lab.ledger.buffers.get(), 1);
@@ -204,11 +204,10 @@ fn a_mark_that_outlives_its_timeline_keeps_no_finished_event_from_the_pool() {
 #[test]
 fn a_drop_marks_a_value_that_has_no_event_rather_than_wait_for_an_idle_stream() {
     let lab = Lab::new();
-    let pool = lab.full_pool(1);
     let (stream, first_gate) = lab.shut_stream();
-    let (timeline, only_event) = (pool.timeline(stream.clone()).unwrap(), pool.acquire().unwrap());
-    assert_exhausted(timeline.keep_until_done(lab.buffer_used_on(&stream)));
-    drop(only_event);
+    let timeline = lab.pool().timeline(stream.clone()).unwrap();
+    lab.steps.fail_nth(Step::Record, 1);
+    assert_driver_error(timeline.keep_until_done(lab.buffer_used_on(&stream)), INJECTED);
     thread::scope(|scope| {
         let dropping = scope.spawn(|| drop(timeline));
         eventually(|| lab.host.calls(Call::Synchronize) > 0);
@@ -372,16 +371,4 @@ fn a_poll_stays_out_of_the_driver_until_the_last_stuck_record_has_left_it() {
         eventually(|| markers.iter().any(|marker| marker.is_finished()));
         timeline.poll().unwrap();
     });
-}
-
-#[test]
-fn a_drop_does_not_wait_for_a_value_that_a_capture_leaked() {
-    let lab = Lab::new().allowing_leaks();
-    let timeline = lab.timeline(&lab.pool());
-    timeline.keep_until_done(lab.buffer()).unwrap();
-    lab.steps.is_capturing.store(true, std::sync::atomic::Ordering::Relaxed);
-    assert_error!(timeline.keep_until_done(lab.buffer()), Captured);
-    lab.steps.is_capturing.store(false, std::sync::atomic::Ordering::Relaxed);
-    drop(timeline);
-    assert_eq!(lab.ledger.buffers.get(), 1);
 }

@@ -182,7 +182,7 @@ fn a_stream_ordered_value_is_kept_where_no_wait_can_be_queued() {
         let gate = shut(timeline.stream());
         drop_in_callback(Tracked::stream_ordered(witness.value(), &timeline));
         timeline.poll().unwrap();
-        assert_eq!(witness.alive(), 2);
+        assert_eq!(witness.alive(), if is_unused { 1 } else { 2 });
         drain(timeline.stream(), gate);
         timeline.poll().unwrap();
         assert_eq!(witness.alive(), 0);
@@ -205,9 +205,8 @@ fn nothing_is_freed_during_its_streams_capture() {
 
     lab.steps.is_capturing.store(true, Relaxed);
     drop((recorded, read, Tracked::new((), &own)));
-    lab.steps.is_capturing.store(false, Relaxed);
-    other.poll().unwrap();
     assert_eq!(witness.alive(), 3);
-    own.poll().unwrap();
+    lab.steps.is_capturing.store(false, Relaxed);
+    other.poll().and(own.poll()).unwrap();
     assert_eq!(witness.alive(), 0);
 }

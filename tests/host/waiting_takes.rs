@@ -165,11 +165,13 @@ fn a_value_that_waits_for_one_stream_lets_go_of_anothers_finished_event() {
     let lab = Lab::new();
     let (pool, recycler, running) = (lab.full_pool(8), lab.recycler(4), lab.stream());
     let (stuck, _gate) = lab.shut_stream();
-    for buffer in [(); 4].map(|()| recycler.take().unwrap()) {
-        buffer.release_after_all([&running, &stuck].map(|stream| pool.record(stream).unwrap()));
+    let stuck = pool.timeline(stuck).unwrap();
+    for mut buffer in [(); 4].map(|()| recycler.take().unwrap()) {
+        buffer.used_on(&stuck);
+        buffer.release_after(pool.record(&running).unwrap());
     }
     running.synchronize().unwrap();
-    assert_eq!(pool.acquire_many(4).unwrap().len(), 4);
+    assert_eq!(pool.acquire_many(8).unwrap().len(), 8);
 }
 
 #[test]

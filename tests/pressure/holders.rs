@@ -1,29 +1,20 @@
-//! Finished events inside a quiet timeline or recycler serve every way of asking for one.
+//! Finished events inside a quiet recycler serve every way of asking for one.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use gpu_event_pool::backend::ReuseRule;
 use gpu_event_pool::{Fence, FnFence};
 
 use crate::lab::*;
 
 const CAP: usize = 64;
 
-/// Runs `ask` once for each kind of holder and reuse rule, with all the pool's events held.
+/// Runs `ask` once for each reuse rule, with all the pool's events held.
 fn with_finished_events_held(ask: impl Fn(&Lab, &Pool)) {
     for rule in RULES {
         let lab = Lab::with_rule(rule);
         let pool = lab.builder().max_events(CAP).timing(true).build().unwrap();
-
-        let timeline = lab.timeline(&pool);
-        let gate = shut(timeline.stream());
-        let marks = Vec::from_iter((0..CAP).map(|_| timeline.mark().unwrap()));
-        assert_exhausted(pool.acquire());
-        drain(timeline.stream(), gate);
-        ask(&lab, &pool);
-        assert!(marks.iter().all(|mark| mark.is_complete().unwrap()));
 
         let (recycler, (stream, gate)) = (lab.recycler(CAP), lab.shut_stream());
         let loans = Vec::from_iter((0..CAP).map(|_| recycler.take().unwrap()));
@@ -32,13 +23,6 @@ fn with_finished_events_held(ask: impl Fn(&Lab, &Pool)) {
         drain(&stream, gate);
         ask(&lab, &pool);
     }
-}
-
-#[test]
-fn another_timeline_marks() {
-    with_finished_events_held(|lab, pool| {
-        lab.timeline(pool).mark().unwrap().synchronize().unwrap()
-    });
 }
 
 #[test]
@@ -67,29 +51,12 @@ fn trim_frees_them() {
 fn recording_again_in_flight_takes_one() {
     let lab = Lab::new();
     let pool = lab.full_pool(2);
-    let (timeline, (stream, _gate)) = (lab.timeline(&pool), lab.shut_stream());
-    let (mut event, _mark) = (pool.record(&stream).unwrap(), timeline.mark().unwrap());
-    timeline.stream().synchronize().unwrap();
+    let (recycler, running, (stream, _gate)) = (lab.recycler(1), lab.stream(), lab.shut_stream());
+    let mut event = pool.record(&stream).unwrap();
+    recycler.take().unwrap().release_after(pool.record(&running).unwrap());
+    running.synchronize().unwrap();
     event.record(&stream).unwrap();
     assert_eq!(census(&pool), [0, 1, 1, 0]);
-}
-
-#[test]
-fn threads_that_mark_and_wait_under_a_tight_cap_are_seldom_refused() {
-    const THREADS: usize = 14;
-    const MARKS: usize = 2000;
-    let lab = Lab::with_rule(ReuseRule::Immediate);
-    let pool = lab.full_pool(2 * THREADS);
-    let refusals = on_threads(THREADS, |_| {
-        let timeline = lab.timeline(&pool);
-        let is_refused = |_: &usize| {
-            let outcome = timeline.mark();
-            timeline.stream().synchronize().unwrap();
-            outcome.is_err()
-        };
-        (0..MARKS).filter(is_refused).count()
-    });
-    assert!(refusals.iter().sum::<usize>() < THREADS * MARKS / 1000, "{refusals:?}");
 }
 
 #[test]
@@ -102,7 +69,7 @@ fn no_way_of_asking_runs_a_users_fence() {
     let users: Arc<dyn Fence> =
         Arc::new(FnFence::new(move || Ok(theirs.fetch_add(1, Relaxed) > 0)));
     first.release_after(Arc::clone(&users));
-    second.release_after_all([Arc::new(pool.record(&stream).unwrap()), users]);
+    second.release_after(pool.record(&stream).unwrap());
     assert_exhausted(pool.acquire());
     assert!(pool.acquire_timeout(GLANCE).unwrap().is_none());
     assert_eq!(pool.trim().unwrap(), 0);

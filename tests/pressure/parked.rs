@@ -91,7 +91,7 @@ fn stuck_streams_cost_a_healthy_one_a_few_queries_and_bounded_growth() {
 }
 
 #[test]
-fn at_the_cap_a_healthy_stream_is_never_refused_and_stuck_ones_are_asked_less_and_less() {
+fn at_the_cap_a_healthy_stream_is_never_refused_and_stuck_ones_are_seldom_asked() {
     let (queries, total) = record_beside_stuck_streams(1000, 64, 1001);
     assert!(queries <= 10, "{queries} queries");
     assert_eq!(total, 1001);

@@ -8,23 +8,17 @@ use gpu_event_pool::Reactor;
 use crate::lab::*;
 use crate::rivals::{stick_in, while_threads_repeat};
 
-/// Runs `ask` once for each kind of holder, while another thread is stuck in a query of the one
-/// event that it holds. `ask` gets the pool's other event.
+/// Runs `ask` while another thread is stuck in a query of the one event that a recycler holds. `ask`
+/// gets the pool's other event.
 fn while_a_holder_is_stuck(ask: impl Fn(&Pool, Event)) {
-    for is_timeline in [true, false] {
-        let lab = Lab::new();
-        let (pool, recycler) = (lab.full_pool(2), lab.recycler(1));
-        let (timeline, spare) = (lab.timeline(&pool), pool.acquire().unwrap());
-        let _mark = is_timeline.then(|| timeline.mark().unwrap());
-        if !is_timeline {
-            recycler.take().unwrap().release_after(pool.record(timeline.stream()).unwrap());
-        }
-        timeline.stream().synchronize().unwrap();
-        let (stuck, gate) = stick_in(&lab, Step::Query, Ok(()), &pool, |pool| drop(pool.acquire()));
-        ask(&pool, spare);
-        gate.open();
-        stuck.join().unwrap();
-    }
+    let lab = Lab::new();
+    let (pool, recycler, stream) = (lab.full_pool(2), lab.recycler(1), lab.stream());
+    let (spare, gate) = (pool.acquire().unwrap(), shut(&stream));
+    recycler.take().unwrap().release_after(pool.record(&stream).unwrap());
+    let (stuck, unstick) = stick_in(&lab, Step::Query, Ok(()), &pool, |pool| drop(pool.acquire()));
+    ask(&pool, spare);
+    drop((gate, unstick));
+    stuck.join().unwrap();
 }
 
 #[test]
@@ -55,18 +49,6 @@ fn a_refusal_does_not_wait_for_it() {
 }
 
 #[test]
-fn a_waiter_gets_the_events_that_a_poll_is_releasing() {
-    let lab = Lab::new();
-    let pool = lab.full_pool(2);
-    let timeline = lab.timeline(&pool);
-    let [_first, second] = [(); 2].map(|()| timeline.mark().unwrap());
-    timeline.stream().synchronize().unwrap();
-    let (poll, gate) = stick_in(&lab, Step::Reset, Ok(()), &pool, move |_| second.is_complete());
-    drop(blocks_until_open(gate, || pool.acquire_timeout(PATIENCE).unwrap().unwrap()));
-    assert!(poll.join().unwrap().unwrap());
-}
-
-#[test]
 fn a_first_waiter_that_is_stuck_in_the_driver_holds_back_no_other() {
     let lab = Lab::new();
     let (pool, recycler, (stream, gate)) = (lab.full_pool(3), lab.recycler(1), lab.shut_stream());
@@ -88,8 +70,8 @@ fn a_first_waiter_that_is_stuck_in_the_driver_holds_back_no_other() {
 fn a_refusal_gets_through_while_others_keep_a_slow_holder_busy() {
     let lab = Lab::new();
     let pool = lab.full_pool(1);
-    let timeline = lab.timeline(&pool);
-    let (_gate, _mark) = (shut(timeline.stream()), timeline.mark().unwrap());
+    let (recycler, (stream, _gate)) = (lab.recycler(1), lab.shut_stream());
+    recycler.take().unwrap().release_after(pool.record(&stream).unwrap());
     lab.steps.intercept(Step::Query, |_| {
         thread::sleep(GLANCE / 4);
         Ok(())
@@ -122,9 +104,9 @@ fn a_pool_that_is_asking_a_timeline_does_not_keep_its_stream() {
     let timeline = pool.timeline(Arc::clone(&stream)).unwrap();
     let mark = timeline.mark().unwrap();
     stream.synchronize().unwrap();
-    let (acquire, gate) = stick_in(&lab, Step::Query, Ok(()), &pool, Pool::acquire);
+    let (trim, gate) = stick_in(&lab, Step::Query, Ok(()), &pool, Pool::trim);
     drop((timeline, mark));
     assert_eq!(Arc::strong_count(&stream), 1);
     gate.open();
-    assert!(acquire.join().unwrap().is_ok());
+    assert!(trim.join().unwrap().is_ok());
 }

@@ -113,6 +113,7 @@ pub fn threads_share_a_recycler(run: &Run) {
     let capacity = run.threads - 1;
     let (pool, recycler) = (run.lab.pool(), run.lab.recycler(capacity));
     let streams = [(); 2].map(|()| run.lab.stream());
+    let second = pool.timeline(Arc::clone(&streams[1])).unwrap();
     run.on_each_thread(|_| {
         |random| {
             let mut buffer =
@@ -121,12 +122,18 @@ pub fn threads_share_a_recycler(run: &Run) {
             buffer.contents += 1;
             let used = &streams[..random % 3];
             used.iter().for_each(|stream| buffer.use_on(stream));
-            buffer.release_after_all(used.iter().map(|stream| pool.record(stream).unwrap()));
+            if used.len() == 2 {
+                buffer.used_on(&second);
+            }
+            if let Some(first) = used.first() {
+                buffer.release_after(pool.record(first).unwrap());
+            }
             1
         }
     });
     let all = Vec::from_iter((0..capacity).map(|_| recycler.take().unwrap()));
     assert_eq!(all.iter().map(|buffer| buffer.contents).sum::<u64>(), run.operations() as u64);
+    drop(second);
     close_at_rest(pool);
 }
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crate::backend::ReuseRule::Immediate;
-use crate::pool::{EventHolder, HolderKey};
+use crate::pool::EventHolder;
 use crate::rig::{explore, lease, list, pool, race};
 use crate::sync::SPIN_TIME;
 
@@ -62,19 +62,19 @@ fn a_waiter_that_briefly_has_two_items_gets_nobody_refused() {
 fn a_holder_that_registers_during_a_refusal_is_asked_by_the_next() {
     struct Holder<T>(Mutex<Option<T>>);
     impl<T: Send + 'static> EventHolder for Holder<T> {
-        fn release_finished(&self) -> bool {
-            let held = self.0.lock().unwrap().take();
-            held.is_some()
+        fn release_finished(self: Arc<Self>) {
+            let _held = self.0.lock().unwrap().take();
         }
     }
     let was_served = explore(2, || {
         let pool = pool(Immediate, 1);
         // A dead holder makes the refusal clear the flag that the new one sets.
-        pool.holders()
-            .get_or_add(HolderKey::Recycler(1), || Arc::new(Holder(Mutex::new(Some(())))));
-        let holder = Arc::new(Holder(Mutex::new(lease(&pool))));
-        let register =
-            || drop(pool.holders().get_or_add(HolderKey::Recycler(2), || holder.clone()));
+        let event = lease(&pool).unwrap();
+        // SAFETY: the list of holders belongs to the pool, which outlives every use of it here.
+        let holders = unsafe { &*std::ptr::from_ref(event.holders()) };
+        holders.add(Arc::new(Holder(Mutex::new(Some(())))));
+        let holder = Arc::new(Holder(Mutex::new(Some(event))));
+        let register = || holders.add(holder.clone());
         let (was_served, ()) = race(|| lease(&pool).is_some(), register);
         assert!(lease(&pool).is_some());
         was_served

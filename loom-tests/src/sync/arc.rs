@@ -26,8 +26,8 @@ impl<T> Arc<T> {
         Self(ManuallyDrop::new(StdArc::new(shared)))
     }
 
-    pub(crate) fn downgrade(this: &Self) -> Weak<T> {
-        Weak(StdArc::downgrade(&this.0))
+    pub(crate) fn strong_count(this: &Self) -> usize {
+        StdArc::strong_count(&this.0)
     }
 
     pub(crate) fn as_ptr(this: &Self) -> *const T {
@@ -93,13 +93,5 @@ impl<T> Drop for Arc<T> {
     fn drop(&mut self) {
         // SAFETY: nothing follows a drop.
         drop(unsafe { self.leave() });
-    }
-}
-
-pub(crate) struct Weak<T>(std::sync::Weak<Shared<T>>);
-
-impl<T> Weak<T> {
-    pub(crate) fn upgrade(&self) -> Option<Arc<T>> {
-        self.0.upgrade().map(|shared| Arc(ManuallyDrop::new(shared)))
     }
 }

@@ -19,7 +19,7 @@ mod waiting;
 
 pub(crate) use std::sync::atomic::Ordering;
 
-pub(crate) use arc::{Arc, Weak};
+pub(crate) use arc::Arc;
 pub(crate) use atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 pub(crate) use barrier::AsymmetricBarrier;
 pub(crate) use clock::Instant;

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-pub(crate) use loom::thread::{Thread, ThreadId, current};
+pub(crate) use loom::thread::{Thread, current};
 
 use super::AtomicBool;
 use super::local::{SPAWNED, destroy_thread_locals, set_thread_index};

@@ -14,7 +14,7 @@ pub(crate) mod thread;
 #[path = "../../../loom-tests/src/sync/tuning.rs"]
 mod tuning;
 
-pub(crate) use std::sync::{Arc, Weak};
+pub(crate) use std::sync::Arc;
 
 pub(crate) use barrier::AsymmetricBarrier;
 pub(crate) use blocking::{Condvar, Mutex, MutexGuard};

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::io;
 use std::sync::Arc;
 
-pub(crate) use shuttle::thread::{Thread, ThreadId, current};
+pub(crate) use shuttle::thread::{Thread, current};
 
 use super::AtomicBool;
 use super::Ordering::SeqCst;

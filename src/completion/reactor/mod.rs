@@ -108,8 +108,6 @@ impl Reactor {
     /// A future that resolves when `fence` completes or fails. The fence is dropped first.
     ///
     /// A lazy [`Mark`](crate::Mark) is recorded here, and a failure to do so is the future's error.
-    /// If the pool is merely exhausted, the mark resolves after its stream's next record, or when
-    /// its stream is idle.
     ///
     /// # Cancel safety
     /// Dropping the future cancels the wait, not the work.

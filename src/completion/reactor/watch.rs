@@ -44,9 +44,7 @@ pub(super) struct Watch {
 impl Watch {
     /// Runs on the caller's thread, which is the only one that may record a lazy mark.
     pub(super) fn new(fence: impl Fence, reply: Reply) -> Self {
-        // With no event to be had, a later record or an idle stream still proves it.
-        let is_final = |error: &Error| !matches!(error, Error::Exhausted { .. });
-        let failure = fence.record_for_hand_over(Private).err().filter(is_final).map(Box::new);
+        let failure = fence.record_for_hand_over(Private).err().map(Box::new);
         let position = fence.stream_position(Private).filter(|_| failure.is_none());
         Self { position, fence: disposable(Box::new(fence) as Box<dyn Fence>), reply, failure }
     }
@@ -54,7 +52,7 @@ impl Watch {
     pub(super) fn ask(&self) -> Result<bool, Error> {
         match &self.failure {
             Some(error) => Err(Error::clone(error)),
-            None => catch_panic(|| check(&**self.fence, Effort::AskStream))
+            None => catch_panic(|| check(&**self.fence, Effort::AskEvent))
                 .unwrap_or_else(|| Err(Error::backend_panicked())),
         }
     }

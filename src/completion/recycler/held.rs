@@ -3,14 +3,59 @@
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
-use crate::completion::fence::{Effort, Fence, Private, check, disposable};
-use crate::completion::timeline::AnyFollower;
+use smallvec::SmallVec;
+
+use crate::backend::Backend;
+use crate::completion::fence::{Effort, Fence, Private, check};
+use crate::completion::timeline::Follower;
 use crate::deferred::{Cleanup, Disposable, StreamPosition};
 use crate::error::Error;
-use crate::pool::Holders;
+
+/// A `Follower` of any back end, since a recycler names none. With a number it makes a mark that,
+/// unlike a boxed one, takes no allocation.
+pub(super) trait AnyFollower: Send + Sync {
+    fn capture(&self) -> Result<Option<u64>, Error>;
+    fn keep_in_capture(&self, value: Box<dyn Send>) -> Result<(), Error>;
+    fn is_clear_of_captures(&self) -> Result<bool, Error>;
+    fn issue_for_loan(&self) -> u64;
+    fn position(&self, number: u64) -> StreamPosition;
+    /// The newest numbers that have passed, and that have an event.
+    fn passed_and_covered(&self) -> (u64, u64);
+    fn check(&self, number: u64, effort: Effort) -> Result<bool, Error>;
+}
+
+impl<B: Backend> AnyFollower for Follower<B> {
+    fn capture(&self) -> Result<Option<u64>, Error> {
+        self.capture()
+    }
+
+    fn keep_in_capture(&self, value: Box<dyn Send>) -> Result<(), Error> {
+        self.backend().keep_in_capture(self.stream(), value)
+    }
+
+    fn is_clear_of_captures(&self) -> Result<bool, Error> {
+        self.is_clear_of_captures()
+    }
+
+    fn issue_for_loan(&self) -> u64 {
+        self.issue_for_loan()
+    }
+
+    fn position(&self, number: u64) -> StreamPosition {
+        self.progress().position(number)
+    }
+
+    fn passed_and_covered(&self) -> (u64, u64) {
+        (self.progress().passed(), self.progress().covered())
+    }
+
+    fn check(&self, number: u64, effort: Effort) -> Result<bool, Error> {
+        self.check(number, effort)
+    }
+}
 
 /// One thing that a value waits for. It may be the last owner of anything, so drop it with no lock
-/// held.
+/// held. Only `check` calls a driver or a user's code.
 #[derive(Clone)]
 pub(super) enum Awaited {
     Fence(Disposable<Arc<dyn Fence>>),
@@ -18,16 +63,27 @@ pub(super) enum Awaited {
 }
 
 impl Awaited {
-    pub(super) fn fence(fence: impl Fence) -> Self {
-        Self::Fence(disposable(Arc::new(fence) as Arc<dyn Fence>))
-    }
-
-    #[inline]
-    fn position(&self) -> Option<StreamPosition> {
+    pub(super) fn position(&self) -> Option<StreamPosition> {
         match self {
             Self::Fence(fence) => fence.stream_position(Private),
             Self::Mark(follower, number) => Some(follower.position(*number)),
         }
+    }
+
+    pub(super) fn is_passed_mark(&self) -> bool {
+        matches!(self, Self::Mark(follower, number) if follower.passed_and_covered().0 >= *number)
+    }
+
+    pub(super) fn needs_recording(&self) -> bool {
+        match self {
+            Self::Fence(fence) => fence.needs_recording(Private),
+            Self::Mark(follower, number) => follower.passed_and_covered().1 < *number,
+        }
+    }
+
+    /// Whether it holds one of the user's leases, which a pool at its cap may want back.
+    pub(super) fn holds_lease(&self) -> bool {
+        matches!(self, Self::Fence(fence) if fence.pool_holders(Private).is_some())
     }
 
     pub(super) fn check(&self, effort: Effort) -> Result<bool, Error> {
@@ -36,130 +92,59 @@ impl Awaited {
             Self::Mark(follower, number) => follower.check(*number, effort),
         }
     }
-
-    pub(super) fn needs_recording(&self) -> bool {
-        match self {
-            Self::Fence(fence) => fence.needs_recording(Private),
-            Self::Mark(follower, number) => follower.needs_recording(*number),
-        }
-    }
-
-    fn record(&self) -> Result<(), Error> {
-        match self {
-            Self::Fence(fence) => fence.record_for_hand_over(Private),
-            Self::Mark(follower, number) => follower.cover(*number),
-        }
-    }
-
-    /// The pool whose events it leases. A mark's events belong to its stream, which the pool knows.
-    #[inline]
-    pub(super) fn pool_holders(&self) -> Option<&Holders> {
-        match self {
-            Self::Fence(fence) => fence.pool_holders(Private),
-            Self::Mark(..) => None,
-        }
-    }
 }
 
 /// Dropping this leaks the value. It comes out only once every fence has completed.
 pub(super) struct Held<T> {
     value: ManuallyDrop<T>,
-    /// The value waits at this one's position. It is `None` only when `later` is empty too.
-    next: Option<Awaited>,
-    /// Most values have no others, and so need no allocation.
-    later: Vec<Awaited>,
+    /// Those not known to be complete. The value waits at the position of the last.
+    pub(super) fences: SmallVec<[Awaited; 1]>,
 }
 
 impl<T> Held<T> {
-    #[inline]
     pub(super) fn new(value: T) -> Self {
-        Self { value: ManuallyDrop::new(value), next: None, later: Vec::new() }
+        Self { value: ManuallyDrop::new(value), fences: SmallVec::new() }
     }
 
-    #[inline]
-    pub(super) fn add(&mut self, fence: Awaited) {
-        if let Some(earlier) = self.next.replace(fence) {
-            self.later.push(earlier);
-        }
-    }
-
-    /// Those not known to be complete.
-    pub(super) fn fences(&self) -> impl Iterator<Item = &Awaited> {
-        self.next.iter().chain(&self.later)
-    }
-
-    #[inline]
-    pub(super) fn is_free(&self) -> bool {
-        self.next.is_none()
-    }
-
-    #[inline]
     pub(super) fn position(&self) -> Option<StreamPosition> {
-        self.next.as_ref()?.position()
+        self.fences.last()?.position()
     }
 
-    /// A lazy mark that gets no event here is still proved by a later one, or by an idle stream.
+    pub(super) fn into_value(self) -> T {
+        assert!(self.fences.is_empty(), "the device may still be using the value");
+        ManuallyDrop::into_inner(self.value)
+    }
+
+    /// Records the marks that have no event. One that fails is tried again by whoever waits for it.
     pub(super) fn record_marks(&self) {
-        self.fences().for_each(|fence| _ = fence.record());
+        let unrecorded = self.fences.iter().filter(|fence| fence.needs_recording());
+        unrecorded.for_each(|fence| _ = fence.check(Effort::Record));
     }
 
-    /// Moves fences to `completed` until one is pending, and gives whether none is left.
-    pub(super) fn advance(
-        &mut self,
-        effort: Effort,
-        completed: &mut Vec<Awaited>,
-    ) -> Result<bool, Error> {
-        while let Some(fence) = &self.next {
+    /// Whether the value may be dropped: its work has finished, and its streams, on which it may free
+    /// memory, are not capturing.
+    fn is_unused(&self, effort: Effort) -> Result<bool, Error> {
+        for fence in self.fences.iter().rev() {
             if !fence.check(effort)? {
                 return Ok(false);
             }
-            completed.extend(std::mem::replace(&mut self.next, self.later.pop()));
+        }
+        for fence in &self.fences {
+            if let Awaited::Mark(follower, _) = fence
+                && !follower.is_clear_of_captures()?
+            {
+                // The capture may be this very thread's, so waiting for its end could hang.
+                return if effort == Effort::Wait { Err(Error::Captured) } else { Ok(false) };
+            }
         }
         Ok(true)
-    }
-
-    /// Moves to `completed` every finished event of a pool, and asks no other kind of fence.
-    /// `pending` gathers unfinished positions, so that each stuck stream costs one query.
-    pub(super) fn release_events(
-        &mut self,
-        pending: &mut Vec<StreamPosition>,
-        completed: &mut Vec<Awaited>,
-    ) {
-        let mut is_finished_event = |fence: &mut Awaited| {
-            let position = fence.position();
-            if fence.pool_holders().is_none()
-                || position.is_some_and(|at| pending.iter().any(|known| known.precedes(&at)))
-            {
-                return false;
-            }
-            let is_finished = matches!(fence.check(Effort::AskEvent), Ok(true));
-            pending.extend(position.filter(|_| !is_finished));
-            is_finished
-        };
-        completed.extend(self.later.extract_if(.., &mut is_finished_event));
-        if self.next.as_mut().is_some_and(is_finished_event) {
-            completed.extend(std::mem::replace(&mut self.next, self.later.pop()));
-        }
-    }
-
-    /// Takes its one fence, if that is a mark which has passed. That takes no driver call to tell.
-    #[inline]
-    pub(super) fn take_passed_mark(&mut self) -> Option<Awaited> {
-        self.next.take_if(|fence| {
-            self.later.is_empty() && matches!(fence, Awaited::Mark(it, n) if it.has_passed(*n))
-        })
-    }
-
-    #[inline]
-    pub(super) fn into_value(self) -> T {
-        assert!(self.is_free(), "the device may still be using the value");
-        ManuallyDrop::into_inner(self.value)
     }
 }
 
 impl<T: Send + 'static> Cleanup for Held<T> {
+    /// A value with several fences may be held up by any of them, so it answers for no other.
     fn position(&self) -> Option<StreamPosition> {
-        self.position()
+        self.position().filter(|_| self.fences.len() == 1)
     }
 
     fn prepare(&mut self) {
@@ -167,14 +152,15 @@ impl<T: Send + 'static> Cleanup for Held<T> {
     }
 
     fn poll(&mut self) -> Result<bool, Error> {
-        self.advance(Effort::AskStream, &mut Vec::new())
+        self.is_unused(Effort::AskStream)
     }
 
     fn wait(&mut self) -> Result<bool, Error> {
-        self.advance(Effort::Wait, &mut Vec::new())
+        self.is_unused(Effort::Wait)
     }
 
-    fn finish(self: Box<Self>) -> Result<(), Error> {
+    fn finish(mut self: Box<Self>) -> Result<(), Error> {
+        let _fences = std::mem::take(&mut self.fences);
         Disposable::part(self.into_value()).dispose_here();
         Ok(())
     }

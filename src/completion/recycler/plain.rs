@@ -4,9 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::lender::{Lender, RecyclerStats};
 use super::recycled::Recycled;
-use super::store::Store;
+use super::stock::RecyclerStats;
+use super::taking::{Lender, Patience};
 use crate::completion::reactor::Reactor;
 use crate::error::Error;
 
@@ -45,17 +45,12 @@ impl<T: Send + 'static> Recycler<T> {
         + Send
         + 'static,
     ) -> Self {
-        Self {
-            lender: Arc::new(Lender::new(
-                Store::new(capacity, false),
-                Box::new(move |_| factory()),
-            )),
-        }
+        Self { lender: Lender::new(capacity, false, Box::new(move |_| factory())) }
     }
 
     /// Every value has the same size, so that the budget is a count.
     fn size(&self) -> Result<usize, Error> {
-        if self.lender.store.budget == 0 {
+        if self.lender.budget == 0 {
             return Err(Error::InvalidConfig {
                 reason: "capacity is 0; set it to 1 or more".into(),
             });
@@ -65,8 +60,7 @@ impl<T: Send + 'static> Recycler<T> {
 
     /// Takes a value, and waits while all are in use.
     ///
-    /// It cannot see a value that you gave to [`keep_until_done`](crate::Timeline::keep_until_done),
-    /// and would wait for that one for ever. Use [`Recycled::used_on`] instead.
+    /// Before it waits, it has every timeline drop its finished values, in case loans are among them.
     ///
     /// # Errors
     /// - [`Error::Create`] if the factory fails, and [`Error::InvalidConfig`] if the capacity is 0.
@@ -83,7 +77,7 @@ impl<T: Send + 'static> Recycler<T> {
     /// # Errors
     /// As for `take`, except that the factory may call it.
     pub fn try_take(&self) -> Result<Option<Recycled<T>>, Error> {
-        self.lender.try_take(self.size()?)
+        self.lender.take_within(self.size()?, Patience::FactoryOnly)
     }
 
     /// Like [`take`](Self::take), but gives `None` once it has waited for `limit`.
@@ -91,7 +85,7 @@ impl<T: Send + 'static> Recycler<T> {
     /// # Errors
     /// As for [`try_take`](Self::try_take).
     pub fn take_timeout(&self, limit: Duration) -> Result<Option<Recycled<T>>, Error> {
-        self.lender.take_timeout(self.size()?, limit)
+        self.lender.take_within(self.size()?, Patience::For(limit))
     }
 
     /// Like [`take`](Self::take), but `reactor` does the waiting. The factory runs in the task.
@@ -121,7 +115,7 @@ impl<T: Send + 'static> Clone for Recycler<T> {
 impl<T: Send + 'static> fmt::Debug for Recycler<T> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         (formatter.debug_struct("Recycler"))
-            .field("capacity", &self.lender.store.budget)
+            .field("capacity", &self.lender.budget)
             .finish_non_exhaustive()
     }
 }

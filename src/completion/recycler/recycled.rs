@@ -3,21 +3,17 @@
 use std::fmt;
 use std::mem;
 use std::ops::{Deref, DerefMut};
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use super::held::{Awaited, Held};
-use super::store::{Home, Round};
-use crate::backend::Backend;
-use crate::completion::fence::{Fence, Private};
-use crate::completion::timeline::{AnyFollower, Timeline};
-use crate::deferred::{Disposable, ThreadRole, finish_or_defer};
-use crate::pool::HolderKey;
-use crate::sync::Ordering::Relaxed;
-use crate::sync::lock;
+use smallvec::SmallVec;
 
-/// The first, and any others.
-type Timelines = (Option<Arc<dyn AnyFollower>>, Vec<Arc<dyn AnyFollower>>);
+use super::held::{AnyFollower, Awaited, Held};
+use super::store::Store;
+use crate::backend::Backend;
+use crate::completion::fence::{Fence, Private, disposable};
+use crate::completion::timeline::Timeline;
+use crate::deferred::ThreadRole;
+use crate::sync::{Mutex, lock, thread_index};
 
 /// A value on loan from a [`Recycler`](crate::Recycler) or a [`SizedRecycler`](crate::SizedRecycler).
 ///
@@ -27,118 +23,132 @@ pub struct Recycled<T: Send + 'static> {
     /// `None` only while being released.
     value: Option<T>,
     size: usize,
-    /// The shard of the thread that took it, which is the likeliest to want it again.
-    home: Arc<Home<T>>,
-    /// The timelines given to `used_on`. There is seldom more than one.
-    timelines: AssertUnwindSafe<Timelines>,
-    /// A graph may use the value at any replay, so it must never come back.
-    is_captured: bool,
+    store: Arc<Store<T>>,
+    users: SmallVec<[User; 1]>,
+    /// Shared with each graph that uses the value. The loan's end leaves the value there, and the last
+    /// to let go sends it home.
+    graphs: Option<Arc<Mutex<Option<Returning<T>>>>>,
+    /// A graph that we cannot follow may use the value, so it must never come back.
+    is_lost: bool,
+}
+
+/// A stream that `used_on` has named.
+struct User {
+    follower: Arc<dyn AnyFollower>,
+    /// The capture in which all those calls were made, if there is one.
+    capture: Option<u64>,
+    /// The `thread_index` of the last call.
+    thread: usize,
+}
+
+/// A value on its way back, which its drop completes.
+struct Returning<T: Send + 'static>(Arc<Store<T>>, usize, Option<Held<T>>);
+
+impl<T: Send + 'static> Drop for Returning<T> {
+    fn drop(&mut self) {
+        if let Some(held) = self.2.take().filter(|_| !self.0.origin.is_inherited()) {
+            self.0.put(self.1, held);
+        }
+    }
 }
 
 impl<T: Send + 'static> Recycled<T> {
     #[inline]
-    pub(super) fn new(value: T, size: usize, home: Arc<Home<T>>) -> Self {
-        Self { value: Some(value), size, home, timelines: Default::default(), is_captured: false }
+    pub(super) fn new(value: T, size: usize, store: Arc<Store<T>>) -> Self {
+        let (value, users) = (Some(value), SmallVec::new());
+        Self { value, size, store, users, graphs: None, is_lost: false }
     }
 
     /// Says that work on `timeline` uses the value. However the loan ends, the value then stays out
-    /// of use until that stream has finished all that it holds at the end of the loan.
+    /// of use until that stream has finished all that it holds at the end of the loan. That holds even
+    /// if the timeline has been dropped.
     ///
-    /// That holds even if the pool is exhausted or the timeline has been dropped. If the stream is
-    /// capturing a graph now or at the end of the loan, a replay might use the value. It is then
-    /// leaked, and no longer counts against the recycler's capacity or budget.
+    /// In a graph capture, the graph keeps the value too, until that graph, its executables and their
+    /// replays have all gone. It counts against the capacity or budget all that time. Call this from
+    /// the thread that is capturing.
     #[inline]
     pub fn used_on<B: Backend>(&mut self, timeline: &Timeline<B>) {
-        let timeline = &timeline.follower;
-        self.is_captured |= !self.home.origin.is_inherited() && timeline.may_be_capturing();
-        let is_same = |other: &Arc<_>| std::ptr::addr_eq(Arc::as_ptr(other), Arc::as_ptr(timeline));
-        match &mut self.timelines.0 {
-            (first @ None, _) => *first = Some(Arc::clone(timeline) as _),
-            (Some(first), others) if is_same(first) || others.iter().any(is_same) => {}
-            (_, others) => others.push(Arc::clone(timeline) as _),
-        }
-        timeline.catch_up();
-    }
-
-    /// Returns the value, which is not reissued or dropped before `fence` completes. If the fence
-    /// never stops failing, the value is leaked. An event that was recorded in a graph capture counts
-    /// as a use in that capture, as under [`used_on`](Self::used_on). This call does not wait.
-    pub fn release_after(self, fence: impl Fence) {
-        self.release_after_all([fence]);
-    }
-
-    /// Like [`release_after`](Self::release_after), for a value used on several streams. Use
-    /// `Arc<dyn Fence>` to mix kinds of fence.
-    pub fn release_after_all(mut self, fences: impl IntoIterator<Item = impl Fence>) {
-        // From here, even a panic in the iterator leaks the value rather than reissue it.
-        if let Some(value) = self.value.take() {
-            let mut held = Held::new(value);
-            for fence in fences {
-                self.is_captured |= fence.is_captured(Private);
-                held.add(Awaited::fence(fence));
+        let (follower, thread) = (&timeline.follower, thread_index());
+        let capture = if self.store.origin.is_inherited() { Ok(None) } else { follower.capture() };
+        self.is_lost |= capture.is_err();
+        let capture = capture.ok().flatten();
+        let is_same = |it: &&mut User| std::ptr::addr_eq(&*it.follower, &**follower);
+        match self.users.iter_mut().find(is_same) {
+            Some(user) => {
+                (user.capture, user.thread) =
+                    (user.capture.filter(|&it| Some(it) == capture), thread);
             }
-            self.release(held);
+            None => self.users.push(User { follower: Arc::clone(follower) as _, capture, thread }),
         }
+        match capture {
+            Some(_) => self.share_with_graph(&**follower),
+            None => follower.catch_up(),
+        }
+    }
+
+    #[cold]
+    fn share_with_graph(&mut self, follower: &dyn AnyFollower) {
+        let graphs = self.graphs.get_or_insert_with(|| Arc::new(Mutex::new(None)));
+        self.is_lost |= follower.keep_in_capture(Box::new(Arc::clone(graphs))).is_err();
+    }
+
+    /// Returns the value, which is not reissued or dropped before `fence` completes. This call does
+    /// not wait.
+    ///
+    /// If the fence never stops failing, the value is leaked. So it is after an event that was recorded
+    /// in a graph capture, which never completes; the recycler then makes another. In a capture, use
+    /// [`used_on`](Self::used_on).
+    pub fn release_after(mut self, fence: impl Fence) {
+        self.is_lost |= fence.is_captured(Private);
+        if let Some(holders) = fence.pool_holders(Private)
+            && !self.store.origin.is_inherited()
+        {
+            holders.add(Arc::clone(&self.store) as _);
+        }
+        self.release(Some(Awaited::Fence(disposable(Arc::new(fence) as Arc<dyn Fence>))));
     }
 
     #[inline]
-    fn release(&mut self, mut held: Held<T>) {
-        let (first, others) = &mut self.timelines.0;
-        if self.home.origin.is_inherited() {
-            return match (held.is_free(), first.take()) {
-                (true, None) => drop(held.into_value()),
-                (_, first) => mem::forget((held, first, mem::take(others))),
+    fn release(&mut self, fence: Option<Awaited>) {
+        // From here, even a panic leaks the value rather than reissue it.
+        let Some(mut held) = self.value.take().map(Held::new) else { return };
+        if self.store.origin.is_inherited() {
+            return match (fence, mem::take(&mut self.users)) {
+                (None, users) if users.is_empty() => drop(held.into_value()),
+                in_use => mem::forget(in_use),
             };
         }
-        while let Some(timeline) = first.take().or_else(|| others.pop()) {
-            self.is_captured |= timeline.may_be_capturing();
-            let number = timeline.issue_for_loan();
-            held.add(Awaited::Mark(timeline, number));
-        }
-        if self.is_captured {
-            return self.home.store.upgrade().into_iter().for_each(|it| it.write_off(1, self.size));
-        }
-        self.put_in_shard(held);
-        if self.home.has_waiters.load(Relaxed)
-            && let Some(store) = self.home.store.upgrade()
-        {
-            let mut round = Round::idle_only();
-            store.announce(&mut lock(&store.takers), &mut round);
-        }
-    }
-
-    #[inline]
-    fn put_in_shard(&self, held: Held<T>) {
-        let home = &self.home;
-        // Somebody needs it soon, and may be waiting on a reactor, which cannot record.
-        if home.has_waiters.load(Relaxed) && ThreadRole::may_record() {
-            held.record_marks();
-        }
-        let mut shard = lock(&home.shard);
-        if shard.is_closed {
-            drop(shard);
-            if held.is_free() {
-                return drop(Disposable::new(held.into_value()));
+        while let Some(User { follower, capture, thread }) = self.users.pop() {
+            match follower.capture() {
+                Ok(None) => {}
+                // Only the graph has used it, and a mark could not be recorded before the capture ends.
+                Ok(now) if now == capture => continue,
+                // One `used_on` is enough for each stream, so this capture may use the value too. But
+                // only the capture's own thread may add to it, and any other would not be launching.
+                Ok(_) if thread == thread_index() && ThreadRole::may_record() => {
+                    self.share_with_graph(&*follower);
+                }
+                Ok(_) => {}
+                Err(_) => self.is_lost = true,
             }
-            // Dropping a value reports nothing.
-            return ThreadRole::NoWaiting.run(|| _ = finish_or_defer(home.origin, held));
+            let number = follower.issue_for_loan();
+            held.fences.push(Awaited::Mark(follower, number));
         }
-        for holders in held.fences().filter_map(Awaited::pool_holders) {
-            if mem::replace(&mut shard.last_pool, holders.id) != holders.id
-                && let Some(store) = home.store.upgrade()
-            {
-                holders.get_or_add(HolderKey::Recycler(Arc::as_ptr(&store).addr()), || store);
+        // Last in is first asked, so a finished event goes back to its pool while marks are pending.
+        held.fences.extend(fence);
+        match self.graphs.take() {
+            _ if self.is_lost => self.store.update(|state, _| state.stock.count_out(1, self.size)),
+            Some(graphs) => {
+                *lock(&graphs) = Some(Returning(Arc::clone(&self.store), self.size, Some(held)));
             }
+            None => self.store.put(self.size, held),
         }
-        shard.put(self.size, held);
     }
 }
 
 impl<T: Send + 'static> Drop for Recycled<T> {
     fn drop(&mut self) {
-        if let Some(value) = self.value.take() {
-            self.release(Held::new(value));
-        }
+        self.release(None);
     }
 }
 

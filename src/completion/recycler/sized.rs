@@ -4,9 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::lender::{Lender, RecyclerStats};
 use super::recycled::Recycled;
-use super::store::Store;
+use super::stock::RecyclerStats;
+use super::taking::{Lender, Patience};
 use crate::completion::reactor::Reactor;
 use crate::error::Error;
 
@@ -50,12 +50,12 @@ impl<T: Send + 'static> SizedRecycler<T> {
         + Send
         + 'static,
     ) -> Self {
-        Self { lender: Arc::new(Lender::new(Store::new(budget_bytes, true), Box::new(factory))) }
+        Self { lender: Lender::new(budget_bytes, true, Box::new(factory)) }
     }
 
     #[inline]
     fn size(&self, bytes: usize) -> Result<usize, Error> {
-        let budget = self.lender.store.budget;
+        let budget = self.lender.budget;
         if bytes.max(1) > budget {
             let reason = format!("{bytes} bytes do not fit a budget of {budget}; raise the budget");
             return Err(Error::InvalidConfig { reason });
@@ -81,7 +81,7 @@ impl<T: Send + 'static> SizedRecycler<T> {
     /// # Errors
     /// As for `take`, except that the factory may call it.
     pub fn try_take(&self, bytes: usize) -> Result<Option<Recycled<T>>, Error> {
-        self.lender.try_take(self.size(bytes)?)
+        self.lender.take_within(self.size(bytes)?, Patience::FactoryOnly)
     }
 
     /// Like [`take`](Self::take), but gives `None` once it has waited for `limit`.
@@ -93,7 +93,7 @@ impl<T: Send + 'static> SizedRecycler<T> {
         bytes: usize,
         limit: Duration,
     ) -> Result<Option<Recycled<T>>, Error> {
-        self.lender.take_timeout(self.size(bytes)?, limit)
+        self.lender.take_within(self.size(bytes)?, Patience::For(limit))
     }
 
     /// Like [`take`](Self::take), but `reactor` does the waiting. The factory runs in the task.
@@ -127,7 +127,7 @@ impl<T: Send + 'static> Clone for SizedRecycler<T> {
 impl<T: Send + 'static> fmt::Debug for SizedRecycler<T> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         (formatter.debug_struct("SizedRecycler"))
-            .field("budget_bytes", &self.lender.store.budget)
+            .field("budget_bytes", &self.lender.budget)
             .finish_non_exhaustive()
     }
 }

@@ -1,20 +1,44 @@
-//! Taking a value: from the thread's own shard if it can, and otherwise through the line.
+//! Taking a value: at once if one is ready, and otherwise through the line.
 
+use std::any::TypeId;
 use std::future::poll_fn;
+use std::mem;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use super::held::Held;
-use super::lender::Lender;
+use super::held::{Awaited, Held};
+use super::line::{FactoryUser, Grant, Line, Taker, WakeUp};
 use super::recycled::Recycled;
-use super::store::{Round, SHARDS};
-use super::takers::{FactoryUser, Grant, Takers, WakeUp};
+use super::stock::{RecyclerStats, Scope};
+use super::store::{Factory, State, Store, last_stream};
+use crate::completion::fence::Effort;
 use crate::completion::reactor::Reactor;
-use crate::deferred::{ThreadRole, retry_cleanup_thread, sparing_captures};
+use crate::deferred::{
+    Disposable, ThreadRole, collect_finished, finish_or_defer, for_each_despite_panics,
+    retry_cleanup_thread, sparing_captures,
+};
 use crate::error::Error;
-use crate::sync::Ordering::Relaxed;
-use crate::sync::{Condvar, Instant, Pace, lock, sleep_on, thread, thread_index};
+use crate::sync::{Condvar, Instant, Pace, lock, sleep_on, thread_index};
+
+/// Enough values for a lazy timeline's batch, and the wait for its event.
+const PIPELINE: usize = 64;
+
+/// What the clones of a recycler share. Its drop ends the recycler, whatever is still on loan.
+pub(super) struct Lender<T: Send + 'static> {
+    store: Arc<Store<T>>,
+    pub(super) budget: usize,
+    /// Whether values come in many sizes, and so may be dropped to make room.
+    is_sized: bool,
+}
+
+/// How long a take may wait.
+#[derive(Clone, Copy)]
+pub(super) enum Patience {
+    /// For a turn at the factory, but for no value that is in use.
+    FactoryOnly,
+    For(Duration),
+}
 
 /// How far a take gets without waiting.
 enum Start<'a, T: Send + 'static> {
@@ -29,39 +53,30 @@ fn factory_would_wait() -> Error {
 }
 
 impl<T: Send + 'static> Lender<T> {
-    #[inline]
-    pub(super) fn try_take(&self, size: usize) -> Result<Option<Recycled<T>>, Error> {
-        self.take_or(size, Take::wait_for_factory)
+    pub(super) fn new(budget: usize, is_sized: bool, factory: Factory<T>) -> Arc<Self> {
+        Arc::new(Self { store: Arc::new(Store::new(budget, factory)), budget, is_sized })
     }
 
-    #[inline]
-    pub(super) fn take_timeout(
+    pub(super) fn take(&self, size: usize) -> Result<Recycled<T>, Error> {
+        self.take_within(size, Patience::For(Duration::MAX))?.ok_or_else(factory_would_wait)
+    }
+
+    pub(super) fn take_within(
         &self,
         size: usize,
-        limit: Duration,
+        patience: Patience,
     ) -> Result<Option<Recycled<T>>, Error> {
-        self.take_or(size, |take| take.wait(limit))
-    }
-
-    #[inline]
-    fn take_or<'a>(
-        &'a self,
-        size: usize,
-        wait: impl FnOnce(Take<'a, T>) -> Option<Result<Recycled<T>, Error>>,
-    ) -> Result<Option<Recycled<T>>, Error> {
-        if let Some(value) = self.take_quickly(size) {
-            return Ok(Some(value));
-        }
-        match self.start(size) {
-            Start::Ended(outcome) => outcome.map(Some),
-            Start::Queued(take) => wait(take).transpose(),
-            Start::Reentered => Ok(None),
-        }
-    }
-
-    #[inline]
-    pub(super) fn take(&self, size: usize) -> Result<Recycled<T>, Error> {
-        self.take_timeout(size, Duration::MAX)?.ok_or_else(factory_would_wait)
+        let mut take = match self.start(size) {
+            Start::Ended(outcome) => return outcome.map(Some),
+            Start::Queued(take) => take,
+            Start::Reentered => return Ok(None),
+        };
+        let grant = match patience {
+            Patience::For(Duration::ZERO) => take.look(None),
+            Patience::For(limit) => take.wait(limit),
+            Patience::FactoryOnly => take.wait_for_factory(),
+        };
+        grant.map(|grant| self.redeem(size, grant)).transpose()
     }
 
     pub(super) async fn take_async(
@@ -69,9 +84,6 @@ impl<T: Send + 'static> Lender<T> {
         size: usize,
         reactor: &Reactor,
     ) -> Result<Recycled<T>, Error> {
-        if let Some(value) = self.take_quickly(size) {
-            return Ok(value);
-        }
         let mut take = match self.start(size) {
             Start::Ended(outcome) => return outcome,
             Start::Queued(take) => take,
@@ -81,67 +93,150 @@ impl<T: Send + 'static> Lender<T> {
             if let Err(error) = self.store.origin.check("recycler").and(reactor.inbox().check()) {
                 return Poll::Ready(Err(error));
             }
-            let wake_up = WakeUp::Task(context.waker().clone(), Arc::clone(reactor.inbox()));
-            take.look(Some(wake_up), false)
-                .map_or(Poll::Pending, |grant| Poll::Ready(take.redeem(grant, Round::default())))
+            let wake_up =
+                WakeUp::Task(Arc::new(context.waker().clone()), Arc::clone(reactor.inbox()));
+            take.look(Some(wake_up)).map_or(Poll::Pending, |it| Poll::Ready(self.redeem(size, it)))
         };
         poll_fn(poll).await
     }
 
+    /// A value that is known to be ready, unless that would jump the line.
     #[inline]
-    fn take_quickly(&self, size: usize) -> Option<Recycled<T>> {
-        let home = self.store.existing_home(thread_index() % SHARDS)?;
-        if home.has_waiters.load(Relaxed) || home.origin.is_inherited() {
-            return None;
-        }
-        let mut mark = None;
-        let value = lock(&home.shard).pop_quickly(size, &mut mark)?;
-        let value = Recycled::new(value, size, Arc::clone(home));
-        drop(mark);
-        Some(value)
+    fn take_ready(&self, size: usize) -> Option<Recycled<T>> {
+        let stream = last_stream();
+        self.store.update(|State { stock, line, .. }, afterwards| {
+            line.waiting.is_empty().then_some(())?;
+            let value = stock.pop_idle(size);
+            let value =
+                value.or_else(|| stock.pop_passed(size, stream?, &mut afterwards.completed));
+            // Lent here, so that the value goes back if a fence's destructor panics.
+            Some(self.lend(size, value?))
+        })
     }
 
-    #[inline(never)]
+    fn lend(&self, size: usize, value: T) -> Recycled<T> {
+        Recycled::new(value, size, Arc::clone(&self.store))
+    }
+
+    #[inline]
     fn start(&self, size: usize) -> Start<'_, T> {
         if let Err(error) = self.store.origin.check("recycler") {
             return Start::Ended(Err(error));
         }
-        retry_cleanup_thread();
-        let (index, mut round) = (thread_index() % SHARDS, Round::default());
-        if let Some(home) = self.store.existing_home(index)
-            && !home.has_waiters.load(Relaxed)
-        {
-            let value = lock(&home.shard).pop_ready(size, &mut round);
-            if let Some(value) = value {
-                return Start::Ended(Ok(Recycled::new(value, size, Arc::clone(home))));
-            }
-            round.already_polled = Some((index, size));
-        }
-        self.join_line(size, index, round)
+        self.take_ready(size).map_or_else(|| self.search(size), |value| Start::Ended(Ok(value)))
     }
 
     #[inline(never)]
-    fn join_line(&self, size: usize, home: usize, mut round: Round) -> Start<'_, T> {
-        let store = &self.store;
-        // Declared before the lock, so that it leaves the line if a fence panics.
-        let mut take = Take { lender: self, size, home, serial: None, has_met_unrecorded: false };
-        let mut takers = lock(&store.takers);
-        let own = store.home(home);
-        // The whole line may be waiting for the factory, so its own takes cannot queue.
-        if matches!(takers.factory_user, FactoryUser::Thread(user) if user == thread::current().id())
+    fn search(&self, size: usize) -> Start<'_, T> {
+        retry_cleanup_thread();
+        let (store, stream) = (&self.store, last_stream());
+        let own = Scope { sizes: size..=size, stream };
+        let has_unrecorded = store.ask_fences(own.clone(), Effort::AskEvent, |_| true);
+        if let Some(value) = self.take_ready(size) {
+            return Start::Ended(Ok(value));
+        }
+        // A thread that is filling its own pipeline gets a new value, if memory is plentiful. The
+        // finished values of other threads are ones that those are about to need.
+        let state = lock(&store.state);
+        let (room, is_short) =
+            (self.budget - state.stock.used, self.budget - state.stock.used < size);
+        let should_grow = self.is_sized
+            && room.saturating_sub(size) >= self.budget / 2
+            && stream.is_some_and(|stream| state.stock.has_few_on(size, stream, PIPELINE));
+        drop(state);
+        if is_short || (stream.is_some() && !should_grow) {
+            let sizes = if is_short { Scope::ALL.sizes } else { size..=size };
+            store.ask_fences(Scope { sizes, stream: None }, Effort::AskEvent, |_| true);
+        }
+        // A mark that never got an event would have every later take make a new value too.
+        if has_unrecorded && !is_short && ThreadRole::may_record() {
+            store.ask_fences(own, Effort::Record, Awaited::needs_recording);
+        }
+        self.join_line(size)
+    }
+
+    fn join_line(&self, size: usize) -> Start<'_, T> {
+        let thread = thread_index();
+        let mut start = self.store.update(|State { stock, line, .. }, _| {
+            // The whole line may be waiting for the factory, so its own takes cannot queue.
+            if line.factory_user == FactoryUser::Thread(thread) {
+                let value = stock.pop_idle(size).map(|value| Ok(self.lend(size, value)));
+                return value.map_or(Start::Reentered, Start::Ended);
+            }
+            let serial = line.join(Taker { size, thread, wake_up: WakeUp::None });
+            Start::Queued(Take { lender: self, size, serial, has_left: false })
+        });
+        if let Start::Queued(take) = &mut start
+            && let Some(grant) = take.pick_up()
         {
-            let lend = |value| Start::Ended(Ok(Recycled::new(value, size, Arc::clone(own))));
-            return store.find(size, home, true, &mut round).map_or(Start::Reentered, lend);
+            return Start::Ended(self.redeem(size, grant));
         }
-        take.serial = Some(takers.join(size, home));
-        store.serve(&mut takers, &mut round);
-        let grant = take.pick_up(&mut takers);
-        drop(takers);
-        take.has_met_unrecorded = !round.unrecorded.is_empty();
-        match grant {
-            Some(grant) => Start::Ended(take.redeem(grant, round)),
-            None => Start::Queued(take),
+        start
+    }
+
+    fn redeem(&self, size: usize, grant: Grant<T>) -> Result<Recycled<T>, Error> {
+        let evicted = match grant {
+            Grant::Value(value) => return Ok(self.lend(size, value)),
+            Grant::Failure(error) => return Err(error),
+            Grant::Permit(evicted) => evicted,
+        };
+        let mut permit = Permit::take_up(&self.store, size);
+        evicted.dispose_here();
+        let factory = permit.factory.as_mut().expect("a permit is the sole use of the factory");
+        let mut value = sparing_captures(|| factory(size));
+        // We cannot tell why it failed, but memory that is short is the usual reason.
+        while value.is_err() && self.is_sized && self.trim() > 0 {
+            value = sparing_captures(|| factory(size));
         }
+        permit.is_used = value.is_ok();
+        value.map(|it| self.lend(size, it)).map_err(|error| Error::Create { source: error.into() })
+    }
+
+    pub(super) fn stats(&self) -> RecyclerStats {
+        if self.store.origin.is_inherited() {
+            return RecyclerStats::default();
+        }
+        let State { stock, line, .. } = &*lock(&self.store.state);
+        let waiting = line.waiting.values().filter(|it| !matches!(it.wake_up, WakeUp::None));
+        RecyclerStats { waiting: waiting.count(), ..stock.stats() }
+    }
+
+    /// Drops the values that nothing is using, and gives their total size.
+    pub(super) fn trim(&self) -> usize {
+        /// Frees the room only after the values are gone, even if one of them panics.
+        struct Freed<'a, T: Send + 'static>(&'a Arc<Store<T>>, usize, usize);
+        impl<T: Send + 'static> Drop for Freed<'_, T> {
+            fn drop(&mut self) {
+                self.0.update(|state, _| state.stock.count_out(self.1, self.2));
+            }
+        }
+        if self.store.origin.is_inherited() {
+            return 0;
+        }
+        self.store.settle_fences();
+        let idle = lock(&self.store.state).stock.take_idle();
+        let size = idle.iter().map(|(size, _)| size).sum();
+        let _freed = Freed(&self.store, idle.len(), size);
+        Disposable::new(idle).dispose_here();
+        size
+    }
+}
+
+impl<T: Send + 'static> Drop for Lender<T> {
+    fn drop(&mut self) {
+        let store = &self.store;
+        if store.origin.is_inherited() {
+            return mem::forget(Arc::clone(store));
+        }
+        let (fenced, rest) = store.update(|State { stock, line, factory, is_closed, .. }, _| {
+            *is_closed = true;
+            // Only forgotten futures can still be in line. The factory may own a context, so it goes last.
+            let rest = (stock.take_idle(), mem::replace(line, Line::new()), factory.take());
+            (stock.take_fenced(), Disposable::part(rest))
+        });
+        // Dropping a value reports nothing.
+        for_each_despite_panics(fenced, |held| _ = finish_or_defer(store.origin, held));
+        drop(rest);
     }
 }
 
@@ -149,135 +244,86 @@ impl<T: Send + 'static> Lender<T> {
 struct Take<'a, T: Send + 'static> {
     lender: &'a Lender<T>,
     size: usize,
-    home: usize,
-    /// `None` once it has left the line.
-    serial: Option<u64>,
-    /// The first look met marks with no event, so it may have missed finished work.
-    has_met_unrecorded: bool,
+    serial: u64,
+    has_left: bool,
 }
 
 impl<T: Send + 'static> Take<'_, T> {
-    fn pick_up(&mut self, takers: &mut Takers<T>) -> Option<Grant<T>> {
-        takers.grants.remove(&self.serial?).inspect(|_| self.serial = None)
+    fn pick_up(&mut self) -> Option<Grant<T>> {
+        let grant = lock(&self.lender.store.state).line.grants.remove(&self.serial);
+        grant.inspect(|_| self.has_left = true)
     }
 
-    /// Serves the line once, and leaves `wake_up` there for the wait that follows.
-    fn look(&mut self, wake_up: Option<WakeUp>, is_last_chance: bool) -> Option<Grant<T>> {
-        let (store, mut round) = (&self.lender.store, Round::default());
-        let mut takers = lock(&store.takers);
-        let mut old_wake_up = None;
-        if let Some(taker) = takers.waiting.get_mut(&self.serial?) {
-            if let Some(wake_up) = wake_up {
-                old_wake_up = Some(std::mem::replace(&mut taker.wake_up, wake_up));
-                store.has_waiters.store(true, Relaxed);
-            }
-            store.serve(&mut takers, &mut round);
-        }
-        drop((takers, old_wake_up));
-        round.record_marks(is_last_chance);
-        drop(round);
-        self.pick_up(&mut lock(&store.takers))
-    }
-
-    /// Gives `None` if the time runs out.
-    fn wait(mut self, limit: Duration) -> Option<Result<Recycled<T>, Error>> {
-        let grant = match limit {
-            Duration::ZERO => self.look_once_more(),
-            _ => self.wait_for_grant(limit),
+    /// Leaves `wake_up` in the line, and collects all that has finished. With no `wake_up`, this is the
+    /// take's only look.
+    fn look(&mut self, wake_up: Option<WakeUp>) -> Option<Grant<T>> {
+        let store = &self.lender.store;
+        let will_wait = wake_up.is_some();
+        let replace = |state: &mut State<T>, wake_up| match state.line.waiting.get_mut(&self.serial)
+        {
+            Some(taker) => mem::replace(&mut taker.wake_up, wake_up),
+            None => wake_up,
         };
-        Some(self.redeem(grant?, Round::default()))
+        drop(wake_up.map(|wake_up| store.update(|state, _| replace(state, wake_up))));
+        self.pick_up()
+            .or_else(|| {
+                match will_wait {
+                    true => _ = store.ask_fences(Scope::ALL, Effort::Record, |_| true),
+                    false => store.settle_fences(),
+                }
+                self.pick_up()
+            })
+            .or_else(|| self.collect_loans())
     }
 
-    /// For a take that will not wait: settles the marks that had no event, and sees what that freed.
-    fn look_once_more(&mut self) -> Option<Grant<T>> {
-        self.has_met_unrecorded.then(|| self.look(None, true).or_else(|| self.look(None, false)))?
+    /// Loans may have been given to timelines, which nobody else polls while we wait.
+    fn collect_loans(&mut self) -> Option<Grant<T>> {
+        let RecyclerStats { total, lent, .. } = lock(&self.lender.store.state).stock.stats();
+        let kept = (lent > 0).then(|| collect_finished(TypeId::of::<Recycled<T>>()))?;
+        // The capture may be this very thread's, so if nothing else can come, waiting could hang.
+        self.pick_up().or((kept.behind_capture >= total).then_some(Grant::Failure(Error::Captured)))
     }
 
-    /// Waits for a turn at the factory, but for no value that is in use.
-    fn wait_for_factory(mut self) -> Option<Result<Recycled<T>, Error>> {
+    fn wait_for_factory(&mut self) -> Option<Grant<T>> {
         /// A taker is woken when it is served, but not when those ahead use up the room that it was
         /// counting on. So it checks again this often whether to go on waiting.
         const RECHECK: Duration = Duration::from_millis(1);
-        let (store, mut grant) = (&self.lender.store, self.look_once_more());
+        let mut grant = self.look(None);
         while grant.is_none() {
-            // Finished values of other sizes count as room, and nobody else asks about their fences
-            // while the factory is busy.
-            store.collect_finished(|other| other != self.size, &mut Round::default());
-            let mut takers = lock(&store.takers);
-            grant = self.pick_up(&mut takers);
-            let room = store.budget - takers.used + store.evictable_for(self.size);
-            let is_worth_waiting =
-                self.serial.is_some_and(|it| takers.lacks_only_factory(it, room));
-            drop(takers);
-            if !is_worth_waiting {
-                break;
-            }
-            grant = self.wait_for_grant(RECHECK);
+            let state = lock(&self.lender.store.state);
+            let is_worth_waiting = state.line.grants.contains_key(&self.serial)
+                || state.line.lacks_only_factory(self.serial, state.stock.room_for(self.size));
+            drop(state);
+            is_worth_waiting.then_some(())?;
+            grant = self.wait(RECHECK);
         }
-        grant.map(|grant| self.redeem(grant, Round::default()))
+        grant
     }
 
-    fn wait_for_grant(&mut self, limit: Duration) -> Option<Grant<T>> {
+    /// Gives `None` if the time runs out.
+    fn wait(&mut self, limit: Duration) -> Option<Grant<T>> {
         let (store, began) = (&self.lender.store, Instant::now());
         let (condition, mut pace) = (Arc::new(Condvar::new()), Pace::new());
-        let mut wake_up = Some(WakeUp::Thread(Arc::clone(&condition)));
         loop {
-            // Read first: a value that stops being fenced after this is idle when we look.
-            let has_fenced_values = store.has_fenced_values();
-            if let Some(grant) = self.look(wake_up.take(), false) {
+            if let Some(grant) = self.look(Some(WakeUp::Thread(Arc::clone(&condition)))) {
                 return Some(grant);
             }
             let left =
                 Some(limit.saturating_sub(began.elapsed())).filter(|left| !left.is_zero())?;
-            let mut takers = lock(&store.takers);
-            let is_first = takers.poller == self.serial;
-            if self.serial.is_some_and(|serial| takers.grants.contains_key(&serial)) {
+            let mut state = lock(&store.state);
+            let is_first = state.poller == Some(self.serial);
+            if state.line.grants.contains_key(&self.serial) {
                 continue;
             }
-            if is_first && std::mem::take(&mut takers.has_news) {
-                pace.restart();
-            } else if !(is_first && has_fenced_values) {
-                drop(sleep_on(&condition, takers, (limit < Duration::MAX).then_some(left)));
+            if !is_first {
+                drop(sleep_on(&condition, state, (limit < Duration::MAX).then_some(left)));
+            } else if mem::take(&mut state.has_news) {
                 pace.restart();
             } else if let Some(nap) = pace.nap() {
-                drop(sleep_on(&condition, takers, Some(nap.min(left))));
+                drop(sleep_on(&condition, state, Some(nap.min(left))));
             } else {
-                drop(takers);
+                drop(state);
                 pace.pause();
-            }
-        }
-    }
-
-    /// Acts on a grant. `round` may run a user's code, so it ends only once a panic would lose nothing.
-    fn redeem(&self, grant: Grant<T>, round: Round) -> Result<Recycled<T>, Error> {
-        // A mark that never got an event would have every later take make a new value too.
-        let end_round =
-            |mut round: Round| ThreadRole::may_record().then(|| round.record_marks(false));
-        let (lender, store) = (self.lender, &self.lender.store);
-        let lend = |value| Recycled::new(value, self.size, Arc::clone(store.home(self.home)));
-        match grant {
-            Grant::Value(value) => {
-                let value = lend(value);
-                end_round(round);
-                Ok(value)
-            }
-            Grant::Failure(error) => {
-                end_round(round);
-                Err(error)
-            }
-            Grant::Permit(evicted) => {
-                let mut permit = Permit { take: self, is_used: false };
-                lock(&store.takers).factory_user = FactoryUser::Thread(thread::current().id());
-                end_round(round);
-                evicted.dispose_here();
-                let make = || sparing_captures(|| lock(&lender.factory)(self.size));
-                let mut value = make();
-                // We cannot tell why it failed, but memory that is short is the usual reason.
-                while value.is_err() && store.is_sized && lender.trim() > 0 {
-                    value = make();
-                }
-                permit.is_used = value.is_ok();
-                value.map(lend).map_err(|error| Error::Create { source: error.into() })
             }
         }
     }
@@ -286,47 +332,52 @@ impl<T: Send + 'static> Take<'_, T> {
 impl<T: Send + 'static> Drop for Take<'_, T> {
     fn drop(&mut self) {
         let store = &self.lender.store;
-        let Some(serial) = self.serial.filter(|_| !store.origin.is_inherited()) else { return };
-        let mut round = Round::idle_only();
-        let mut takers = lock(&store.takers);
-        let taker = takers.leave(serial);
-        match takers.grants.remove(&serial) {
-            None => store.serve(&mut takers, &mut round),
-            Some(Grant::Permit(evicted)) => {
-                drop(takers);
-                let _permit = Permit { take: self, is_used: false };
-                return drop(evicted);
-            }
-            Some(Grant::Value(value)) => {
-                lock(&store.home(self.home).shard).put(self.size, Held::new(value));
-                store.announce(&mut takers, &mut round);
-            }
-            // A failure is reported only once, and this take never reported it.
-            Some(Grant::Failure(_)) => {
-                store.shards().for_each(|shard| lock(shard).failures.is_new = true);
-                store.announce(&mut takers, &mut round);
-            }
+        if self.has_left || store.origin.is_inherited() {
+            return;
         }
-        drop((takers, taker));
+        let (_taker, evicted) = store.update(|State { stock, line, .. }, _| {
+            let mut evicted = None;
+            match line.grants.remove(&self.serial) {
+                Some(Grant::Value(value)) => stock.put(self.size, Held::new(value)),
+                Some(Grant::Permit(values)) => evicted = Some(values),
+                // A failure is reported only once, and this take never reported it.
+                Some(Grant::Failure(_)) => stock.has_new_failure = true,
+                None => {}
+            }
+            (line.waiting.remove(&self.serial), evicted)
+        });
+        if let Some(evicted) = evicted {
+            let _permit = Permit::take_up(store, self.size);
+            drop(evicted);
+        }
     }
 }
 
 /// The use of the factory. Its end frees that, and gives the room back unless a value was made.
 struct Permit<'a, T: Send + 'static> {
-    take: &'a Take<'a, T>,
+    store: &'a Arc<Store<T>>,
+    factory: Option<Factory<T>>,
+    size: usize,
     is_used: bool,
+}
+
+impl<'a, T: Send + 'static> Permit<'a, T> {
+    fn take_up(store: &'a Arc<Store<T>>, size: usize) -> Self {
+        let mut state = lock(&store.state);
+        state.line.factory_user = FactoryUser::Thread(thread_index());
+        Self { store, factory: state.factory.take(), size, is_used: false }
+    }
 }
 
 impl<T: Send + 'static> Drop for Permit<'_, T> {
     fn drop(&mut self) {
-        let (store, mut round) = (&self.take.lender.store, Round::idle_only());
-        let mut takers = lock(&store.takers);
-        takers.factory_user = FactoryUser::Nobody;
-        if self.is_used {
-            takers.created += 1;
-        } else {
-            takers.count_out(1, self.take.size);
-        }
-        store.announce(&mut takers, &mut round);
+        self.store.update(|State { stock, line, factory, .. }, _| {
+            (*factory, line.factory_user) = (self.factory.take(), FactoryUser::Nobody);
+            if self.is_used {
+                stock.created += 1;
+            } else {
+                stock.count_out(1, self.size);
+            }
+        });
     }
 }

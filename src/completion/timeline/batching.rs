@@ -8,8 +8,7 @@
 
 use std::time::Duration;
 
-use super::follower::Follower;
-use super::progress::{POLL_BACKLOG, Progress};
+use super::progress::Progress;
 use crate::backend::Backend;
 use crate::error::Error;
 use crate::sync::Ordering::Relaxed;
@@ -30,6 +29,10 @@ const STEP: u64 = 8;
 const WINDOW_MEMORY: u64 = 256;
 /// Numbers between checks of the device while the caller's own questions release the events.
 const LONGEST_TRUST: u64 = 512;
+
+/// Numbers that may be unpassed before a call spends a query on them. It is above a usual launch
+/// window, so a caller that waits on its own marks pays for no extra query.
+pub(super) const POLL_BACKLOG: u64 = 128;
 
 /// A wait this long was for the device, and not just for the driver's locks.
 pub(super) const SLOW_WAIT: Duration = Duration::from_micros(100);
@@ -94,26 +97,25 @@ impl Batching {
     #[inline]
     pub(super) fn after_issue<B: Backend>(
         &self,
-        follower: &Follower<B>,
+        progress: &Progress<B>,
         number: u64,
         record: impl FnOnce() -> Result<(), Error>,
     ) -> Result<(), Error> {
         if number < self.next_step.load(Relaxed) {
             Ok(())
         } else {
-            self.step(follower, number, record)
+            self.step(progress, number, record)
         }
     }
 
     #[inline(never)]
     fn step<B: Backend>(
         &self,
-        follower: &Follower<B>,
+        progress: &Progress<B>,
         number: u64,
         record: impl FnOnce() -> Result<(), Error>,
     ) -> Result<(), Error> {
         let Some(mut state) = try_lock(&self.state) else { return Ok(()) };
-        let progress = &*follower.progress;
         self.allow_queries(progress);
         let now = Moment(number, Instant::now());
         // Steps lengthen by degrees, so that one quick mark among slow ones hides few.
@@ -135,15 +137,9 @@ impl Batching {
         let batch = if state.is_device_behind { 1 } else { usual_batch };
         self.next_step.store(number + step.min(batch), Relaxed);
         state.last_attempt = number;
-        match record() {
-            Ok(()) if batch < QUERY_AGE => self.allow_queries(progress),
-            Ok(()) => {}
-            // The numbers stay good without an event, and a refusal is too dear to ask for each time.
-            Err(Error::Exhausted { .. }) => {
-                self.next_step.store(number + LONGEST_BATCH, Relaxed);
-                return outcome.and(follower.is_idle().map(drop));
-            }
-            Err(error) => return Err(error),
+        record()?;
+        if batch < QUERY_AGE {
+            self.allow_queries(progress);
         }
         outcome
     }

@@ -13,9 +13,13 @@
 use std::sync::Arc;
 
 use super::follower::Follower;
-use super::kept::{KeptValue, LastValues};
+use super::keeper::{LastValues, StreamKeeper};
+use super::kept::KeptValue;
+use super::stream_state::StreamState;
 use crate::backend::Backend;
-use crate::deferred::{ThreadRole, finish_or_defer, is_disposing, retry_cleanup_thread};
+use crate::deferred::{
+    Disposable, ThreadRole, finish_or_defer, is_disposing, retry_cleanup_thread,
+};
 use crate::error::Error;
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 
@@ -25,60 +29,99 @@ const DROPPED: u64 = u64::MAX;
 impl<B: Backend> Follower<B> {
     /// Numbers the work that the stream holds as a loan ends.
     pub(crate) fn issue_for_loan(&self) -> u64 {
-        let number = self.progress.issue();
+        let number = self.progress().issue();
         self.record_for_drop(number, ThreadRole::may_record(), self.is_lazy);
         number
     }
 
     /// Drops `value` after `number`, or else after all that the stream holds now. It never waits.
     pub(crate) fn drop_after(self: &Arc<Self>, number: Option<u64>, value: KeptValue) {
-        if self.progress.origin.is_inherited() {
+        if self.origin().is_inherited() {
             return;
         }
-        let number = number.unwrap_or_else(|| self.progress.issue());
+        let number = number.unwrap_or_else(|| self.progress().issue());
         let has_timeline = self.keep(number, value);
         // A value that another value owned may be one link of a long chain. An event for each link
         // would stop a poll from freeing them all, since a new event is seldom complete at once.
         let is_nested = is_disposing();
         if is_nested {
-            self.progress.has_nested_values.store(true, Relaxed);
+            self.state.has_nested_values.store(true, Relaxed);
         }
         let may_record = ThreadRole::may_record() && !is_nested;
-        if self.progress.covered() < number {
+        if self.progress().covered() < number {
             self.record_for_drop(number, may_record, true);
         }
         if !has_timeline {
-            let last = LastValues::new(self, number, None);
-            let _ = ThreadRole::NoWaiting.run(|| finish_or_defer(self.progress.origin, last));
+            self.see_out(number, false);
         } else if may_record {
             self.free_values();
         }
     }
 
+    /// Drops a value that the device has finished with, but that may free memory on this stream.
+    pub(crate) fn drop_outside_capture(self: &Arc<Self>, value: KeptValue) {
+        if self.origin().is_inherited() {
+            return;
+        }
+        let may_drop = ThreadRole::current() < ThreadRole::NoTeardown;
+        if may_drop && matches!(self.is_clear_of_captures(), Ok(true)) {
+            drop(Disposable::new(value.into_inner()));
+        } else {
+            self.see_out(0, self.keep(0, value));
+        }
+    }
+
+    /// Gives `value` to the graph that the stream is capturing. When the graph has gone, the stream
+    /// takes the value back, because work from before the capture may be using it too.
+    pub(super) fn keep_in_graph(self: &Arc<Self>, value: KeptValue) -> Result<(), Error> {
+        struct Replayed<B: Backend>(Arc<Follower<B>>, u64, Option<KeptValue>);
+        impl<B: Backend> Drop for Replayed<B> {
+            fn drop(&mut self) {
+                let Self(follower, number, value) = self;
+                if let Some(value) = value.take().filter(|_| !follower.origin().is_inherited()) {
+                    // A graph is often destroyed to make way for the next capture.
+                    follower.state.note_capture();
+                    follower.see_out(*number, follower.keep(*number, value));
+                }
+            }
+        }
+        let number = self.progress().issue();
+        self.state.left_behind.fetch_max(number, Relaxed);
+        let replayed = Replayed(Arc::clone(self), number, Some(value));
+        self.backend().keep_in_capture(self.stream(), Box::new(replayed))
+    }
+
     /// Keeps `value` until `number` has passed, and gives whether the timeline is still there.
     pub(super) fn keep(&self, number: u64, value: KeptValue) -> bool {
-        self.progress.kept.push(self.progress.position(number), value);
+        self.state.kept.push(number, value);
         // Release, with `end_timeline`: either it sees our value, or we see that it has run.
         self.newest_kept.fetch_max(number, Release) != DROPPED
     }
 
+    /// Has the cleanup thread free the values up to `newest`, unless a call on the stream comes first.
+    fn see_out(self: &Arc<Self>, newest: u64, has_timeline: bool) {
+        let keeper = (!has_timeline).then(|| StreamKeeper::enlist(self));
+        let (follower, newest) = (Arc::clone(self), Some(newest));
+        let last = LastValues { follower, newest, keeper, undropped: None, panic: None };
+        let _ = ThreadRole::NoWaiting.run(|| finish_or_defer(self.origin(), last));
+    }
+
     fn record_for_drop(&self, number: u64, may_record: bool, is_batched: bool) {
-        let progress = &*self.progress;
-        if !may_record {
-            progress.left_behind.fetch_max(number, Relaxed);
-        } else if is_batched && !self.has_lost_timeline() {
-            let _ = progress.batching.after_issue(self, number, || self.record_all());
-        } else {
-            let _ = progress.poll_backlog().and(self.flush());
+        let state = &*self.state;
+        let record = || match is_batched && !self.has_lost_timeline() {
+            true => state.batching.after_issue(&state.progress, number, || self.record_all()),
+            false => state.poll_backlog().and(self.flush()),
+        };
+        if !may_record || record().is_err() {
+            state.left_behind.fetch_max(number, Relaxed);
         }
     }
 
     /// For a call that makes no mark of its own, but must still keep the stream moving.
     #[inline]
     pub(crate) fn catch_up(&self) {
-        let progress = &*self.progress;
-        if ThreadRole::may_record() && !progress.origin.is_inherited() {
-            let _ = progress.poll_backlog();
+        if ThreadRole::may_record() && !self.origin().is_inherited() {
+            let _ = self.state.poll_backlog();
             self.end_call();
         }
     }
@@ -86,7 +129,7 @@ impl<B: Backend> Follower<B> {
     /// Takes up what callbacks have left behind, and frees the values whose work has finished.
     #[inline]
     pub(super) fn end_call(&self) {
-        if self.progress.left_behind.load(Relaxed) != 0 {
+        if self.state.left_behind.load(Relaxed) != 0 {
             self.record_left_behind();
         }
         self.free_values();
@@ -97,60 +140,65 @@ impl<B: Backend> Follower<B> {
     /// free memory on this very stream.
     #[inline]
     pub(crate) fn free_values(&self) {
-        let (kept, passed) = (&self.progress.kept, self.progress.passed());
-        if kept.has_any_through(passed) && !self.may_be_capturing() {
-            kept.free_through(passed);
+        if self.state.kept.oldest() <= self.progress().passed() {
+            self.free_finished_values();
+        }
+    }
+
+    #[inline(never)]
+    fn free_finished_values(&self) {
+        let StreamState { progress, kept, .. } = &*self.state;
+        if matches!(self.is_clear_of_captures(), Ok(true)) {
+            Disposable::new(kept.take_through(progress.passed(), None)).dispose_here();
         }
     }
 
     #[cold]
     fn record_left_behind(&self) {
-        let progress = &*self.progress;
-        if !ThreadRole::may_record() || progress.recorders.load(Relaxed) > 0 {
+        let state = &*self.state;
+        if !ThreadRole::may_record() || state.is_recording() {
             return;
         }
-        let number = progress.left_behind.swap(0, Relaxed);
-        match if progress.covered() < number { self.flush() } else { Ok(()) } {
+        let number = state.left_behind.swap(0, Relaxed);
+        match if state.progress.covered() < number { self.flush() } else { Ok(()) } {
             Ok(()) => {}
             // The first call after the capture records it.
-            Err(Error::Captured) => _ = progress.left_behind.fetch_max(number, Relaxed),
+            Err(Error::Captured) => _ = state.left_behind.fetch_max(number, Relaxed),
             // Trying at every call would be slow. If values pile up, `poll_backlog` asks us again.
-            Err(_) => {
-                progress.pause_polling();
-                let _ = self.is_idle();
-            }
+            Err(_) => state.pause_polling(),
         }
     }
 
     /// The drop of the `Timeline`, which waits for the values kept through it if the thread may.
-    pub(super) fn end_timeline(self: &Arc<Self>, undropped_values: Arc<()>) {
-        let progress = &*self.progress;
+    pub(super) fn end_timeline(
+        self: &Arc<Self>,
+        keeper: Option<Arc<StreamKeeper<B>>>,
+        undropped: Arc<()>,
+    ) {
+        let progress = self.progress();
         // Acquire, with `keep`.
-        let newest = self.newest_kept.swap(DROPPED, Acquire);
-        progress.timelines.fetch_sub(1, Relaxed);
-        let has_values = newest > progress.passed();
-        if has_values || Arc::strong_count(self) > 1 {
+        let newest = Some(self.newest_kept.swap(DROPPED, Acquire)).filter(|&newest| newest > 0);
+        // With no values to wait for, there is nothing for a visitor to collect.
+        let keeper = match newest {
+            None => keeper.and_then(|keeper| Arc::try_unwrap(keeper).err()),
+            Some(_) => keeper,
+        };
+        let has_marks = Arc::strong_count(self) > 1 + usize::from(keeper.is_some());
+        if has_marks || newest > Some(progress.passed()) {
             self.record_for_drop(progress.issued(), ThreadRole::may_record(), false);
         }
         // Marks that outlive us should not hold finished events.
         if ThreadRole::current() != ThreadRole::NoDriverCalls {
             let _ = progress.release_finished_events();
         }
-        if newest > 0 {
-            let _ = finish_or_defer(
-                progress.origin,
-                LastValues::new(self, newest, Some(undropped_values)),
-            );
+        if keeper.is_some() {
+            let (follower, undropped) = (Arc::clone(self), Some(undropped));
+            let last = LastValues { follower, newest, keeper, undropped, panic: None };
+            let _ = finish_or_defer(self.origin(), last);
         }
     }
 
     pub(crate) fn has_lost_timeline(&self) -> bool {
         self.newest_kept.load(Relaxed) == DROPPED
-    }
-
-    /// How many handles to the stream this pool holds for marks and values, if no timeline is left.
-    pub(crate) fn leftover_handles(&self) -> usize {
-        let has_timelines = self.progress.timelines.load(Relaxed) > 0;
-        if has_timelines { 0 } else { Arc::strong_count(&self.progress) }
     }
 }

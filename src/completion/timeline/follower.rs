@@ -4,25 +4,25 @@
 //! has its own, because a stream can have many handles, and only the one that a timeline was given is
 //! sure to stay valid for its marks.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::batching::{Advice, LONGEST_BATCH, SLOW_WAIT};
 use super::progress::Progress;
+use super::stream_state::StreamState;
 use crate::backend::{Backend, StreamInfo};
 use crate::completion::fence::Effort;
-use crate::deferred::{Disposable, ThreadRole};
+use crate::deferred::{Disposable, ThreadRole, WeakMap};
 use crate::error::Error;
-use crate::pool::{EventPool, HolderKey, PooledEvent, WeakPool};
+use crate::pool::{EventPool, PooledEvent};
 use crate::sync::Ordering::Relaxed;
-use crate::sync::{AtomicU64, AtomicUsize, Instant, Pace};
+use crate::sync::{AtomicU64, Instant, Origin, PerProcess};
 
 pub(crate) struct Follower<B: Backend> {
-    pub(crate) progress: Arc<Progress<B>>,
-    /// Weak, so that marks which have passed do not keep the pool alive.
-    pool: WeakPool<B>,
+    pub(super) state: Arc<StreamState<B>>,
     /// Either may be the last owner of a context.
-    device: Disposable<(Arc<B::Stream>, B)>,
+    device: Disposable<(Arc<SharedHandle<B::Stream>>, B)>,
     /// The stream outside any capture.
     pub(crate) info: StreamInfo,
     pub(super) is_lazy: bool,
@@ -32,22 +32,30 @@ pub(crate) struct Follower<B: Backend> {
     pub(super) newest_kept: AtomicU64,
 }
 
+/// All followers, of every pool, share one clone of the user's `Arc`. Its count then shows whether
+/// anybody else still has the stream.
+struct SharedHandle<S>(Arc<S>);
+
+fn shared_handle<S: Send + Sync + 'static>(stream: &Arc<S>) -> Arc<SharedHandle<S>> {
+    static HANDLES: PerProcess<WeakMap<dyn Any + Send + Sync>> = PerProcess::new();
+    let name = (Arc::as_ptr(stream).addr() as u64, 0);
+    let handle = HANDLES.get().get_or_add(name, || Arc::new(SharedHandle(Arc::clone(stream))));
+    handle.downcast().expect("a live entry keeps its stream's address from being reused")
+}
+
 impl<B: Backend> Follower<B> {
     pub(super) fn new(
         pool: &EventPool<B>,
-        stream: Arc<B::Stream>,
+        stream: &Arc<B::Stream>,
         info: StreamInfo,
         is_lazy: bool,
     ) -> Self {
-        let (backend, key) = (pool.backend(), HolderKey::Stream(info.id, info.generation));
-        let progress = pool.holders().get_or_add(key, || Arc::new(Progress::new(backend)));
-        progress.timelines.fetch_add(1, Relaxed);
-        let borrows_handles = backend.borrows_context() || backend.borrows_stream(&stream);
+        let backend = pool.backend();
+        let borrows_handles = backend.borrows_context() || backend.borrows_stream(stream);
         let hold = if borrows_handles { Disposable::handle } else { Disposable::new };
         Self {
-            progress,
-            pool: pool.downgrade(),
-            device: hold((stream, backend.clone())),
+            state: pool.own.holder_for(&info, || StreamState::new(backend, pool.own.clone())),
+            device: hold((shared_handle(stream), backend.clone())),
             info,
             is_lazy,
             borrows_handles,
@@ -57,138 +65,175 @@ impl<B: Backend> Follower<B> {
 
     #[inline]
     pub(crate) fn stream(&self) -> &Arc<B::Stream> {
-        &self.device.0
+        &self.device.0.0
     }
 
     #[inline]
-    fn backend(&self) -> &B {
+    pub(crate) fn backend(&self) -> &B {
         &self.device.1
+    }
+
+    #[inline]
+    pub(crate) fn progress(&self) -> &Progress<B> {
+        &self.state.progress
+    }
+
+    #[inline]
+    pub(crate) fn origin(&self) -> Origin {
+        self.state.origin
     }
 
     pub(crate) fn shares_stream(&self, other: &Self) -> bool {
         self.info.id == other.info.id
     }
 
+    /// Whether only followers hold the stream, so that nobody can launch on it or capture it again.
+    pub(crate) fn is_abandoned(&self) -> bool {
+        Arc::strong_count(self.stream()) == 1
+    }
+
     /// Refuses a call while our stream is capturing.
     #[inline]
     pub(super) fn check_uncaptured(&self) -> Result<(), Error> {
-        self.backend().capture(self.stream())?.map_or(Ok(()), |_| Err(Error::Captured))
+        match self.backend().capture(self.stream()) {
+            Ok(None) => Ok(()),
+            Ok(Some(_)) | Err(Error::Captured) => {
+                self.state.note_capture();
+                Err(Error::Captured)
+            }
+            Err(error) => Err(error),
+        }
     }
 
     /// Refuses a stream that is capturing, or that stayed in the parent process.
     #[inline]
     pub(crate) fn check_usable(&self) -> Result<(), Error> {
-        self.progress.origin.check("timeline")?;
+        self.origin().check("timeline")?;
         self.check_uncaptured()
     }
 
-    /// Whether work queued now may belong to a graph, whose replays no event covers.
-    pub(crate) fn may_be_capturing(&self) -> bool {
+    /// The capture that work queued now would join. After an error that cannot be known, and so
+    /// whatever the work uses must be leaked.
+    #[inline]
+    pub(crate) fn capture(&self) -> Result<Option<u64>, Error> {
         if ThreadRole::current() == ThreadRole::NoDriverCalls {
-            return false;
+            return Ok(None);
         }
-        let capture = || self.backend().capture(self.stream());
-        // A wrong yes leaks a value, so a failure gets a second try.
-        match capture().or_else(|_| capture()) {
-            Ok(capture) => capture.is_some(),
+        let ask = || self.backend().capture(self.stream());
+        // A failure costs the user a value, so it gets a second try.
+        match ask().or_else(|_| ask()) {
             // A capture elsewhere, or one that has failed, bars the stream from taking any work.
-            Err(Error::Captured) => false,
+            Err(Error::Captured) => Ok(None),
             // Nothing is replayed after a fault.
-            Err(error) => !self.backend().is_fault(&error),
+            Err(error) if self.backend().is_fault(&error) => Ok(None),
+            Ok(Some(capture)) => {
+                self.state.note_capture();
+                Ok(Some(capture))
+            }
+            answer => answer,
         }
+    }
+
+    /// Whether this thread may now ask the stream, or run a destructor that frees memory on it.
+    pub(crate) fn is_clear_of_captures(&self) -> Result<bool, Error> {
+        match self.check_uncaptured() {
+            Ok(()) => Ok(!(ThreadRole::is_service_thread() && self.state.has_captured_lately())),
+            Err(Error::Captured) => Ok(false),
+            Err(error) if self.backend().is_fault(&error) => Ok(true),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Numbers the work that the stream holds now, for a caller that will record it if it must.
+    pub(crate) fn issue(&self) -> Result<u64, Error> {
+        self.check_usable()?;
+        self.state.poll_backlog()?;
+        Ok(self.progress().issue())
     }
 
     /// Records an event for the numbers up to `number`. The stream is not capturing.
     #[inline]
-    pub(super) fn record_through(&self, number: u64, pool: &EventPool<B>) -> Result<(), Error> {
-        struct Recorder<'a>(&'a AtomicUsize);
-        impl Drop for Recorder<'_> {
+    pub(super) fn record_through(&self, number: u64) -> Result<(), Error> {
+        /// Dropped only if the record fails or panics.
+        struct Failed<'a>(&'a AtomicU64);
+        impl Drop for Failed<'_> {
             fn drop(&mut self) {
-                self.0.fetch_sub(1, Relaxed);
+                self.0.store(0, Relaxed);
             }
         }
-        self.progress.recorders.fetch_add(1, Relaxed);
-        let _recorder = Recorder(&self.progress.recorders);
-        let recorded = pool.acquire().and_then(|mut event| {
-            event.record_unordered(self.stream(), &self.info).map(|()| event)
-        });
-        self.progress.push(number, recorded.map_err(|error| self.explain_failure(error))?);
+        self.state.last_record.store(number, Relaxed);
+        let failed = Failed(&self.state.last_record);
+        let mut event = self.progress().events.acquire()?;
+        event.record_unordered(self.stream(), &self.info)?;
+        self.progress().push(number, event);
+        std::mem::forget(failed);
         Ok(())
-    }
-
-    #[cold]
-    fn explain_failure(&self, error: Error) -> Error {
-        let error = match error {
-            // Events behind a fault never come back, and the fault is the better thing to report.
-            Error::Exhausted { .. } => match self.progress.query(self.progress.passed() + 1) {
-                Err(fault) if self.backend().is_fault(&fault) => fault,
-                _ => return error,
-            },
-            error => error,
-        };
-        self.progress.note_failed_record(error.clone());
-        error
     }
 
     /// Records an event for every number so far, unless they all have one.
     pub(super) fn record_all(&self) -> Result<(), Error> {
-        let number = self.progress.issued();
-        if self.progress.covered() >= number {
+        let number = self.progress().issued();
+        if self.progress().covered() >= number {
             return Ok(());
         }
-        self.check_usable()?;
-        let pool = self.pool.upgrade().ok_or(Error::pool_is_gone())?;
-        self.record_through(number, &Disposable::handle(pool))
+        self.check_usable().and_then(|()| self.record_through(number))
     }
 
     /// Like `record_all`, for a caller who wants answers now, so that its polls are not put off.
     pub(super) fn flush(&self) -> Result<(), Error> {
         let outcome = self.record_all();
-        self.progress.batching.allow_queries(&self.progress);
+        self.state.batching.allow_queries(self.progress());
         outcome
+    }
+
+    /// Proves the numbers that have no event by an idle stream, or else records one for them. A new
+    /// event is seldom complete at once, so this serves a caller who has no time to wait.
+    pub(super) fn prove_or_flush(&self) -> Result<(), Error> {
+        let progress = self.progress();
+        let is_settled = progress.covered() >= progress.issued()
+            || self.state.is_recording()
+            || (progress.oldest_pending().is_none() && self.is_idle()?);
+        if is_settled { Ok(()) } else { self.flush() }
     }
 
     /// Whether all work on the stream has finished.
     pub(crate) fn is_idle(&self) -> Result<bool, Error> {
+        let progress = self.progress();
         self.check_uncaptured()?;
         // The driver's own query of a stream blocks while any thread waits on a full launch queue.
-        if !self.progress.query(self.progress.covered())? {
+        if !progress.query(progress.covered())? {
             return Ok(false);
         }
-        let (covered, issued) = (self.progress.covered(), self.progress.issued());
+        let (covered, issued) = (progress.covered(), progress.issued());
         let is_idle = self.backend().is_idle(self.stream())?;
         if is_idle {
             // SAFETY: that work and those events were queued before the stream was seen idle.
-            unsafe { self.progress.pass(issued, |number, _| number <= covered) };
+            unsafe { progress.pass(issued, |number, _| number <= covered) };
         }
         Ok(is_idle)
     }
 
     /// Makes sure that `number` has passed or has an event.
     pub(crate) fn cover(&self, number: u64) -> Result<(), Error> {
-        let progress = &*self.progress;
+        let StreamState { progress, batching, .. } = &*self.state;
         if self.is_lazy && progress.passed() < number {
-            progress.batching.note_wait(progress, number);
+            batching.note_wait(progress, number);
         }
-        if progress.covered() >= number {
-            progress.batching.allow_queries(progress);
-            return Ok(());
+        if progress.covered() < number {
+            return self.flush();
         }
-        match self.flush() {
-            // An idle stream proves it just as well.
-            Err(Error::Exhausted { .. }) if self.is_idle()? => Ok(()),
-            outcome => outcome,
-        }
+        batching.allow_queries(progress);
+        Ok(())
     }
 
     /// A caller's poll of a number that has not passed.
     #[inline]
     pub(super) fn poll(&self, number: u64) -> Result<bool, Error> {
-        let progress = &*self.progress;
+        let StreamState { progress, batching, left_behind, .. } = &*self.state;
         // A poll is put off because the caller's new marks will soon bring a record. A callback's new
         // numbers bring none.
-        let may_put_off = self.is_lazy && progress.left_behind.load(Relaxed) == 0;
-        match if may_put_off { progress.batching.advise(progress, number) } else { Advice::Ask } {
+        let may_put_off = self.is_lazy && left_behind.load(Relaxed) == 0;
+        match if may_put_off { batching.advise(progress, number) } else { Advice::Ask } {
             Advice::NotYet => Ok(false),
             advice => self.poll_driver(number, advice),
         }
@@ -196,77 +241,51 @@ impl<B: Backend> Follower<B> {
 
     #[inline(never)]
     fn poll_driver(&self, number: u64, advice: Advice) -> Result<bool, Error> {
-        let progress = &*self.progress;
+        let progress = self.progress();
         if advice == Advice::NotYetUnlessCapturing {
             let is_covered = progress.covered() >= number;
             return if is_covered { Ok(false) } else { self.check_uncaptured().map(|()| false) };
         }
         let is_complete = self.check(number, Effort::Record)?;
         if self.is_lazy && !is_complete {
-            progress.batching.note_pending(progress, progress.oldest_pending());
+            self.state.batching.note_pending(progress, progress.oldest_pending());
         }
         Ok(is_complete)
     }
 
+    /// Whether `number` has passed, as far as `effort` can tell.
     pub(crate) fn check(&self, number: u64, effort: Effort) -> Result<bool, Error> {
-        let progress = &*self.progress;
-        if progress.passed() >= number {
-            return Ok(true);
-        }
-        if effort == Effort::Wait {
-            return self.wait(number, None, true);
-        }
-        if let Some(answer) = progress.ask(number, PooledEvent::is_complete) {
-            return answer;
-        }
+        let ask = || self.progress().ask(number, PooledEvent::is_complete);
         match effort {
-            Effort::AskEvent => {
-                self.check_uncaptured().and(progress.check_last_record()).map(|()| false)
+            _ if self.progress().passed() >= number => Ok(true),
+            Effort::AskEvent => ask().unwrap_or(Ok(false)),
+            Effort::AskStream => {
+                ask().unwrap_or_else(|| Ok(self.is_clear_of_captures()? && self.is_idle()?))
             }
-            Effort::AskStream => match self.is_idle() {
-                Err(Error::Captured) => Ok(false),
-                answer => answer,
-            },
-            Effort::Record | Effort::Wait => match self.cover(number) {
-                Ok(()) => progress.ask(number, PooledEvent::is_complete).unwrap_or(Ok(false)),
-                Err(Error::Exhausted { .. }) => Ok(false),
-                Err(error) => Err(error),
-            },
+            Effort::Record => ask()
+                .unwrap_or_else(|| self.cover(number).and_then(|()| ask().unwrap_or(Ok(false)))),
+            // If the record fails, an idle stream proves the number just as well.
+            Effort::Wait if self.cover(number).is_err() => self.is_idle(),
+            Effort::Wait => self.wait(number, None),
         }
     }
 
-    /// Waits for `number`, and gives `false` only if the time ran out. While no event is to be had,
-    /// it watches for an idle stream.
-    pub(crate) fn wait(
-        &self,
-        number: u64,
-        timeout: Option<Duration>,
-        outlasts_failed_records: bool,
-    ) -> Result<bool, Error> {
-        let (progress, mut pace) = (&*self.progress, Pace::new());
-        loop {
-            match self.cover(number) {
-                Ok(()) | Err(Error::Exhausted { .. }) => {}
-                Err(_) if outlasts_failed_records => _ = self.is_idle()?,
-                Err(error) => return Err(error),
-            }
-            let (began, covered) = (self.is_lazy.then(Instant::now), progress.covered());
-            let answer = progress.ask(number, |event| match timeout {
-                Some(timeout) => event.wait_timeout(timeout.saturating_sub(pace.waited())),
-                None => event.synchronize().map(|()| true),
-            });
-            if began.is_some_and(|began| began.elapsed() >= SLOW_WAIT) {
-                // The device is behind, and batching wants the number of the event that we waited for.
-                // That was at most a batch after our own, and no later than the newest record.
-                let at_latest = covered.min(number + LONGEST_BATCH);
-                progress.batching.note_pending(progress, Some(at_latest));
-            }
-            match answer {
-                Some(answer) => return answer,
-                None if pace.pause_within(timeout.unwrap_or(Duration::MAX)) => {}
-                None => return Ok(false),
-            }
+    /// Waits for `number`, and gives `false` only if the time ran out.
+    pub(crate) fn wait(&self, number: u64, timeout: Option<Duration>) -> Result<bool, Error> {
+        let progress = self.progress();
+        self.cover(number)?;
+        let (began, covered) = (self.is_lazy.then(Instant::now), progress.covered());
+        let answer = progress.ask(number, |event| match timeout {
+            Some(timeout) => event.wait_timeout(timeout),
+            None => event.synchronize().map(|()| true),
+        });
+        if began.is_some_and(|began| began.elapsed() >= SLOW_WAIT) {
+            // The device is behind, and batching wants the number of the event that we waited for.
+            // That was at most a batch after our own, and no later than the newest record.
+            let at_latest = covered.min(number + LONGEST_BATCH);
+            self.state.batching.note_pending(progress, Some(at_latest));
         }
+        answer.unwrap_or(Err(Error::NotRecorded))
     }
 
     /// Makes later work on `stream` wait for `number`.
@@ -275,7 +294,8 @@ impl<B: Backend> Follower<B> {
             return Ok(());
         }
         self.cover(number)?;
-        let answer = self.progress.ask(number, |event| event.enqueue_wait(stream).map(|()| false));
+        let answer =
+            self.progress().ask(number, |event| event.enqueue_wait(stream).map(|()| false));
         answer.unwrap_or(Err(Error::NotRecorded)).map(drop)
     }
 }

@@ -1,122 +1,97 @@
 //! Values that a stream keeps until a number has passed.
-//!
-//! Any call on the stream frees them. When a timeline is dropped, no such call may come again, so a
-//! [`LastValues`] watches over those that came through it.
 
-use std::any::Any;
+use std::any::TypeId;
+use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::Arc;
 
-use super::follower::Follower;
-use crate::backend::Backend;
-use crate::completion::fence::Effort;
-use crate::deferred::{Cleanup, Disposable, Polled, StreamPosition, StreamQueues, ThreadRole};
-use crate::error::Error;
 use crate::sync::Ordering::Relaxed;
-use crate::sync::{AtomicU64, Mutex, lock};
+use crate::sync::{AtomicU64, Mutex, lock, thread_index};
 
-/// Leaked unless it is taken out on purpose.
-pub(crate) type KeptValue = ManuallyDrop<Box<dyn Send>>;
+/// A value that the device may be using. It is leaked unless it is taken out on purpose.
+pub(crate) struct KeptValue {
+    /// The type that the user gave us, whatever we have wrapped it in.
+    kind: TypeId,
+    value: ManuallyDrop<Box<dyn Send>>,
+}
+
+impl KeptValue {
+    /// `value` is a `T`, or owns one.
+    pub(crate) fn holding<T: 'static>(value: impl Send + 'static) -> Self {
+        Self { kind: TypeId::of::<T>(), value: ManuallyDrop::new(Box::new(value)) }
+    }
+
+    pub(super) fn into_inner(self) -> Box<dyn Send> {
+        ManuallyDrop::into_inner(self.value)
+    }
+}
 
 pub(super) struct Kept {
-    values: Mutex<StreamQueues<(u64, KeptValue)>>,
+    queue: Mutex<Queue>,
     /// The lowest number there. Written under the lock; it only saves callers from taking that.
     oldest: AtomicU64,
 }
 
+#[derive(Default)]
+struct Queue {
+    /// By number, and then by arrival.
+    values: BTreeMap<(u64, u64), KeptValue>,
+    arrivals: u64,
+    last_thread: Option<usize>,
+}
+
 impl Kept {
     pub(super) fn new() -> Self {
-        Self { values: Mutex::new(StreamQueues::default()), oldest: AtomicU64::new(u64::MAX) }
+        Self { queue: Mutex::new(Queue::default()), oldest: AtomicU64::new(u64::MAX) }
     }
 
-    pub(super) fn push(&self, position: StreamPosition, value: KeptValue) {
-        let mut values = lock(&self.values);
-        values.push(Some(position), (position.latest, value));
-        self.oldest.store(position.latest.min(self.oldest.load(Relaxed)), Relaxed);
+    pub(super) fn push(&self, number: u64, value: KeptValue) {
+        let queue = &mut *lock(&self.queue);
+        queue.arrivals += 1;
+        queue.values.insert((number, queue.arrivals), value);
+        queue.last_thread = Some(thread_index());
+        self.oldest.store(number.min(self.oldest()), Relaxed);
     }
 
+    /// `u64::MAX` if there is no value.
     #[inline]
-    pub(super) fn has_any_through(&self, passed: u64) -> bool {
-        self.oldest.load(Relaxed) <= passed
+    pub(super) fn oldest(&self) -> u64 {
+        self.oldest.load(Relaxed)
     }
 
-    /// Drops the values up to `passed`.
-    #[inline(never)]
-    pub(super) fn free_through(&self, passed: u64) {
-        let (mut finished, mut oldest) = (Vec::new(), u64::MAX);
-        let poll = |_, (number, _): &mut (u64, KeptValue)| {
-            if *number <= passed {
-                return Polled::Done(());
+    pub(super) fn newest(&self) -> u64 {
+        lock(&self.queue).values.last_key_value().map_or(0, |((number, _), _)| *number)
+    }
+
+    /// Whether the last value came from this thread, which is then the one that works on the stream.
+    pub(super) fn was_fed_here(&self) -> bool {
+        lock(&self.queue).last_thread == Some(thread_index())
+    }
+
+    /// Takes out the values up to `passed`, oldest first: all of them, or those of one type.
+    pub(super) fn take_through(&self, passed: u64, only: Option<TypeId>) -> Vec<Box<dyn Send>> {
+        let (values, mut taken, mut left) = (&mut lock(&self.queue).values, Vec::new(), Vec::new());
+        while let Some(entry) = values.first_entry().filter(|entry| entry.key().0 <= passed) {
+            match entry.remove_entry() {
+                (_, value) if only.is_none_or(|kind| kind == value.kind) => {
+                    taken.push(value.into_inner());
+                }
+                other => left.push(other),
             }
-            oldest = *number;
-            Polled::Pending
-        };
-        let mut values = lock(&self.values);
-        values.sweep(poll, |(_, value), ()| finished.push(ManuallyDrop::into_inner(value)));
-        self.oldest.store(oldest, Relaxed);
-        drop(values);
-        Disposable::new(finished).dispose_here();
-    }
-}
-
-/// Stands in for a dropped timeline, until the values up to `newest` are freed.
-pub(super) struct LastValues<B: Backend> {
-    follower: Arc<Follower<B>>,
-    newest: u64,
-    /// The timeline's count of values. Another timeline's call may be running their destructors.
-    undropped: Option<Arc<()>>,
-    /// A destructor's panic, which must not cost the later values their turn.
-    panic: Option<Box<dyn Any + Send>>,
-}
-
-impl<B: Backend> LastValues<B> {
-    pub(super) fn new(
-        follower: &Arc<Follower<B>>,
-        newest: u64,
-        undropped: Option<Arc<()>>,
-    ) -> Self {
-        Self { follower: Arc::clone(follower), newest, undropped, panic: None }
-    }
-
-    /// Goes from the oldest value on, so that a stuck or faulted stream holds only those behind it.
-    fn free(&mut self, effort: Effort) -> Result<bool, Error> {
-        let progress = &self.follower.progress;
-        loop {
-            let oldest = progress.kept.oldest.load(Relaxed);
-            if oldest > self.newest || !self.follower.check(oldest, effort)? {
-                return Ok(oldest > self.newest);
-            }
-            let panic =
-                catch_unwind(AssertUnwindSafe(|| progress.kept.free_through(progress.passed())))
-                    .err();
-            self.panic = self.panic.take().or(panic);
         }
-    }
-}
-
-impl<B: Backend> Cleanup for LastValues<B> {
-    fn position(&self) -> Option<StreamPosition> {
-        Some(self.follower.progress.position(self.newest))
+        values.extend(left);
+        self.oldest.store(values.keys().next().map_or(u64::MAX, |key| key.0), Relaxed);
+        taken
     }
 
-    fn must_finish_here(&self) -> bool {
-        self.follower.borrows_handles && !ThreadRole::is_service_thread()
-    }
-
-    fn poll(&mut self) -> Result<bool, Error> {
-        self.free(Effort::AskStream)
-    }
-
-    fn wait(&mut self) -> Result<bool, Error> {
-        // In any other role, this very thread may be the one that is dropping them.
-        let undropped =
-            self.undropped.as_mut().filter(|_| ThreadRole::current() == ThreadRole::Caller);
-        let has_dropped_all = undropped.is_none_or(|count| Arc::get_mut(count).is_some());
-        Ok(self.free(Effort::Wait)? && has_dropped_all)
-    }
-
-    fn finish(self: Box<Self>) -> Result<(), Error> {
-        self.panic.map_or(Ok(()), |panic| resume_unwind(panic))
+    /// How many values of that type have a number up to `number`, and how many a later one.
+    pub(super) fn count_around(&self, number: u64, kind: TypeId) -> (usize, usize) {
+        let values = &lock(&self.queue).values;
+        let numbers = values.iter().filter(|(_, value)| value.kind == kind).map(|(key, _)| key.0);
+        numbers.fold(
+            (0, 0),
+            |(up_to, later), each| {
+                if each <= number { (up_to + 1, later) } else { (up_to, later + 1) }
+            },
+        )
     }
 }

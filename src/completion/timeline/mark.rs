@@ -43,7 +43,7 @@ impl<B: Backend> Mark<B> {
 
     #[inline]
     fn has_passed(&self) -> bool {
-        self.follower.progress.passed() >= self.number
+        self.follower.progress().passed() >= self.number
     }
 
     /// Whether the work is known to have finished. It does not wait.
@@ -75,15 +75,15 @@ impl<B: Backend> Mark<B> {
     }
 
     fn wait(&self, timeout: Option<Duration>) -> Result<bool, Error> {
-        if self.has_passed() { Ok(true) } else { self.follower.wait(self.number, timeout, false) }
+        if self.has_passed() { Ok(true) } else { self.follower.wait(self.number, timeout) }
     }
 
     /// Makes later work on `stream` wait for this mark. Nothing is queued if the mark is known to
     /// have passed, or if `stream` is the timeline's own.
     ///
     /// # Errors
-    /// [`Error::Captured`] if `stream` is capturing. [`Error::Exhausted`] if a lazy mark can get no
-    /// event. Otherwise as for [`is_complete`](Self::is_complete). Nothing is queued after an error.
+    /// [`Error::Captured`] if `stream` is capturing. Otherwise as
+    /// for [`is_complete`](Self::is_complete). Nothing is queued after an error.
     pub fn enqueue_wait(&self, stream: &B::Stream) -> Result<(), Error> {
         self.follower.enqueue_wait(self.number, stream)
     }
@@ -105,7 +105,7 @@ impl<B: Backend> Fence for Mark<B> {
 
 impl<B: Backend> Sealed for Mark<B> {
     fn stream_position(&self, _: Private) -> Option<StreamPosition> {
-        Some(self.follower.progress.position(self.number))
+        Some(self.follower.progress().position(self.number))
     }
 
     fn answer_with(&self, effort: Effort) -> Option<Result<bool, Error>> {
@@ -113,7 +113,7 @@ impl<B: Backend> Sealed for Mark<B> {
     }
 
     fn needs_recording(&self, _: Private) -> bool {
-        self.follower.progress.covered() < self.number
+        self.follower.progress().covered() < self.number
     }
 
     fn record_for_hand_over(&self, _: Private) -> Result<(), Error> {
@@ -127,47 +127,5 @@ impl<B: Backend> fmt::Debug for Mark<B> {
             .field("stream", &self.follower.info.id)
             .field("number", &self.number)
             .finish()
-    }
-}
-
-/// A `Follower` of any back end, since a recycler names none. With a number it makes a mark that,
-/// unlike a boxed one, takes no allocation.
-pub(crate) trait AnyFollower: Send + Sync {
-    fn may_be_capturing(&self) -> bool;
-    fn issue_for_loan(&self) -> u64;
-    fn position(&self, number: u64) -> StreamPosition;
-    fn has_passed(&self, number: u64) -> bool;
-    fn needs_recording(&self, number: u64) -> bool;
-    fn cover(&self, number: u64) -> Result<(), Error>;
-    fn check(&self, number: u64, effort: Effort) -> Result<bool, Error>;
-}
-
-impl<B: Backend> AnyFollower for Follower<B> {
-    fn may_be_capturing(&self) -> bool {
-        self.may_be_capturing()
-    }
-
-    fn issue_for_loan(&self) -> u64 {
-        self.issue_for_loan()
-    }
-
-    fn position(&self, number: u64) -> StreamPosition {
-        self.progress.position(number)
-    }
-
-    fn has_passed(&self, number: u64) -> bool {
-        self.progress.passed() >= number
-    }
-
-    fn needs_recording(&self, number: u64) -> bool {
-        self.progress.covered() < number
-    }
-
-    fn cover(&self, number: u64) -> Result<(), Error> {
-        self.cover(number)
-    }
-
-    fn check(&self, number: u64, effort: Effort) -> Result<bool, Error> {
-        self.check(number, effort)
     }
 }

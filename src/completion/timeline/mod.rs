@@ -1,27 +1,38 @@
 //! A stream's progress as one rising number, so that most questions need no driver call.
 //!
-//! `progress` is the truth: a stream's numbers, and the events that prove them. A `follower` is one
-//! timeline's means to record and ask, and `batching` only decides when it does. An eager timeline is
-//! a lazy one that records every mark.
+//! An eager timeline is a lazy one that records every mark. Each file uses only those above it.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `progress` | The truth: a stream's numbers, and the events that prove them |
+//! | `batching` | When a record or a query is worth its cost |
+//! | `kept` | The values that wait for a number |
+//! | `stream_state` | Those three, as all timelines on a stream share them |
+//! | `follower` | One timeline's means to record and ask |
+//! | `keeper`, `drops` | Freeing values from outside the stream's calls, and inside them |
+//! | `mark`, and this file | The public handles |
 
 mod batching;
 mod drops;
 mod follower;
+mod keeper;
 mod kept;
 mod mark;
 mod progress;
+mod stream_state;
 
 use std::fmt;
-use std::mem::{self, ManuallyDrop};
+use std::mem;
 use std::sync::Arc;
 
 pub(crate) use follower::Follower;
 use follower::uncaptured;
-pub(super) use kept::KeptValue;
-pub(super) use mark::AnyFollower;
+use keeper::StreamKeeper;
+pub(crate) use kept::KeptValue;
 pub use mark::Mark;
 
 use crate::backend::Backend;
+use crate::deferred::Disposable;
 use crate::error::Error;
 use crate::pool::EventPool;
 use crate::sync::Ordering::Relaxed;
@@ -49,6 +60,10 @@ use crate::sync::Ordering::Relaxed;
 /// ```
 pub struct Timeline<B: Backend> {
     pub(crate) follower: Arc<Follower<B>>,
+    /// Our own hold on the stream, by which a follower knows that it has not been abandoned.
+    stream: Disposable<Arc<B::Stream>>,
+    /// `None` only while being dropped.
+    keeper: Option<Arc<StreamKeeper<B>>>,
     pool: EventPool<B>,
     /// Each value from `keep_until_done` holds a clone, until its destructor has run.
     undropped_values: Arc<()>,
@@ -90,13 +105,23 @@ impl<B: Backend> Timeline<B> {
                 "the per-thread stream differs on each thread; give the timeline a stream of its own",
             ));
         }
-        let follower = Arc::new(Follower::new(pool, stream, info, is_lazy));
-        Ok(Self { follower, pool: pool.clone(), undropped_values: Arc::new(()) })
+        pool.own.prewarm()?;
+        let follower = Arc::new(Follower::new(pool, &stream, info, is_lazy));
+        let keeper = StreamKeeper::enlist(&follower);
+        pool.keepers().add(Arc::clone(&keeper) as _);
+        let hold = if follower.borrows_handles { Disposable::handle } else { Disposable::new };
+        Ok(Self {
+            follower,
+            stream: hold(stream),
+            keeper: Some(keeper),
+            pool: pool.clone(),
+            undropped_values: Arc::new(()),
+        })
     }
 
     /// The stream that this timeline follows.
     pub fn stream(&self) -> &Arc<B::Stream> {
-        self.follower.stream()
+        &self.stream
     }
 
     /// Marks the work that the stream holds now.
@@ -105,45 +130,46 @@ impl<B: Backend> Timeline<B> {
     ///
     /// # Errors
     /// [`Error::Captured`] while the stream is capturing, and [`Error::Driver`] if a record or that
-    /// poll fails. An eager timeline gives [`Error::Exhausted`] if the pool has no event.
+    /// poll fails.
     #[inline]
     pub fn mark(&self) -> Result<Mark<B>, Error> {
         self.follower.check_uncaptured()?;
-        let number = self.follower.progress.issue();
+        let number = self.follower.progress().issue();
         self.after_issue(number).map(|()| Mark { follower: Arc::clone(&self.follower), number })
     }
 
     /// Keeps `value` until the work that the stream holds now has finished. A later call on that
-    /// stream, through one of the pool's timelines or a [`Tracked`](crate::Tracked), then drops it.
+    /// stream then drops it, and so does a take or an allocation that would otherwise wait or fail.
     ///
-    /// A waiting take does not. So do not keep a [`Recycled`](crate::Recycled) here, or a take that needs
-    /// it waits for ever: use [`used_on`](crate::Recycled::used_on).
+    /// In a graph capture, the graph keeps it too, until that graph, its executables and their replays
+    /// have all gone. Call it from the thread that is capturing.
     ///
     /// # Errors
-    /// As for [`mark`](Self::mark). An error does not drop the value early: it is kept until the
-    /// stream is known to be past this point. If that cannot be known, as in the stream's own graph
-    /// capture or after a fault, it is leaked.
-    pub fn keep_until_done(&self, value: impl Send + 'static) -> Result<(), Error> {
-        let value = ManuallyDrop::new(value);
-        let follower = &*self.follower;
+    /// [`Error::Driver`] as for [`mark`](Self::mark), and [`Error::Captured`] if a capture bars the
+    /// stream from taking work. An error does not drop the value early: it is kept until the stream is
+    /// known to be past this point. If that cannot be known, as after a fault, it is leaked.
+    pub fn keep_until_done<T: Send + 'static>(&self, value: T) -> Result<(), Error> {
+        // Until the value is in its place, a panic or an error must leak it.
+        let (follower, value) = (&self.follower, mem::ManuallyDrop::new(value));
         let may_record = follower.check_uncaptured();
-        if may_record.is_err() && follower.may_be_capturing() {
-            return may_record;
+        let is_captured = may_record.is_err() && follower.capture()?.is_some();
+        let value = mem::ManuallyDrop::into_inner(value);
+        if is_captured {
+            return follower.keep_in_graph(KeptValue::holding::<T>(value));
         }
-        let number = follower.progress.issue();
-        let counted = (ManuallyDrop::into_inner(value), Arc::clone(&self.undropped_values));
-        follower.keep(number, ManuallyDrop::new(Box::new(counted)));
+        let number = follower.progress().issue();
+        follower.keep(number, KeptValue::holding::<T>((value, Arc::clone(&self.undropped_values))));
         may_record.and_then(|()| self.after_issue(number))
     }
 
     #[inline]
     fn after_issue(&self, number: u64) -> Result<(), Error> {
-        let (follower, progress) = (&*self.follower, &*self.follower.progress);
-        let record = || follower.record_through(number, &self.pool);
+        let (follower, state) = (&*self.follower, &*self.follower.state);
+        let record = || follower.record_through(number);
         let outcome = if follower.is_lazy {
-            progress.batching.after_issue(follower, number, record)
+            state.batching.after_issue(&state.progress, number, record)
         } else {
-            progress.poll_backlog().and_then(|()| record())
+            state.poll_backlog().and_then(|()| record())
         };
         follower.end_call();
         outcome
@@ -154,7 +180,7 @@ impl<B: Backend> Timeline<B> {
     /// values that have been dropped.
     ///
     /// # Errors
-    /// [`Error::Captured`], [`Error::Exhausted`] or [`Error::Driver`] if a record is needed and
+    /// [`Error::Captured`] or [`Error::Driver`] if a record is needed and
     /// fails. The marks then stay as they were.
     pub fn flush(&self) -> Result<(), Error> {
         self.follower.flush()
@@ -170,30 +196,16 @@ impl<B: Backend> Timeline<B> {
     /// [`Error::Captured`] while the stream is capturing. [`Error::Driver`] if a query fails, after
     /// releasing what came before that mark.
     pub fn poll(&self) -> Result<(), Error> {
-        let (follower, progress) = (&*self.follower, &*self.follower.progress);
+        let (follower, state) = (&*self.follower, &*self.follower.state);
         follower.check_uncaptured()?;
         loop {
-            let outcome = progress.release_finished_events().and_then(|()| self.cover_the_rest());
+            let outcome =
+                state.progress.release_finished_events().and_then(|()| follower.prove_or_flush());
             follower.free_values();
-            if !progress.has_nested_values.swap(false, Relaxed) || outcome.is_err() {
+            if !state.has_nested_values.swap(false, Relaxed) || outcome.is_err() {
                 follower.end_call();
                 return outcome;
             }
-        }
-    }
-
-    /// Proves the numbers that have no event by an idle stream, or else records one for them.
-    fn cover_the_rest(&self) -> Result<(), Error> {
-        let (follower, progress) = (&*self.follower, &*self.follower.progress);
-        if progress.covered() >= progress.issued()
-            || progress.recorders.load(Relaxed) > 0
-            || (progress.oldest_pending().is_none() && follower.is_idle()?)
-        {
-            return Ok(());
-        }
-        match follower.flush() {
-            Err(Error::Exhausted { .. }) => Ok(()),
-            outcome => outcome,
         }
     }
 
@@ -210,10 +222,10 @@ impl<B: Backend> Timeline<B> {
 
 impl<B: Backend> Drop for Timeline<B> {
     fn drop(&mut self) {
-        if self.follower.progress.origin.is_inherited() {
+        if self.follower.origin().is_inherited() {
             mem::forget((Arc::clone(&self.follower), self.pool.clone()));
         } else {
-            self.follower.end_timeline(mem::take(&mut self.undropped_values));
+            self.follower.end_timeline(self.keeper.take(), mem::take(&mut self.undropped_values));
         }
     }
 }

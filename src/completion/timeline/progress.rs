@@ -10,24 +10,18 @@
 //!              passed          covered         issued
 //! ```
 //!
-//! Nothing here touches the stream or keeps it alive, so an exhausted pool may ask from any thread.
+//! Nothing here touches the stream or keeps it alive, so any thread may ask at any moment.
 
 use std::collections::VecDeque;
 
 use crossbeam_utils::CachePadded;
 
-use super::batching::Batching;
-use super::kept::Kept;
 use crate::backend::{Backend, ReuseRule, StreamId};
 use crate::deferred::{Disposable, StreamPosition};
 use crate::error::Error;
-use crate::pool::{EventHolder, PooledEvent};
+use crate::pool::{OwnEvents, PooledEvent};
 use crate::sync::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use crate::sync::{Arc, AtomicBool, AtomicU64, AtomicUsize, Mutex, Origin, lock};
-
-/// Numbers that may be unpassed before a call spends a query on them. It is above a usual launch
-/// window, so a caller that waits on its own marks pays for no extra query.
-pub(super) const POLL_BACKLOG: u64 = 128;
+use crate::sync::{Arc, AtomicU64, Mutex, lock};
 
 pub(crate) struct Progress<B: Backend> {
     /// Every number up to this one is complete. On its own line, because all marks read it.
@@ -36,51 +30,28 @@ pub(crate) struct Progress<B: Backend> {
     covered: AtomicU64,
     /// The last number given out. They start at 1.
     issued: AtomicU64,
-    unfinished: Mutex<Unfinished<B>>,
-    pub(super) kept: Kept,
-    pub(super) batching: Batching,
-
-    // These are hints. A stale one can delay a record or a query, but completes nothing.
-    /// A number from a drop that could not record, or else 0. The next call that can, records it.
-    pub(super) left_behind: AtomicU64,
-    /// The threads that are in the driver with a record. If the launch queue is full they are stuck
-    /// there, and so would be any other call on the stream.
-    pub(super) recorders: AtomicUsize,
-    /// The drop of a kept value has added another, which that one owned.
-    pub(super) has_nested_values: AtomicBool,
-    /// After a try that could not clear the backlog: the calls and the number until the next.
-    pause: (AtomicU64, AtomicU64),
-
-    /// The `Timeline`s that have not been dropped.
-    pub(super) timelines: AtomicUsize,
+    /// In rising order of number.
+    unfinished: Mutex<VecDeque<NumberedEvent<B>>>,
+    /// Dropped after `unfinished`, so that none of those is ever the last lease of its list. Dropping
+    /// one then never waits, and needs no care.
+    pub(super) events: Disposable<OwnEvents<B>>,
     /// A made-up stream id for our numbers' positions, since they cannot be compared with the positions
     /// of plain events on the real stream.
     order: StreamId,
     resets: bool,
-    pub(super) origin: Origin,
 }
-
-struct Unfinished<B: Backend> {
-    /// In rising order of number.
-    events: VecDeque<NumberedEvent<B>>,
-    /// Why the last record failed, unless one has succeeded since.
-    failure: Option<Box<Error>>,
-}
-
-/// It may be the pool's last lease.
-type Event<B> = Disposable<PooledEvent<B>>;
 
 /// An event, and the newest number that it covers.
 struct NumberedEvent<B: Backend> {
     number: u64,
     // Exactly one is set. Most events are never asked about, so they are spared the allocation.
-    owned: Option<Event<B>>,
-    shared: Option<Arc<Event<B>>>,
+    owned: Option<PooledEvent<B>>,
+    shared: Option<Arc<PooledEvent<B>>>,
 }
 
 impl<B: Backend> NumberedEvent<B> {
     /// The event, in a form that can be asked with no lock held.
-    fn share(&mut self) -> Option<(u64, Arc<Event<B>>)> {
+    fn share(&mut self) -> Option<(u64, Arc<PooledEvent<B>>)> {
         if let Some(event) = self.owned.take() {
             self.shared = Some(Arc::new(event));
         }
@@ -88,30 +59,21 @@ impl<B: Backend> NumberedEvent<B> {
     }
 }
 
-impl<B: Backend> Unfinished<B> {
-    /// How many events are too old to cover `number`.
-    fn count_before(&self, number: u64) -> usize {
-        self.events.partition_point(|event| event.number < number)
-    }
+/// How many events are too old to cover `number`.
+fn count_before<B: Backend>(events: &VecDeque<NumberedEvent<B>>, number: u64) -> usize {
+    events.partition_point(|event| event.number < number)
 }
 
 impl<B: Backend> Progress<B> {
-    pub(super) fn new(backend: &B) -> Self {
+    pub(super) fn new(backend: &B, events: OwnEvents<B>) -> Self {
         Self {
             passed: CachePadded::new(AtomicU64::new(0)),
             covered: AtomicU64::new(0),
             issued: AtomicU64::new(0),
-            unfinished: Mutex::new(Unfinished { events: VecDeque::new(), failure: None }),
-            kept: Kept::new(),
-            batching: Batching::new(),
-            left_behind: AtomicU64::new(0),
-            recorders: AtomicUsize::new(0),
-            has_nested_values: AtomicBool::new(false),
-            pause: (AtomicU64::new(0), AtomicU64::new(0)),
-            timelines: AtomicUsize::new(0),
+            unfinished: Mutex::new(VecDeque::new()),
+            events: Disposable::handle(events),
             order: StreamId::unique(),
             resets: backend.reuse_rule() == ReuseRule::ExplicitReset,
-            origin: Origin::here(),
         }
     }
 
@@ -130,7 +92,7 @@ impl<B: Backend> Progress<B> {
     }
 
     #[inline]
-    pub(super) fn covered(&self) -> u64 {
+    pub(crate) fn covered(&self) -> u64 {
         // Acquire, with the stores in `push` and `pass`: those records are queued before what we do
         // next.
         self.covered.load(Acquire)
@@ -142,32 +104,21 @@ impl<B: Backend> Progress<B> {
         self.passed.load(Acquire)
     }
 
-    pub(super) fn position(&self, number: u64) -> StreamPosition {
+    pub(crate) fn position(&self, number: u64) -> StreamPosition {
         StreamPosition { stream: self.order, generation: 0, earliest: number, latest: number }
     }
 
     /// Adds an event that was recorded after `number` was issued.
     #[inline]
     pub(super) fn push(&self, number: u64, event: PooledEvent<B>) {
-        let event = Disposable::handle(event);
         let mut unfinished = lock(&self.unfinished);
-        unfinished.failure = None;
         // If another thread's event already covers the number, ours goes back to the pool, once the
         // lock is free. It may be behind later work, so it must not serve in that one's place.
         if number > self.covered.load(Relaxed) {
-            unfinished.events.push_back(NumberedEvent { number, owned: Some(event), shared: None });
+            unfinished.push_back(NumberedEvent { number, owned: Some(event), shared: None });
             // Release, with `covered`.
             self.covered.store(number, Release);
         }
-    }
-
-    pub(super) fn note_failed_record(&self, error: Error) {
-        lock(&self.unfinished).failure = Some(Box::new(error));
-    }
-
-    /// Fails if the last record did, for a reason other than a full pool.
-    pub(super) fn check_last_record(&self) -> Result<(), Error> {
-        lock(&self.unfinished).failure.as_deref().map_or(Ok(()), |error| Err(error.clone()))
     }
 
     /// Puts `question` to the oldest event that covers `number`. `None` means that there is none.
@@ -181,8 +132,8 @@ impl<B: Backend> Progress<B> {
         if self.passed() >= number {
             return Some(Ok(true));
         }
-        let index = unfinished.count_before(number);
-        let (number, event) = unfinished.events.get_mut(index)?.share()?;
+        let index = count_before(&unfinished, number);
+        let (number, event) = unfinished.get_mut(index)?.share()?;
         drop(unfinished);
         let answer = question(&event);
         if let (Ok(true), Some(proof)) = (&answer, event.ordered_position()) {
@@ -207,11 +158,11 @@ impl<B: Backend> Progress<B> {
         let (mut end, mut outcome) = (self.covered() + 1, Ok(()));
         for round in 0.. {
             let unfinished = lock(&self.unfinished);
-            let number = match (unfinished.count_before(end), round) {
+            let number = match (count_before(&unfinished, end), round) {
                 (0, _) => break,
-                (_, 0) => unfinished.events[0].number,
-                (count, 1) => unfinished.events[count - 1].number,
-                (count, _) => unfinished.events[count / 2].number,
+                (_, 0) => unfinished[0].number,
+                (count, 1) => unfinished[count - 1].number,
+                (count, _) => unfinished[count / 2].number,
             };
             drop(unfinished);
             let answer = self.query(number);
@@ -224,43 +175,9 @@ impl<B: Backend> Progress<B> {
         outcome
     }
 
-    /// Keeps a stream that nobody polls from piling up finished events and values.
-    #[inline]
-    pub(crate) fn poll_backlog(&self) -> Result<(), Error> {
-        if self.has_backlog() { self.poll_now_and_then() } else { Ok(()) }
-    }
-
-    #[inline]
-    fn has_backlog(&self) -> bool {
-        self.issued.load(Relaxed) > self.passed.load(Relaxed) + POLL_BACKLOG
-    }
-
-    #[cold]
-    fn poll_now_and_then(&self) -> Result<(), Error> {
-        let (calls_left, until_number) = (self.pause.0.load(Relaxed), self.pause.1.load(Relaxed));
-        if calls_left > 0 && self.issued() < until_number {
-            self.pause.0.store(calls_left - 1, Relaxed);
-            return Ok(());
-        }
-        let outcome = self.release_finished_events();
-        if self.has_backlog() {
-            // Either the device is behind, or these numbers have no event and so can never pass.
-            match self.oldest_pending() {
-                Some(_) => self.pause_polling(),
-                None => self.left_behind.store(self.issued(), Relaxed),
-            }
-        }
-        outcome
-    }
-
-    pub(super) fn pause_polling(&self) {
-        self.pause.0.store(POLL_BACKLOG - 1, Relaxed);
-        self.pause.1.store(self.issued() + POLL_BACKLOG, Relaxed);
-    }
-
     /// The number of the oldest event that is not known to be complete.
     pub(super) fn oldest_pending(&self) -> Option<u64> {
-        lock(&self.unfinished).events.front().map(|event| event.number)
+        lock(&self.unfinished).front().map(|event| event.number)
     }
 
     /// Notes that everything up to `number` has finished, and releases those events. A racing
@@ -274,8 +191,8 @@ impl<B: Backend> Progress<B> {
         is_complete: impl Fn(u64, &PooledEvent<B>) -> bool,
     ) {
         let mut unfinished = lock(&self.unfinished);
-        let count = unfinished.count_before(number + 1);
-        let finished: Vec<_> = unfinished.events.drain(..count).collect();
+        let count = count_before(&unfinished, number + 1);
+        let finished: Vec<_> = unfinished.drain(..count).collect();
         // Release, with `covered`. The lock makes us the only writer of both.
         self.covered.store(number.max(self.covered.load(Relaxed)), Release);
         // Release, with `passed`.
@@ -289,14 +206,5 @@ impl<B: Backend> Progress<B> {
                 unsafe { event.assume_complete() };
             }
         }
-    }
-}
-
-impl<B: Backend> EventHolder for Progress<B> {
-    fn release_finished(&self) -> bool {
-        let before = self.passed();
-        // Whoever waits on a failing mark hears of it.
-        let _ = self.release_finished_events();
-        self.passed() > before
     }
 }

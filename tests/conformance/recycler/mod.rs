@@ -52,11 +52,10 @@ fn a_value_used_on_two_streams_waits_for_both(rig: &impl Rig) {
     let (streams, pool, recycler) = (rig.streams::<2>(), rig.pool(), numbers(1));
     let timeline = pool.timeline(Arc::clone(&streams[1])).unwrap();
     for opening_order in [[0, 1], [1, 0]] {
-        let value = recycler.take().unwrap();
+        let mut value = recycler.take().unwrap();
         let gates = opening_order.map(|index| (rig.shut(&streams[index]), &streams[index]));
-        let fences: [Arc<dyn Fence>; 2] =
-            [Arc::new(pool.record(&streams[0]).unwrap()), Arc::new(timeline.mark().unwrap())];
-        value.release_after_all(fences);
+        value.used_on(&timeline);
+        value.release_after(pool.record(&streams[0]).unwrap());
         for (gate, stream) in gates {
             assert!(recycler.try_take().unwrap().is_none());
             gate.open();

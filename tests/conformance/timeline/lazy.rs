@@ -1,7 +1,6 @@
 //! What only lazy marks do. Each way of using one must record it, and none may complete it early.
 
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
 
 use gpu_event_pool::{Mark, Reactor, Recycler, Timeline};
 
@@ -63,27 +62,8 @@ fn polling_in_turn_over_many_marks_resolves_them(rig: &impl Rig) {
     eventually(|| marks.iter().filter(|mark| mark.is_complete().unwrap()).count() == marks.len());
 }
 
-fn marks_resolve_with_no_event_to_be_had(rig: &impl Rig) {
-    let ([stream, other], pool, reactor) = (rig.streams(), rig.pool_of(1), Reactor::new().unwrap());
-    let (timeline, _only_event) = (Kind::Lazy.timeline(&pool, &stream), pool.acquire().unwrap());
-    let gate = rig.shut(&stream);
-    let marks = [(); 100].map(|()| timeline.mark().unwrap());
-    assert!((0..3).all(|_| !marks[0].is_complete().unwrap()));
-    assert!(!marks[0].wait_timeout(Duration::from_millis(1)).unwrap());
-    assert_error!(timeline.flush(), Exhausted);
-    assert_error!(marks[0].enqueue_wait(&other), Exhausted);
-    let future = reactor.wait(marks[0].clone());
-    drop(timeline);
-    blocks_until_open(gate, || block_on(future).unwrap());
-    assert!(marks[99].is_complete().unwrap());
-
-    let (timeline, gate) = (Kind::Lazy.timeline(&pool, &stream), rig.shut(&stream));
-    blocks_until_open(gate, || timeline.mark().unwrap().synchronize().unwrap());
-}
-
 on_every_backend!(
     every_way_of_waiting_records_a_mark,
     a_reactor_or_a_drop_records_before_it_returns,
     polling_in_turn_over_many_marks_resolves_them,
-    marks_resolve_with_no_event_to_be_had,
 );

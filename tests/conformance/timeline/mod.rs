@@ -17,6 +17,7 @@ macro_rules! on_both_kinds {
 }
 
 mod both_kinds;
+mod collecting;
 mod lazy;
 mod tracked;
 mod tracked_overlap;

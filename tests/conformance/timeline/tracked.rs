@@ -76,24 +76,10 @@ fn a_value_outlives_its_work_with_the_timeline_and_pool_gone(rig: &impl Rig, kin
     }
 }
 
-fn a_refused_use_orders_nothing_and_may_be_tried_again(rig: &impl Rig, kind: Kind) {
-    let (streams, pool) = (rig.streams::<2>(), rig.pool_of(1));
-    let [writer, reader] = streams.each_ref().map(|stream| kind.timeline(&pool, stream));
-    let (mut value, only_event) = (Tracked::new((), &writer), pool.acquire().unwrap());
-    let (other_pool, gate) = (rig.pool(), rig.shut(&streams[0]));
-    assert_error!(value.read(&reader), Exhausted);
-    assert_error!(value.write(&reader), Exhausted);
-    drop(only_event);
-    value.read(&reader).unwrap();
-    let after = other_pool.record(&streams[1]).unwrap();
-    blocks_until_open(gate, || after.synchronize().unwrap());
-}
-
 on_both_kinds!(
     a_conflicting_use_waits_for_the_one_before,
     readers_on_different_streams_do_not_wait_for_each_other,
     the_host_waits_for_writes_and_reads,
     a_dropped_value_outlives_each_of_its_readers,
     a_value_outlives_its_work_with_the_timeline_and_pool_gone,
-    a_refused_use_orders_nothing_and_may_be_tried_again,
 );

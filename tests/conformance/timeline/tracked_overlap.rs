@@ -74,23 +74,9 @@ fn a_stream_ordered_value_is_dropped_at_once_behind_its_other_users(rig: &impl R
     blocks_until_open(gate, || after.synchronize().unwrap());
 }
 
-fn a_stream_ordered_value_is_kept_while_the_pool_is_exhausted(rig: &impl Rig, kind: Kind) {
-    let (streams, pool, witness) = (rig.streams::<2>(), rig.pool_of(1), Witness::default());
-    let [own, other] = streams.each_ref().map(|stream| kind.timeline(&pool, stream));
-    let value = Tracked::stream_ordered(witness.value(), &own);
-    value.read(&other).unwrap();
-    streams.iter().for_each(|stream| rig.synchronize(stream));
-    let (_only_event, gate) = (pool.acquire().unwrap(), rig.shut(&streams[1]));
-    drop(value);
-    assert_eq!(witness.alive(), 1);
-    blocks_until_open(gate, || drop((own, other)));
-    assert_eq!(witness.alive(), 0);
-}
-
 on_both_kinds!(
     a_later_user_waits_for_the_recorded_use_and_no_later_work,
     a_use_after_a_record_is_waited_for_again,
     the_host_and_the_drop_wait_for_no_work_after_a_record,
     a_stream_ordered_value_is_dropped_at_once_behind_its_other_users,
-    a_stream_ordered_value_is_kept_while_the_pool_is_exhausted,
 );

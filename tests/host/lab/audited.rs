@@ -95,8 +95,15 @@ unsafe impl Backend for Audited {
     fn stream_info(&self, stream: &HostStream) -> Result<StreamInfo, Error> {
         self.steps.enter(Step::StreamInfo)?;
         let mut info = self.host.stream_info(stream)?;
-        info.capture = self.steps.is_capturing.load(Relaxed).then_some(1);
+        let is_capturing = self.steps.is_capturing.load(Relaxed);
+        info.capture = is_capturing.then(|| self.steps.captures.get() as u64);
         Ok(info)
+    }
+
+    fn keep_in_capture(&self, _: &HostStream, value: Box<dyn Send>) -> Result<(), Error> {
+        self.ledger.forbid(!self.steps.is_capturing.load(Relaxed), "no graph could keep a value");
+        self.steps.graph.lock().unwrap().push(value);
+        Ok(())
     }
 
     fn is_idle(&self, stream: &HostStream) -> Result<bool, Error> {

@@ -62,6 +62,9 @@ pub struct Steps {
     entries: [Entry; Step::ALL.len()],
     /// Makes every stream claim to be in a graph capture.
     pub is_capturing: AtomicBool,
+    /// How many captures `capture` has ended, and what the current one keeps.
+    pub(super) captures: Count,
+    pub(super) graph: Mutex<Vec<Box<dyn Send>>>,
 }
 
 fn failure() -> Result<(), Error> {
@@ -71,6 +74,15 @@ fn failure() -> Result<(), Error> {
 impl Steps {
     pub fn calls(&self, step: Step) -> usize {
         self.entries[step as usize].calls.get()
+    }
+
+    /// Runs `code` in a capture. Dropping the result destroys the graph.
+    pub fn capture(&self, code: impl FnOnce()) -> Vec<Box<dyn Send>> {
+        self.is_capturing.store(true, Relaxed);
+        code();
+        self.is_capturing.store(false, Relaxed);
+        self.captures.raise();
+        std::mem::take(&mut *self.graph.lock().unwrap())
     }
 
     /// How often `code` makes such a call.
