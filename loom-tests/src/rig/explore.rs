@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, Once};
 use super::probe;
 use crate::sync::barrier::{self, FenceKind};
 use crate::sync::local::destroy_thread_locals;
+use crate::sync::per_process::end_process;
 
 /// Added to every model's bound.
 const DEPTH_VARIABLE: &str = "LOOM_EXTRA_PREEMPTIONS";
@@ -39,6 +40,8 @@ pub(crate) fn explore<T: Ord + Send + 'static>(
             let outcome = model();
             destroy_thread_locals();
             probe::assert_all_destroyed();
+            // SAFETY: the model has ended, and so have its threads.
+            unsafe { end_process() };
             let (executions, seen) = &mut *shared_tally.lock().unwrap();
             *executions += 1;
             seen.insert(outcome);

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::{PLENTY, any_timeline};
-use crate::Error;
 use crate::completion::Mark;
 use crate::rig::{
     Buffer, Device, Work, below, bytes_alive, explore, in_threads, one_in, one_of, race, spin_until,
@@ -85,8 +84,7 @@ fn kept_values_go_after_their_work_even_at_the_cap() {
             for _ in 0..3 {
                 let buffer = Buffer::new(1);
                 buffer.use_on(timeline.stream());
-                let outcome = timeline.keep_until_done(buffer);
-                assert!(matches!(outcome, Ok(()) | Err(Error::Exhausted { .. })));
+                timeline.keep_until_done(buffer).unwrap();
                 if one_in(2) {
                     timeline.poll().unwrap();
                 }

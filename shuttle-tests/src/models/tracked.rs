@@ -3,11 +3,9 @@
 use std::sync::{Arc, Mutex};
 
 use super::{PLENTY, any_timeline};
-use crate::Error;
 use crate::completion::{Reactor, Timeline, Tracked};
 use crate::rig::{
-    Buffer, Device, Work, below, bytes_alive, explore, in_threads, one_in, one_of, race, reached,
-    spin_until,
+    Buffer, Device, Work, below, bytes_alive, explore, in_threads, one_in, one_of, race,
 };
 
 /// Every use so far. The device fails the model if one runs before another that it conflicts with.
@@ -20,31 +18,23 @@ struct History {
 
 impl History {
     fn read(&self, value: &Tracked<Buffer, Device>, timeline: &Timeline<Device>) {
-        spin_until(|| is_granted(value.read(timeline)));
+        value.read(timeline).unwrap();
         let read = timeline.stream().launch_after(self.writes.clone());
         self.reads.lock().unwrap().push(read);
         value.read(timeline).unwrap().use_on(timeline.stream());
     }
 
     fn write(&mut self, value: &mut Tracked<Buffer, Device>, timeline: &Timeline<Device>) {
-        spin_until(|| is_granted(value.write(timeline)));
+        value.write(timeline).unwrap();
         let earlier = [&self.writes[..], self.reads.get_mut().unwrap()].concat();
         self.writes.push(timeline.stream().launch_after(earlier));
         value.write(timeline).unwrap().use_on(timeline.stream());
     }
 }
 
-fn is_granted<T>(outcome: Result<T, Error>) -> bool {
-    match outcome {
-        Err(Error::Exhausted { .. }) => reached("exhausted"),
-        outcome => return outcome.map(drop).map(|()| true).unwrap(),
-    }
-    false
-}
-
 #[test]
 fn conflicting_uses_run_in_order() {
-    let outcomes = explore(300, || {
+    explore(300, || {
         let pool = Device::new().pool(one_of(&[1, PLENTY]));
         let timelines = [(); 3].map(|()| any_timeline(&pool));
         let any = || &timelines[below(3)];
@@ -58,7 +48,6 @@ fn conflicting_uses_run_in_order() {
         }
         race(|| value.host().unwrap().assert_unused(), || any().poll().unwrap());
     });
-    assert_eq!(outcomes, ["exhausted"]);
 }
 
 #[test]
@@ -102,7 +91,7 @@ fn requests_that_end_in_callbacks_share_one_streams_progress() {
                 let (mut value, done) = (Tracked::new(Buffer::new(1), &timeline), timeline.mark());
                 value.write(&timeline).unwrap().use_on(&stream);
                 if one_in(2) {
-                    spin_until(|| is_granted(value.record()));
+                    value.record().unwrap();
                 }
                 reactor.on_complete(done.unwrap(), |_| drop((timeline, value))).unwrap();
             }

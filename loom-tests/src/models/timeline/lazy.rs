@@ -155,55 +155,19 @@ fn a_failed_record_completes_nothing() {
 }
 
 #[test]
-fn marks_share_the_one_event_of_a_pool_at_its_cap() {
-    explore(1, || {
-        let pool = pool(1);
-        let (timeline, stream) = timeline(Kind::Slow, &pool);
-        let marks = race(|| launch(&timeline), || launch(&timeline));
-        assert_never_early(&stream, &<[_; 2]>::from(marks));
-    });
-}
-
-#[test]
-fn a_waiter_at_the_cap_gets_the_events_that_a_poll_is_releasing() {
-    explore(2, || {
-        let pool = pool(2);
-        let (timeline, stream) = timeline(Kind::Slow, &pool);
-        let [_first, (_, second)] = [launch(&timeline), launch(&timeline)];
-        stream.finish(ALL);
-        let (is_complete, event) =
-            race(|| poll_twice(&second), || pool.acquire_timeout(Duration::MAX));
-        assert!(is_complete && event.unwrap().is_some());
-    });
-}
-
-#[test]
-fn two_acquires_at_the_cap_lose_none_of_a_quiet_timelines_events() {
-    explore(1, || {
-        let pool = pool(2);
-        let (timeline, stream) = timeline(Kind::Slow, &pool);
-        let _marks = [launch(&timeline), launch(&timeline)];
-        stream.finish(ALL);
-        let (first, second) = race(|| pool.acquire(), || pool.acquire());
-        // One may miss the events that the other has in hand.
-        assert!(first.is_ok() || second.is_ok());
-        drop((first, second));
-        assert_eq!(pool.stats().idle, 2);
-    });
-}
-
-#[test]
-fn with_no_event_to_be_had_an_idle_stream_proves_a_mark() {
+fn an_idle_stream_proves_a_mark_and_shows_its_work() {
     let seen = explore(1, || {
         let (pool, output) = (pool(1), Data::new());
-        let ((timeline, stream), _only) = (timeline(Kind::Batched, &pool), pool.acquire());
+        let (timeline, stream) = timeline(Kind::Batched, &pool);
         let (work, mark) = launch(&timeline);
         let finish_and_mark = || {
             output.increment();
             stream.finish(work);
             launch(&timeline)
         };
-        let (later, seen) = race(finish_and_mark, || poll_twice(&mark).then(|| output.read()));
+        let read_if_idle = || timeline.is_idle().unwrap().then(|| output.read());
+        let (later, seen) = race(finish_and_mark, read_if_idle);
+        assert!(seen.is_none() || mark.is_complete().unwrap());
         assert!(!poll_twice(&later.1));
         stream.finish(ALL);
         later.1.synchronize().unwrap();

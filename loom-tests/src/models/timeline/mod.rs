@@ -47,7 +47,7 @@ fn passed_never_falls_when_two_threads_retire_marks() {
         stream.finish_all();
         let answers = race(|| earlier.is_complete().unwrap(), || later.is_complete().unwrap());
         assert_eq!(answers, (true, true));
-        assert_eq!((later.follower.progress().passed(), pool.stats().idle), (2, 2));
+        assert_eq!((later.follower.progress().passed(), pool.stats().leased), (2, 0));
     });
 }
 

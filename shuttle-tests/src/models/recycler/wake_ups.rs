@@ -4,7 +4,7 @@ use std::pin::pin;
 
 use super::{SMALL, assert_at_rest, buffers, take};
 use crate::Error;
-use crate::completion::{FnFence, Recycler};
+use crate::completion::{FnFence, Recycler, Tracked};
 use crate::models::{PLENTY, any_reactor, any_timeline, fault};
 use crate::rig::{
     Buffer, Device, Latch, dawdle, explore, in_threads, one_in, one_of, poll_once, race, reached,
@@ -21,6 +21,26 @@ fn a_release_wakes_a_waiter() {
             if one_in(2) { held.release_after(FnFence::new(|| Ok(one_in(2)))) } else { drop(held) }
         };
         race(release, || drop(take(&buffers, SMALL, &reactor).unwrap()));
+        assert_at_rest(&buffers);
+    });
+}
+
+#[test]
+fn a_waiter_collects_a_loan_from_a_timeline_that_may_be_dropped_meanwhile() {
+    explore(300, || {
+        let (reactor, buffers) = (any_reactor(), buffers(SMALL, || false));
+        let (timeline, held) =
+            (any_timeline(&Device::new().pool(PLENTY)), buffers.take(SMALL).unwrap());
+        let leave = || {
+            held.use_on(timeline.stream());
+            match one_in(2) {
+                true => timeline.keep_until_done(held).unwrap(),
+                false => drop(Tracked::new(held, &timeline)),
+            }
+            dawdle();
+            one_in(2).then_some(timeline)
+        };
+        race(leave, || drop(take(&buffers, SMALL, &reactor).unwrap()));
         assert_at_rest(&buffers);
     });
 }
