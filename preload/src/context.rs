@@ -1,164 +1,183 @@
-//! What the library keeps for each context, and what happens when one ends.
+//! The primary contexts, which are the only ones that we serve. The CUDA runtime and cudarc use no other.
 //!
-//! Only primary contexts are served. Any other could be destroyed by a call that we do not see, and
-//! leave us with a dangling handle. A primary context's handle is good for as long as the process.
+//! Every atomic here is relaxed. They change only inside the program's own retain, release or reset,
+//! which it must order against its use of that context.
 
-use std::cell::RefCell;
-use std::ffi::c_int;
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
 
-use crate::driver::{self, Handle, NOT_FOUND, Status, output};
-use crate::{events, lock, memory, stream};
+use crate::driver::{
+    self, EVENT_DISABLE_TIMING, Handle, INVALID_HANDLE, NOT_READY, STREAM_NON_BLOCKING, Status,
+    output, relaxed,
+};
+use crate::process;
 
-static CONTEXTS: Mutex<Vec<Arc<Context>>> = Mutex::new(Vec::new());
+pub const MOST_DEVICES: usize = 32;
 
-/// An id, and its context if we serve it. The driver never uses an id twice.
-type Lookup = (u64, Option<Arc<Context>>);
-
-thread_local! {
-    static LAST_USED: RefCell<Option<Lookup>> = const { RefCell::new(None) };
-}
-
-/// Names a primary context until its next reset, which keeps the handle but changes the id.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct ContextKey {
-    pub handle: Handle,
-    pub id: u64,
-}
-
-impl ContextKey {
-    /// False after a reset, and once the driver has shut down at exit.
-    #[inline]
-    pub fn is_alive(self) -> bool {
-        // SAFETY: a primary context's handle stays good.
-        output(|id| unsafe { driver::cuCtxGetId(self.handle, id) }) == Ok(self.id)
+static CONTEXTS: [Context; MOST_DEVICES] = {
+    let mut contexts = [const { Context::closed() }; MOST_DEVICES];
+    let mut device = 0;
+    while device < MOST_DEVICES {
+        contexts[device].device = device;
+        device += 1;
     }
+    contexts
+};
 
-    /// Makes calls with this context current.
-    pub fn enter<R>(self, calls: impl FnOnce() -> Result<R, Status>) -> Result<R, Status> {
-        if current_id() == Some(self.id) {
-            return calls();
+/// How many contexts are alive, whether we serve them or not.
+static ALIVE: AtomicUsize = AtomicUsize::new(0);
+
+/// One device's primary context. It keeps its handle when it ends and starts again, but not its id.
+pub struct Context {
+    pub device: usize,
+    /// Zero while it is closed.
+    handle: AtomicUsize,
+    id: AtomicU64,
+    idle_stream: AtomicUsize,
+    checkpoint: AtomicUsize,
+}
+
+/// The calling thread's context, if we are recycling in it.
+///
+/// A call that we answer starts here. The driver gives no context once it has shut down at exit, so
+/// such a call then goes to the driver, and gets its error.
+#[inline(always)]
+pub fn current() -> Option<&'static Context> {
+    process::is_recycling().then(current_even_if_aside)?
+}
+
+#[inline(always)]
+pub fn current_even_if_aside() -> Option<&'static Context> {
+    // SAFETY: the output is ours.
+    with_handle(output(|handle| unsafe { driver::cuCtxGetCurrent(handle) }).ok()?)
+}
+
+#[inline(always)]
+pub fn with_handle(handle: Handle) -> Option<&'static Context> {
+    CONTEXTS.iter().find(|context| context.handle() == handle).filter(|_| handle != Handle::NULL)
+}
+
+pub fn of_device(device: usize) -> &'static Context {
+    &CONTEXTS[device]
+}
+
+pub fn is_only_one() -> bool {
+    ALIVE.load(Relaxed) == 1
+}
+
+pub fn count_start() {
+    ALIVE.fetch_add(1, Relaxed);
+}
+
+pub fn count_end() {
+    ALIVE.fetch_sub(1, Relaxed);
+}
+
+impl Context {
+    const fn closed() -> Self {
+        Self {
+            device: 0,
+            handle: AtomicUsize::new(0),
+            id: AtomicU64::new(0),
+            idle_stream: AtomicUsize::new(0),
+            checkpoint: AtomicUsize::new(0),
         }
-        // SAFETY: as in `is_alive`.
-        unsafe { driver::cuCtxPushCurrent_v2(self.handle) }?;
-        let result = calls();
-        // SAFETY: the output is ours.
-        let _ = output(|popped| unsafe { driver::cuCtxPopCurrent_v2(popped) });
-        result
     }
 
-    /// Whether the stream is this context's own. A green context's streams also name it as theirs.
+    #[inline]
+    pub fn handle(&self) -> Handle {
+        Handle(self.handle.load(Relaxed))
+    }
+
+    #[inline]
+    pub fn id(&self) -> u64 {
+        self.id.load(Relaxed)
+    }
+
+    /// A stream of our own. It is non-blocking and never waits, so it orders nothing of the program's.
+    pub fn idle_stream(&self) -> Handle {
+        Handle(self.idle_stream.load(Relaxed))
+    }
+
+    /// An event of our own, for `memory::checkpoints` to record on the whole context.
+    pub fn checkpoint(&self) -> Handle {
+        Handle(self.checkpoint.load(Relaxed))
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.handle() != Handle::NULL
+    }
+
+    /// Asks the driver whether it is still the context that was opened.
+    pub fn is_alive(&self) -> bool {
+        // SAFETY: the output is ours, and a primary context's handle never dangles.
+        self.is_open()
+            && output(|id| unsafe { driver::cuCtxGetId(self.handle(), id) }) == Ok(self.id())
+    }
+
+    /// Our own objects are made now, since they are needed most when the device is full.
     ///
     /// # Safety
-    /// `stream` is alive, and not capturing.
-    pub unsafe fn owns(self, stream: Handle) -> bool {
-        // SAFETY: passed on from the caller.
+    /// The program has just retained `handle` as this device's primary context.
+    pub unsafe fn open(&self, handle: Handle) -> Result<(), Status> {
+        // SAFETY: the handle is alive, and the outputs are ours.
+        let (id, stream, event) = unsafe {
+            with_current(handle, || {
+                Ok((
+                    output(|id| driver::cuCtxGetId(handle, id))?,
+                    output(|stream| driver::cuStreamCreate(stream, STREAM_NON_BLOCKING))?,
+                    output(|event| driver::cuEventCreate(event, EVENT_DISABLE_TIMING))?,
+                ))
+            })
+        }?;
+        self.id.store(id, Relaxed);
+        self.idle_stream.store(stream.0, Relaxed);
+        self.checkpoint.store(event.0, Relaxed);
+        self.handle.store(handle.0, Relaxed);
+        Ok(())
+    }
+
+    pub fn close(&self) {
+        self.handle.store(0, Relaxed);
+    }
+
+    /// Makes calls of our own in this context, from any thread, and beside any capture.
+    pub fn enter<R>(&self, calls: impl FnOnce() -> Result<R, Status>) -> Result<R, Status> {
+        self.is_alive().then_some(()).ok_or(INVALID_HANDLE)?;
+        // SAFETY: it is alive.
+        unsafe { with_current(self.handle(), calls) }
+    }
+
+    /// Waits for our stream, though not for long: it may share a hardware queue with one of the
+    /// program's, whose kernel may be waiting for this very thread.
+    ///
+    /// # Safety
+    /// The caller has entered the context.
+    pub unsafe fn finish_idle_stream(&self) -> Result<(), Status> {
+        const PATIENCE: Duration = Duration::from_millis(10);
+        let start = Instant::now();
+        // SAFETY: the stream lives as long as the context.
         unsafe {
-            let green = output(|green| driver::cuStreamGetGreenCtx(stream, green));
-            matches!(green, Ok(Handle::NULL) | Err(NOT_FOUND))
-                && output(|context| driver::cuStreamGetCtx(stream, context)) == Ok(self.handle)
+            while driver::cuStreamQuery(self.idle_stream()) == Err(NOT_READY) {
+                (start.elapsed() < PATIENCE).then(thread::yield_now).ok_or(NOT_READY)?;
+            }
+            // Only a synchronize makes a pool hand freed memory back to the device.
+            driver::cuStreamSynchronize(self.idle_stream())
         }
     }
 }
 
-pub struct Context {
-    pub key: ContextKey,
-    pub events: events::Pools,
-    pub default_pool: memory::DefaultPool,
-    pub idle_stream: memory::IdleStream,
-}
-
-#[inline(always)]
-pub fn current_id() -> Option<u64> {
-    // SAFETY: null means the current context.
-    output(|id| unsafe { driver::cuCtxGetId(Handle::NULL, id) }).ok()
-}
-
-/// Runs `work` on the current context, if there is one that we serve and the thread is not ending.
-#[inline(always)]
-pub fn with_current<R>(work: impl FnOnce(&Arc<Context>) -> Option<R>) -> Option<R> {
-    let id = current_id()?;
-    let run = |last: &RefCell<Option<Lookup>>| {
-        // A profiler's callback may call the driver from inside one of our own calls.
-        let mut last = last.try_borrow_mut().ok()?;
-        if last.as_ref().is_none_or(|(last_id, _)| *last_id != id) {
-            *last = Some((id, find_or_add(id)));
-        }
-        work(last.as_ref()?.1.as_ref()?)
-    };
-    LAST_USED.try_with(run).ok()?
-}
-
-#[cold]
-#[inline(never)]
-fn find_or_add(id: u64) -> Option<Arc<Context>> {
-    if let Some(known) = with_id(id) {
-        return Some(known);
-    }
-    // SAFETY: the outputs are ours.
-    let (handle, device) = unsafe {
-        (
-            output(|handle| driver::cuCtxGetCurrent(handle)).ok()?,
-            output(|device| driver::cuCtxGetDevice(device)).ok()?,
-        )
-    };
-    (primary_of(device) == Some(handle)).then_some(())?;
-    // It may have been reset by a route that we do not see.
-    forget_ended();
-    let key = ContextKey { handle, id };
-    let context = Context {
-        key,
-        events: events::Pools::new(key)?,
-        default_pool: memory::DefaultPool::of(device),
-        idle_stream: memory::IdleStream::default(),
-    };
-    let mut all = lock(&CONTEXTS);
-    if !all.iter().any(|context| context.key == key) {
-        all.push(Arc::new(context));
-    }
-    drop(all);
-    with_id(id)
-}
-
-/// `None` if the device's primary context is not running, since asking for it would start it.
-fn primary_of(device: c_int) -> Option<Handle> {
-    // SAFETY: the outputs are ours, and so is the reference that is released.
-    unsafe {
-        let is_active = output(|active| driver::cuDevicePrimaryCtxGetState(device, &mut 0, active));
-        (is_active.ok()? != 0).then_some(())?;
-        let handle = output(|handle| driver::cuDevicePrimaryCtxRetain(handle, device)).ok()?;
-        driver::cuDevicePrimaryCtxRelease_v2(device).ok().map(|()| handle)
-    }
-}
-
-pub fn with_id(id: u64) -> Option<Arc<Context>> {
-    lock(&CONTEXTS).iter().find(|context| context.key.id == id).cloned()
-}
-
-pub fn all() -> Vec<Arc<Context>> {
-    lock(&CONTEXTS).clone()
-}
-
-/// A reset or release. A context's events end with it, but its stream-ordered allocations do not, so
-/// ours go back first.
-pub fn end_primary(call: impl FnOnce() -> Status) -> Status {
-    memory::with_empty_caches(|| {
-        let status = call();
-        forget_ended();
-        status
-    })
-}
-
-/// Whatever the program still holds of those contexts is an ordinary object of the driver's from now on.
-fn forget_ended() {
-    memory::with_caches_locked(|| {
-        let has_ended = |context: &mut Arc<Context>| !context.key.is_alive();
-        let ended: Vec<_> = lock(&CONTEXTS).extract_if(.., has_ended).collect();
-        for context in ended {
-            memory::forget_context(context.key);
-            stream::close_all(|stream| stream.context.key == context.key);
-            events::forget_context(context.key.id);
-        }
-        memory::sweep_closed_streams();
-    });
+/// # Safety
+/// `context` is alive.
+unsafe fn with_current<R>(
+    context: Handle,
+    calls: impl FnOnce() -> Result<R, Status>,
+) -> Result<R, Status> {
+    // SAFETY: passed on from the caller.
+    unsafe { driver::cuCtxPushCurrent_v2(context) }?;
+    let result = relaxed(calls);
+    // SAFETY: the output is ours, and this undoes our push.
+    let _ = output(|popped| unsafe { driver::cuCtxPopCurrent_v2(popped) });
+    result
 }

@@ -1,10 +1,8 @@
-//! The driver's types, and the calls that the library makes for itself.
+//! The driver's types, and the calls that the library makes for itself, which bypass its hooks.
 
-use std::ffi::{c_int, c_uint, c_void};
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
-use std::{mem, ptr};
-
-use crate::routes::{c_name, find_in_driver};
+use std::ffi::{c_int, c_uint};
+use std::mem;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// A `CUresult`.
 pub type Status = c_uint;
@@ -15,14 +13,20 @@ pub const OUT_OF_MEMORY: Status = 2;
 pub const INVALID_HANDLE: Status = 400;
 pub const NOT_FOUND: Status = 500;
 pub const NOT_READY: Status = 600;
+pub const NOT_PERMITTED: Status = 800;
 pub const CAPTURED_EVENT: Status = 907;
 pub const UNKNOWN: Status = 999;
 
-pub const EVENT_BLOCKING_SYNC: c_uint = 1;
 pub const EVENT_DISABLE_TIMING: c_uint = 2;
+pub const STREAM_NON_BLOCKING: c_uint = 1;
+
+/// Whether the status tells of a fault, after which the driver refuses nearly every call.
+pub fn is_fault(status: Status) -> bool {
+    matches!(status, 214 | 220 | 226 | 700 | 702 | 710 | 714..=719 | 721)
+}
 
 /// A `CUcontext`, `CUstream`, `CUevent` or other object of the driver's.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub struct Handle(pub usize);
 
@@ -30,29 +34,26 @@ impl Handle {
     pub const NULL: Self = Self(0);
     pub const LEGACY_STREAM: Self = Self(1);
     pub const PER_THREAD_STREAM: Self = Self(2);
-
-    pub fn is_created_stream(self) -> bool {
-        self.0 > Self::PER_THREAD_STREAM.0
-    }
 }
 
-/// A `CUdeviceptr`.
-pub type Address = u64;
+/// A `CUdeviceptr`, or a pointer to pinned memory. The two share one address space.
+pub type Address = usize;
 
 /// Declares a function for each call. A call that the driver lacks gives `NOT_FOUND`.
 macro_rules! driver_calls {
     ($(fn $name:ident($($argument:ident: $type:ty),*);)*) => {
-        /// Relaxed, because they are written only as the library starts.
+        /// Relaxed: they are written under the loader's lock, before the program can reach the driver.
         #[allow(non_snake_case)]
         struct Functions {
-            $($name: AtomicPtr<c_void>,)*
+            $($name: AtomicUsize,)*
         }
 
-        static FUNCTIONS: Functions = Functions { $($name: AtomicPtr::new(ptr::null_mut()),)* };
+        static FUNCTIONS: Functions = Functions { $($name: AtomicUsize::new(0),)* };
 
-        /// Finds the calls. The caller holds no lock, since the loader has one of its own.
-        pub fn bind() {
-            $(FUNCTIONS.$name.store(find_in_driver(c_name!($name)), Relaxed);)*
+        /// # Safety
+        /// `find` gives the address of the driver's own function of that name.
+        pub unsafe fn bind(find: impl Fn(&str) -> Option<usize>) {
+            $(FUNCTIONS.$name.store(find(stringify!($name)).unwrap_or(0), Relaxed);)*
         }
 
         $(
@@ -61,8 +62,8 @@ macro_rules! driver_calls {
             pub unsafe fn $name($($argument: $type),*) -> Result<(), Status> {
                 type Function = Option<unsafe extern "C" fn($($type),*) -> Status>;
                 let address = FUNCTIONS.$name.load(Relaxed);
-                // SAFETY: the declaration follows `cuda.h`, and null becomes `None`.
-                let function = unsafe { mem::transmute::<*mut c_void, Function>(address) };
+                // SAFETY: the declaration follows `cuda.h`, and zero becomes `None`.
+                let function = unsafe { mem::transmute::<usize, Function>(address) };
                 let function = function.ok_or(NOT_FOUND)?;
                 // SAFETY: the caller keeps the rules of `cuda.h`.
                 match unsafe { function($($argument),*) } {
@@ -76,41 +77,31 @@ macro_rules! driver_calls {
 
 driver_calls! {
     fn cuCtxGetCurrent(context: *mut Handle);
-    fn cuCtxGetDevice(device: *mut c_int);
     fn cuCtxGetId(context: Handle, id: *mut u64);
     fn cuCtxPopCurrent_v2(context: *mut Handle);
     fn cuCtxPushCurrent_v2(context: Handle);
     fn cuCtxRecordEvent(context: Handle, event: Handle);
-    fn cuDeviceGetDefaultMemPool(pool: *mut Handle, device: c_int);
-    fn cuDeviceGetMemPool(pool: *mut Handle, device: c_int);
-    fn cuDevicePrimaryCtxGetState(device: c_int, flags: *mut c_uint, is_active: *mut c_int);
-    fn cuDevicePrimaryCtxRelease_v2(device: c_int);
-    fn cuDevicePrimaryCtxRetain(context: *mut Handle, device: c_int);
+    fn cuCtxSynchronize();
     fn cuEventCreate(event: *mut Handle, flags: c_uint);
-    fn cuEventDestroy_v2(event: Handle);
     fn cuEventElapsedTime(milliseconds: *mut f32, start: Handle, end: Handle);
     fn cuEventQuery(event: Handle);
     fn cuEventRecord(event: Handle, stream: Handle);
     fn cuEventSynchronize(event: Handle);
-    fn cuMemAllocAsync(address: *mut Address, bytes: usize, stream: Handle);
     fn cuMemFreeAsync(address: Address, stream: Handle);
+    fn cuMemFreeHost(address: Address);
     fn cuMemFree_v2(address: Address);
-    fn cuMemPoolTrimTo(pool: Handle, bytes_to_keep: usize);
-    fn cuPointerGetAttribute(value: *mut u64, attribute: c_uint, address: Address);
+    fn cuMemsetD8Async(address: Address, value: u8, bytes: usize, stream: Handle);
     fn cuStreamCreate(stream: *mut Handle, flags: c_uint);
-    fn cuStreamGetCtx(stream: Handle, context: *mut Handle);
-    fn cuStreamGetFlags(stream: Handle, flags: *mut c_uint);
-    fn cuStreamGetGreenCtx(stream: Handle, context: *mut Handle);
-    fn cuStreamGetId(stream: Handle, id: *mut u64);
     fn cuStreamIsCapturing(stream: Handle, status: *mut c_uint);
     fn cuStreamQuery(stream: Handle);
-    fn cuThreadExchangeStreamCaptureMode(mode: *mut c_uint);
+    fn cuStreamSynchronize(stream: Handle);
+    fn cuThreadExchangeStreamCaptureMode(mode: *mut c_int);
 }
 
-/// Whether the driver is for CUDA 12.5 or later.
+/// Whether the driver is for CUDA 12.5 or later. An older one cannot say when memory may go back.
 #[inline]
 pub fn can_record_contexts() -> bool {
-    !FUNCTIONS.cuCtxRecordEvent.load(Relaxed).is_null()
+    FUNCTIONS.cuCtxRecordEvent.load(Relaxed) != 0
 }
 
 /// Gives what a call writes to its one output.
@@ -120,18 +111,10 @@ pub fn output<T: Default>(call: impl FnOnce(*mut T) -> Result<(), Status>) -> Re
     call(&raw mut value).map(|()| value)
 }
 
-/// Turns the result of a query into an answer.
-pub fn is_ready(query: Result<(), Status>) -> Result<bool, Status> {
-    match query {
-        Err(NOT_READY) => Ok(false),
-        other => other.map(|()| true),
-    }
-}
-
 /// Makes calls that would otherwise invalidate a graph capture on some other stream.
 #[inline]
 pub fn relaxed<R>(calls: impl FnOnce() -> Result<R, Status>) -> Result<R, Status> {
-    const RELAXED: c_uint = 2;
+    const RELAXED: c_int = 2;
     let mut mode = RELAXED;
     // SAFETY: `mode` is ours.
     unsafe { cuThreadExchangeStreamCaptureMode(&raw mut mode) }?;
@@ -139,4 +122,34 @@ pub fn relaxed<R>(calls: impl FnOnce() -> Result<R, Status>) -> Result<R, Status
     // SAFETY: as above. It cannot fail where the first call succeeded.
     let _ = unsafe { cuThreadExchangeStreamCaptureMode(&raw mut mode) };
     result
+}
+
+/// Where a call of the program's wants its answer.
+#[repr(transparent)]
+pub struct Output<T>(*mut T);
+
+impl<T> Clone for Output<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Output<T> {}
+
+impl<T: Copy> Output<T> {
+    /// Answers the call with what `find` gives. A null pointer is left for the driver to refuse.
+    #[inline]
+    pub fn answer(self, find: impl FnOnce() -> Option<T>) -> Option<Status> {
+        let value = if self.0.is_null() { None } else { find() }?;
+        // SAFETY: only a hook's argument has this type, and the program lets its call write there.
+        unsafe { self.0.write(value) };
+        Some(SUCCESS)
+    }
+
+    /// What the driver wrote, in the call that gave `status`.
+    #[inline]
+    pub fn written(self, status: Status) -> Option<T> {
+        // SAFETY: as in `answer`, and a call that succeeds fills its output.
+        (status == SUCCESS && !self.0.is_null()).then(|| unsafe { self.0.read() })
+    }
 }

@@ -1,15 +1,23 @@
-//! Recycles the events and stream-ordered allocations of an unmodified CUDA program:
+//! Recycles what an unmodified CUDA program makes and destroys in a loop:
 //!
 //! ```sh
 //! LD_PRELOAD=libgpu_event_pool_preload.so ./server
 //! ```
 //!
-//! `docs/preload.md` is the manual. One idea keeps the library safe: the program only ever holds the
-//! driver's own events and allocations. So a call that we do not see still works, and whenever we are
-//! unsure of an object we can forget it and leave it to the driver.
+//! `docs/preload.md` is the manual. Two rules shape the code.
 //!
-//! `routes` brings the program's calls to `exports`, which hands each to `events`, `memory` or
-//! `context`. Our own calls go through `driver`, and never come back to us.
+//! **We sit directly on the driver.** `attach` redirects the driver's own exports to `hooks` as it is
+//! loaded, so every route and every other wrapper ends at us, and we can trust our books. A call that we
+//! do not know makes us step aside before it runs.
+//!
+//! **We change only speed.** The program only ever holds the driver's own objects. Each kind of them has
+//! a file: `events`, `streams`, `functions`, `memory::ordered` and `memory::plain`. There a call has two
+//! ways, which `Tally::serve` chooses between. Ours answers from `Shelves`, and declines whenever the real
+//! call might do more than hand an object over. The driver's is always right.
+//!
+//! Nothing here may wait for the loader's lock, since a plugin's constructor may hold it while it waits
+//! for us. That rules out `dlopen` and `dlsym`, and also thread-locals with destructors, which is why the
+//! only locks are the standard library's.
 
 #![cfg(all(
     target_os = "linux",
@@ -17,27 +25,22 @@
     any(target_arch = "x86_64", target_arch = "aarch64")
 ))]
 
-mod backend;
+mod attach;
 mod capture;
 mod context;
 mod driver;
 mod events;
-mod exports;
+mod functions;
+mod give_way;
+mod hooks;
+mod lifecycle;
 mod memory;
+mod order;
 mod process;
+mod redirects;
 mod report;
-mod routes;
 mod settings;
-mod stream;
-
-/// A map that every thread uses at each call. No driver call is made while it is locked.
-type Table<K, V> = dashmap::DashMap<K, V, rustc_hash::FxBuildHasher>;
-
-fn new_table<K: Eq + std::hash::Hash, V>() -> Table<K, V> {
-    Table::with_hasher_and_shard_amount(rustc_hash::FxBuildHasher, 256)
-}
-
-/// A panic stops the library, so nothing relies on what it left half done.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
+mod shelves;
+mod streams;
+mod table;
+mod threads;

@@ -1,70 +1,62 @@
-//! When the library starts and stops.
+//! Whether the library is at work.
 
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Once;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicU8;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Release};
 
-use crate::{driver, report, settings};
+/// The library only ever moves down this list.
+#[derive(Clone, Copy)]
+pub enum Phase {
+    Recycling,
+    /// Nothing more is recycled, but the books are still true.
+    SteppingAside,
+    /// The driver may have done things that we did not see.
+    Aside,
+    /// No hook runs, because our locks may be held by threads that will never release them.
+    Off,
+}
 
-const NEW: u8 = 0;
-const RUNNING: u8 = 1;
-/// Every call goes straight to the driver.
-const STOPPED: u8 = 2;
+static PHASE: AtomicU8 = AtomicU8::new(Phase::Recycling as u8);
+static REASON: OnceLock<String> = OnceLock::new();
 
-static STATE: AtomicU8 = AtomicU8::new(NEW);
-
-/// Whether the library handles calls. The first CUDA call starts it.
 #[inline(always)]
-pub fn is_running() -> bool {
-    // Acquire, with the release in `start`, which publishes the settings and the driver's functions.
-    STATE.load(Acquire) == RUNNING || start()
+pub fn has_reached(phase: Phase) -> bool {
+    // Acquire, with the release in `enter`, so that whoever sees `Aside` also sees the steps towards it.
+    PHASE.load(Acquire) >= phase as u8
 }
 
+#[inline(always)]
+pub fn is_recycling() -> bool {
+    !has_reached(Phase::SteppingAside)
+}
+
+/// The report gives the first reason.
 #[cold]
-#[inline(never)]
-fn start() -> bool {
-    static STARTED: Once = Once::new();
-    if STATE.load(Relaxed) == STOPPED {
-        return false;
+pub fn enter(phase: Phase, reason: impl FnOnce() -> String) {
+    REASON.get_or_init(reason);
+    // Release, with the load in `has_reached`.
+    PHASE.fetch_max(phase as u8, Release);
+}
+
+pub fn reason_for_stepping_aside() -> Option<&'static str> {
+    REASON.get().map(String::as_str)
+}
+
+/// A child cannot use its parent's driver once that has a context.
+pub fn turn_off_in_children() {
+    extern "C" fn turn_off() {
+        PHASE.store(Phase::Off as u8, Release);
     }
-    driver::bind();
-    STARTED.call_once(|| {
-        // A child cannot use its parent's driver, and may have inherited our locks locked.
-        // SAFETY: `stop` is async-signal-safe.
-        unsafe { libc::pthread_atfork(None, None, Some(stop)) };
-        settings::read();
-        if settings::REPORT.is_on() {
-            // SAFETY: the handler does not unwind.
-            unsafe { libc::atexit(print_report) };
-        }
-        // Release, with the load in `is_running`.
-        STATE.store(RUNNING, Release);
-    });
-    true
+    // SAFETY: `turn_off` is async-signal-safe.
+    unsafe { libc::pthread_atfork(None, None, Some(turn_off)) };
 }
 
-extern "C" fn print_report() {
-    if is_running() {
-        contain_panic(report::print);
-    }
-}
-
-extern "C" fn stop() {
-    STATE.store(STOPPED, Relaxed);
-}
-
-/// Gives `None` after a panic, and stops the library, whose books can no longer be trusted.
+/// Gives `None` after a panic, and turns the library off.
 #[inline(always)]
 pub fn contain_panic<R>(work: impl FnOnce() -> R) -> Option<R> {
-    panic::catch_unwind(AssertUnwindSafe(work)).map_err(|_| stop_after_panic()).ok()
-}
-
-#[cold]
-#[inline(never)]
-fn stop_after_panic() {
-    stop();
-    report::say(format_args!("stopped by a bug; later calls go straight to the driver"));
+    let outcome = panic::catch_unwind(AssertUnwindSafe(work));
+    outcome.map_err(|_| enter(Phase::Off, || "it has a bug".into())).ok()
 }
 
 #[cfg(test)]
@@ -72,10 +64,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_panic_is_contained_and_stops_the_library() {
-        assert!(is_running());
+    fn a_panic_is_contained_and_turns_the_library_off() {
         assert_eq!(contain_panic(|| 1), Some(1));
+        assert!(is_recycling());
         assert_eq!(contain_panic(|| panic!("a bug")), None::<()>);
-        assert!(!is_running());
+        assert!(has_reached(Phase::Off));
     }
 }

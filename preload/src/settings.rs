@@ -1,56 +1,88 @@
 //! The environment variables.
 //!
-//! They are read at the first CUDA call, so other processes with the same environment stay silent.
+//! They are read when the program first retains a context. So it may set them itself, and other
+//! processes with the same environment stay silent.
 
-use std::env;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::{env, fmt};
 
-use crate::report::say;
+pub static EVENTS: Switch = Switch::new("EVENTS", true);
+pub static STREAMS: Switch = Switch::new("STREAMS", true);
+pub static FUNCTIONS: Switch = Switch::new("FUNCTIONS", true);
+pub static ORDERED_MEMORY: Switch = Switch::new("ORDERED_MEMORY", true);
+pub static PLAIN_MEMORY: Switch = Switch::new("PLAIN_MEMORY", true);
+pub static PINNED_MEMORY: Switch = Switch::new("PINNED_MEMORY", true);
+pub static REPORT: Switch = Switch::new("REPORT", false);
+static MEMORY: Switch = Switch::new("MEMORY", true);
+static CACHE_BYTES: AtomicUsize = AtomicUsize::new(0);
 
-pub static EVENTS: Setting = Setting::new("GPU_EVENT_POOL_EVENTS", 1, 1);
-pub static MEMORY: Setting = Setting::new("GPU_EVENT_POOL_MEMORY", 1, 1);
-pub static REPORT: Setting = Setting::new("GPU_EVENT_POOL_REPORT", 0, 1);
-static CACHE_MIB: Setting = Setting::new("GPU_EVENT_POOL_CACHE_MIB", 256, 1 << 18);
-
-pub struct Setting {
+pub struct Switch {
     name: &'static str,
-    /// Relaxed, because it is written only as the library starts.
-    value: AtomicUsize,
-    most: usize,
+    default: bool,
+    /// Relaxed, like `CACHE_BYTES`: a thread has no context to work in until they have been written.
+    is_on: AtomicBool,
 }
 
-impl Setting {
-    const fn new(name: &'static str, default: usize, most: usize) -> Self {
-        Self { name, value: AtomicUsize::new(default), most }
+impl Switch {
+    const fn new(name: &'static str, default: bool) -> Self {
+        Self { name, default, is_on: AtomicBool::new(false) }
     }
 
     #[inline]
     pub fn is_on(&self) -> bool {
-        self.value.load(Relaxed) != 0
+        self.is_on.load(Relaxed)
     }
 
-    /// A bad value must not stop the program, so it gets a message and the default.
-    fn read(&self) {
-        let Self { name, value, most } = self;
-        let Some(text) = env::var_os(name).filter(|text| !text.is_empty()) else { return };
-        match text.to_str().and_then(|text| text.parse().ok()).filter(|given| given <= most) {
-            Some(given) => value.store(given, Relaxed),
-            None => {
-                let range = format!("a whole number from 0 to {most}");
-                let allowed = if *most == 1 { "0 or 1" } else { &range };
-                let default = value.load(Relaxed);
-                say(format_args!("{name} is {text:?}, but must be {allowed}; using {default}"));
-            }
-        }
+    pub fn read(&self) -> bool {
+        let parse = |text: &str| match text {
+            "1" | "true" | "yes" | "on" => Some(1),
+            "0" | "false" | "no" | "off" => Some(0),
+            _ => None,
+        };
+        variable(self.name, self.default.into(), "0 or 1", parse) == 1
+    }
+}
+
+/// A bad value must not stop the program, so it gets a message and the default.
+fn variable(name: &str, default: usize, allowed: &str, parse: fn(&str) -> Option<usize>) -> usize {
+    let name = format!("GPU_EVENT_POOL_{name}");
+    let given = env::var_os(&name).unwrap_or_default();
+    match given.to_string_lossy().trim().to_lowercase().as_str() {
+        "" => default,
+        text => parse(text).unwrap_or_else(|| {
+            say(format_args!("{name} is {given:?}, but must be {allowed}; using {default}"));
+            default
+        }),
     }
 }
 
 pub fn read() {
-    [&EVENTS, &MEMORY, &REPORT, &CACHE_MIB].into_iter().for_each(Setting::read);
+    let parse = |text: &str| text.parse().ok().filter(|&mebibytes| mebibytes <= 262_144);
+    let mebibytes = variable("CACHE_MIB", 256, "a whole number from 0 to 262144", parse);
+    CACHE_BYTES.store(mebibytes << 20, Relaxed);
+    for switch in [&EVENTS, &STREAMS, &FUNCTIONS, &REPORT] {
+        switch.is_on.store(switch.read(), Relaxed);
+    }
+    let has_memory = MEMORY.read() && mebibytes > 0;
+    for switch in [&ORDERED_MEMORY, &PLAIN_MEMORY, &PINNED_MEMORY] {
+        switch.is_on.store(switch.read() && has_memory, Relaxed);
+    }
 }
 
-/// The most memory that may be held beyond what the program has asked for.
+/// The most device memory that we may keep from the driver, and also the most pinned memory.
 #[inline]
 pub fn cache_bytes() -> usize {
-    CACHE_MIB.value.load(Relaxed) << 20
+    CACHE_BYTES.load(Relaxed)
+}
+
+/// The largest block that is recycled.
+#[inline]
+pub fn largest_block() -> usize {
+    cache_bytes() / 4
+}
+
+/// Writes a line to stderr in one piece. A closed stderr is no reason to panic.
+pub fn say(message: fmt::Arguments) {
+    let _ = io::stderr().write_all(format!("gpu-event-pool: {message}\n").as_bytes());
 }

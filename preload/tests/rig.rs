@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{LazyLock, PoisonError, RwLock};
-use std::{env, fs, thread};
+use std::{env, fs, os::unix, thread};
 
 macro_rules! sources {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("programs/", $name)))),*] };
@@ -13,7 +13,7 @@ macro_rules! sources {
 /// The folder of the built programs. The stand-in has one of its own inside, for the loader's path.
 static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = env::current_exe().unwrap().with_extension("programs");
-    for name in ["stand-in", "old"] {
+    for name in ["stand-in", "old", "silent"] {
         fs::create_dir_all(folder.join(name)).unwrap();
     }
     fs::write(folder.join("old.map"), "{ local: cuCtxRecordEvent; };").unwrap();
@@ -22,22 +22,35 @@ static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
         "rig.h",
         "rig.c",
         "events.c",
-        "memory.c",
+        "ordered.c",
+        "plain.c",
+        "streams.c",
         "process.c",
+        "loader.c",
+        "others.c",
         "stand_in.c",
         "no_cuda.c",
         "late_start.c"
     ) {
         fs::write(folder.join(name), text).unwrap();
     }
+    let _ = unix::fs::symlink("libcuda.so.1", folder.join("stand-in/libcuda.so"));
+    let driver = "stand_in.o -shared -Wl,-Bsymbolic,-soname,libcuda.so.1";
+    let scenarios = "rig.c events.o ordered.o plain.o streams.o process.o loader.o -rdynamic";
+    let linked = format!("{scenarios} -DLINKED -Wl,--no-as-needed stand-in/libcuda.so.1");
     for arguments in [
-        "stand_in.c -shared -Wl,-Bsymbolic,-soname,libcuda.so.1 -o stand-in/libcuda.so.1",
-        "stand_in.c -shared -Wl,-Bsymbolic,-soname,libcuda.so.1,--version-script=old.map -o old/libcuda.so.1",
+        "-c events.c ordered.c plain.c streams.c process.c loader.c stand_in.c",
+        &format!("{driver} -o stand-in/libcuda.so.1"),
+        &format!("{driver},--version-script=old.map,--hash-style=sysv -o old/libcuda.so.1"),
+        &format!("{driver} -nostartfiles -o silent/libcuda.so.1"),
+        &format!("{scenarios} -o loading"),
+        &format!("{linked} -Wl,-z,relro,-z,now -o linked"),
+        &format!("{linked} -shared -o linked.so"),
+        "others.c -DDEEP_HOST -o deep_host",
+        "others.c -DPLUGIN -shared -o plugin.so",
+        "others.c -DQUOTA -shared -o quota.so",
         "late_start.c -DIMPORT_LIBRARY -shared -Wl,-soname,libimport.so -o stand-in/libimport.so",
         "late_start.c stand-in/libimport.so -o late_start",
-        "-c events.c memory.c process.c",
-        "rig.c events.o memory.o process.o -o loading",
-        "rig.c events.o memory.o process.o -DLINKED -Wl,--no-as-needed stand-in/libcuda.so.1 -o linked",
         "no_cuda.c -DWRAPPER -shared -Wl,-Bsymbolic,-soname,libwrapper.so -o stand-in/libwrapper.so",
         "no_cuda.c stand-in/libwrapper.so -o no_cuda",
     ] {
@@ -53,25 +66,28 @@ pub enum Driver {
     StandIn,
     /// It lacks what came with CUDA 12.5.
     OldStandIn,
+    /// It has no start-up code, so nothing says when it is loaded.
+    SilentStandIn,
     Real,
-}
-
-impl Driver {
-    /// A real driver takes a second to start, so most scenarios take only the CUDA runtime's route.
-    pub fn routes(self) -> &'static [Route] {
-        if self == Self::StandIn { &Route::ALL } else { &[Route::ProcAddress] }
-    }
 }
 
 #[derive(Clone, Copy, Debug)]
 pub enum Route {
     Link,
     Dlsym,
+    /// `dlsym(RTLD_NEXT)`.
+    Next,
+    /// `dlsym`, in a driver that was loaded by another name.
+    Path,
+    /// Linked into a library that was loaded with `RTLD_DEEPBIND`.
+    DeepBind,
+    /// The CUDA runtime's.
     ProcAddress,
 }
 
 impl Route {
-    pub const ALL: [Self; 3] = [Self::Link, Self::Dlsym, Self::ProcAddress];
+    pub const ALL: [Self; 6] =
+        [Self::Link, Self::Dlsym, Self::Next, Self::Path, Self::DeepBind, Self::ProcAddress];
 }
 
 #[derive(Clone)]
@@ -79,23 +95,34 @@ pub struct Run {
     program: PathBuf,
     arguments: Vec<&'static str>,
     variables: Vec<(&'static str, OsString)>,
+    /// What `LD_PRELOAD` has in any case.
+    wrapper: Option<PathBuf>,
     is_alone: bool,
 }
 
 impl Run {
     fn new(driver: Driver, program: PathBuf, arguments: Vec<&'static str>) -> Self {
-        let run = Self { program, arguments, variables: Vec::new(), is_alone: false };
+        let run =
+            Self { program, arguments, variables: Vec::new(), wrapper: None, is_alone: false };
         match driver {
             Driver::StandIn => run.with("LD_LIBRARY_PATH", PROGRAMS.join("stand-in")),
             Driver::OldStandIn => run.with("LD_LIBRARY_PATH", PROGRAMS.join("old")),
+            Driver::SilentStandIn => run.with("LD_LIBRARY_PATH", PROGRAMS.join("silent")),
             Driver::Real => run,
         }
     }
 
-    pub fn scenario(driver: Driver, route: Route, name: &'static str) -> Self {
+    pub fn scenario(driver: Driver, name: &'static str) -> Self {
+        Self::by_route(driver, Route::ProcAddress, name)
+    }
+
+    pub fn by_route(driver: Driver, route: Route, name: &'static str) -> Self {
         let (program, route) = match route {
             Route::Link => ("linked", "link"),
             Route::Dlsym => ("loading", "dlsym"),
+            Route::Next => ("loading", "next"),
+            Route::Path => ("loading", "path"),
+            Route::DeepBind => ("deep_host", "link"),
             Route::ProcAddress => ("loading", "proc-address"),
         };
         Self::new(driver, PROGRAMS.join(program), vec![route, name])
@@ -115,6 +142,12 @@ impl Run {
         self
     }
 
+    /// Preloads a quota wrapper, which the library will come before.
+    pub fn with_quota(self) -> Self {
+        let quota = PROGRAMS.join("quota.so");
+        Self { wrapper: Some(quota.clone()), ..self }.with("LD_PRELOAD", quota)
+    }
+
     /// For a program that needs the device to itself.
     pub fn alone(self) -> Self {
         Self { is_alone: true, ..self }
@@ -131,7 +164,8 @@ impl Run {
     pub fn preloaded(self) -> Printed {
         let library = env::current_exe().unwrap().with_file_name("libgpu_event_pool_preload.so");
         assert!(library.exists(), "{} is missing", library.display());
-        self.with("LD_PRELOAD", library).bare()
+        let libraries = env::join_paths([library].iter().chain(&self.wrapper)).unwrap();
+        self.with("LD_PRELOAD", libraries).bare()
     }
 }
 
@@ -148,34 +182,69 @@ fn finish(command: &mut Command) -> Printed {
     Printed { stdout, stderr }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Report {
     pub events: Calls,
-    pub memory: Calls,
-    pub peak_mib: u64,
+    pub streams: Calls,
+    pub functions: Calls,
+    pub ordered: Calls,
+    pub plain: Calls,
+    pub pinned: Calls,
+    pub peak_mib: f64,
+    /// Why it stepped aside.
+    pub reason: Option<String>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Calls {
-    pub seen: u64,
-    pub saved: u64,
+    pub seen: f64,
+    pub saved: f64,
+    pub milliseconds: f64,
 }
 
-/// Requires success and the same output both ways, and gives the library's one report.
+impl Calls {
+    pub fn share_saved(self) -> f64 {
+        self.saved / self.seen
+    }
+}
+
+/// Requires success and the same output on the bare driver and with the library, and gives its report.
+/// The report makes some calls take the driver's way, so the library also runs without it.
 pub fn compare(run: &Run) -> Report {
-    let (bare, preloaded) = thread::scope(|scope| {
-        let bare = scope.spawn(|| run.bare());
-        let preloaded = run.clone().with("GPU_EVENT_POOL_REPORT", "1").preloaded();
-        (bare.join().unwrap(), preloaded)
+    let [bare, quiet, reporting] = thread::scope(|scope| {
+        [
+            scope.spawn(|| run.bare()),
+            scope.spawn(|| run.clone().preloaded()),
+            scope.spawn(|| run.clone().with("GPU_EVENT_POOL_REPORT", "1").preloaded()),
+        ]
+        .map(|run| run.join().unwrap())
     });
-    println!("{}{}", preloaded.stdout, preloaded.stderr);
-    assert_eq!(bare.stdout, preloaded.stdout, "the bare driver's output is on the left");
-    let lines = preloaded.stderr.lines().filter(|line| line.starts_with("gpu-event-pool: "));
-    let numbers: Vec<u64> =
-        lines.flat_map(str::split_whitespace).filter_map(|word| word.parse().ok()).collect();
-    let [events_seen, events_saved, seen, saved, peak_mib] = numbers[..] else {
-        panic!("there should be one report");
-    };
-    let events = Calls { seen: events_seen, saved: events_saved };
-    Report { events, memory: Calls { seen, saved }, peak_mib }
+    println!("{}{}", reporting.stdout, reporting.stderr);
+    for preloaded in [&quiet, &reporting] {
+        assert_eq!(bare.stdout, preloaded.stdout, "the bare driver's output is on the left");
+    }
+
+    let mut report = Report::default();
+    for line in reporting.stderr.lines().filter_map(|line| line.strip_prefix("gpu-event-pool: ")) {
+        let numbers: Vec<f64> = line.split(' ').filter_map(|word| word.parse().ok()).collect();
+        let calls = match line.split([' ', ':']).next().unwrap() {
+            "events" => &mut report.events,
+            "streams" => &mut report.streams,
+            "functions" => &mut report.functions,
+            "ordered" => &mut report.ordered,
+            "plain" => &mut report.plain,
+            "pinned" => &mut report.pinned,
+            "most" => {
+                report.peak_mib = numbers[0];
+                continue;
+            }
+            _ => {
+                report.reason = Some(line.strip_prefix("stepped aside, because ").unwrap().into());
+                continue;
+            }
+        };
+        assert_eq!(calls.seen, 0.0, "there should be one report");
+        *calls = Calls { seen: numbers[0], saved: numbers[1], milliseconds: numbers[2] };
+    }
+    report
 }

@@ -1,56 +1,79 @@
-// A recycled event must act as a new one, and a record must order work whoever sees it.
+// A recycled event must act as a new one, and a wait must order work as it always does.
 
 #include "rig.h"
 
-SCENARIO(pending_events_are_not_reissued) {
+SCENARIO(a_new_event_knows_nothing_of_a_pending_record) {
     Handle held = new_stream(), running = new_stream();
     Word gate = hold(held);
     churn_events(held);
-    churn_events(running);
+    Handle event = new_event();
+    OK(cu.cuEventSynchronize(event));
+    OK(cu.cuStreamWaitEvent(running, event, 0));
+    set(running, (Address)new_word(), 1);
+    OK(cu.cuEventRecord(event, running));
+    OK(cu.cuEventSynchronize(event));
+    churn_events(held);
     expect_new_events_to_be_complete();
     *gate = 1;
     OK(cu.cuCtxSynchronize());
     for (int i = 0; i < 20; i++) churn_events(held);
 }
 
-SCENARIO(a_finished_record_proves_nothing_about_later_ones) {
-    Handle stream = new_stream(), idle = new_stream(), early[MANY];
-    for (int i = 0; i < MANY; i++) OK(cu.cuEventRecord(early[i] = new_event(), stream));
-    OK(cu.cuStreamSynchronize(stream));
-    Word gate = hold(stream);
-    // Recorded again, and destroyed in an order that is not the stream's.
-    for (int i = 0; i < MANY; i += 3) OK(cu.cuEventRecord(early[i], stream));
-    // The library stops following one that is recorded this often.
-    for (int i = 0; i < 20; i++) OK(cu.cuEventRecord(early[1], i < 19 ? idle : stream));
-    churn_events(idle);
-    for (int i = 0; i < MANY; i++) OK(cu.cuEventDestroy(early[i]));
-    expect_new_events_to_be_complete();
-    *gate = 1;
-}
-
-SCENARIO(a_stream_that_is_far_behind_keeps_few_events) {
-    Handle stream = new_stream();
-    Word gate = hold(stream);
-    // More than the stand-in has.
-    for (int i = 0; i < 20000 / MANY; i++) churn_events(stream);
-    expect_new_events_to_be_complete();
-    *gate = 1;
-}
-
-SCENARIO(an_unseen_record_still_orders_work) {
+SCENARIO(a_wait_orders_work_after_its_event_has_gone) {
     use_every_event();
     Handle first = new_stream(), second = new_stream(), event = new_event();
     Word source = new_word(), result = new_word(), gate = hold(first);
     set(first, (Address)source, 7);
-    OK(unseen.cuEventRecord(event, first));
+    // The latest record is the one that counts.
+    OK(cu.cuEventRecord(event, second));
+    OK(cu.cuEventRecord(event, first));
     EXPECT(cu.cuEventQuery(event), NOT_READY);
     OK(cu.cuStreamWaitEvent(second, event, 0));
     OK(cu.cuEventDestroy(event));
+    churn_events(new_stream());
     copy(second, result, (Address)source);
     EXPECT(cu.cuStreamQuery(second), NOT_READY);
     *gate = 1;
     OK(cu.cuStreamSynchronize(second));
     EXPECT(*result, 7);
+}
+
+static void *wait_on_own_stream(void *event) {
+    OK(cu.cuCtxSetCurrent(context));
+    OK(cu.cuMemFreeAsync(allocate(1024, PER_THREAD_STREAM), PER_THREAD_STREAM));
+    OK(cu.cuStreamWaitEvent(PER_THREAD_STREAM, event, 0));
+    set(PER_THREAD_STREAM, (Address)new_word(), 1);
+    OK(cu.cuStreamSynchronize(PER_THREAD_STREAM));
+    OK(cu.cuEventQuery(event));
+    return NULL;
+}
+
+SCENARIO(another_stream_with_the_same_handle_still_waits) {
+    use_every_event();
+    Handle event = new_event(), old = new_stream();
+    pthread_t opener = open_soon(hold(PER_THREAD_STREAM));
+    OK(cu.cuEventRecord(event, PER_THREAD_STREAM));
+    OK(pthread_join(spawn(wait_on_own_stream, event), NULL));
+    OK(pthread_join(opener, NULL));
+
+    open_soon(hold(old));
+    OK(cu.cuEventRecord(event, old));
+    // After this question the stream is really destroyed, and the driver reuses its handle.
+    OK(cu.cuStreamGetId(old, &(uint64_t){0}));
+    OK(cu.cuStreamDestroy(old));
+    Handle new = new_stream();
+    OK(cu.cuStreamWaitEvent(new, event, 0));
+    set(new, (Address)new_word(), 1);
+    OK(cu.cuStreamSynchronize(new));
+    OK(cu.cuEventQuery(event));
+}
+
+// As cudarc does.
+SCENARIO(needless_waits) {
+    Handle stream = new_stream(), event = new_event();
+    for (int i = 0; i < 1000; i++) OK(cu.cuStreamWaitEvent(stream, event, 0));
+    OK(cu.cuEventRecord(event, stream));
+    for (int i = 0; i < 1000; i++) OK(cu.cuStreamWaitEvent(stream, event, 0));
 }
 
 SCENARIO(records_by_launches_and_contexts_are_seen) {
@@ -77,7 +100,7 @@ SCENARIO(a_new_event_has_no_time) {
         OK(cu.cuEventCreate(&end, flags));
         EXPECT(cu.cuEventElapsedTime(&time, start, end), INVALID_HANDLE);
         OK(cu.cuEventRecord(start, stream));
-        OK(unseen.cuEventRecord(end, stream));
+        OK(cu.cuEventRecord(end, stream));
         OK(cu.cuEventSynchronize(end));
         EXPECT(cu.cuEventElapsedTime(&time, start, end), flags & DISABLE_TIMING ? INVALID_HANDLE : 0);
         OK(cu.cuEventDestroy(start));
@@ -114,7 +137,6 @@ SCENARIO(an_event_last_recorded_on_the_capturing_stream_acts_as_new) {
         OK(cu.cuStreamSynchronize(stream));
         for (int i = 0; i < MANY; i++) OK(cu.cuEventDestroy(events[i]));
         OK(cu.cuStreamBeginCapture(stream, mode));
-        // The library queries these as they go.
         for (int i = MANY; i < 2 * MANY; i++) OK(cu.cuEventDestroy(events[i]));
         for (int i = 0; i < MANY; i++) {
             OK(cu.cuStreamWaitEvent(stream, events[i] = new_event(), 0));
@@ -127,72 +149,20 @@ SCENARIO(an_event_last_recorded_on_the_capturing_stream_acts_as_new) {
     }
 }
 
-static Handle contested, held_stream;
-
-static void *record_on_held_stream(void *unused) {
-    OK(cu.cuCtxSetCurrent(context));
-    OK(cu.cuEventRecord(contested, held_stream));
-    return NULL;
-}
-
-static void overtake(void) { OK(pthread_join(spawn(record_on_held_stream, NULL), NULL)); }
-
-// The record that the driver takes first is the last to return.
-SCENARIO(an_event_with_racing_records_is_not_reissued) {
-    Handle idle = new_stream();
-    Word gate = hold(held_stream = new_stream());
-    contested = new_event();
-    set_hook("after_next_record", overtake);
-    OK(cu.cuEventRecord(contested, idle));
-    churn_events(idle);
-    OK(cu.cuEventDestroy(contested));
-    expect_new_events_to_be_complete();
-    *gate = 1;
-}
-
-SCENARIO(a_capture_that_began_unseen_stays_valid) {
-    use_every_event();
-    Handle stream = new_stream(), graph;
-    OK(unseen.cuStreamBeginCapture(stream, 0));
-    OK(cu.cuStreamWaitEvent(stream, new_event(), 0));
-    churn_events(stream);
-    OK(cu.cuMemFreeAsync(allocate(1024, stream), stream));
-    OK(cu.cuStreamEndCapture(stream, &graph));
-}
-
-// As cudarc does. Recycling does not pay here, so the library stops after a while.
-SCENARIO(a_lone_thread_that_mostly_waits) {
-    Handle stream = new_stream();
-    for (int i = 0; i < 20000; i++) {
-        Handle event = new_event();
-        for (int wait = 0; wait < 3; wait++) OK(cu.cuStreamWaitEvent(stream, event, 0));
-        OK(cu.cuEventRecord(event, stream));
-        OK(cu.cuEventDestroy(event));
-    }
-}
-
-SCENARIO(an_unseen_record_still_joins_a_capture) {
+SCENARIO(a_recycled_event_forks_and_joins_a_capture) {
     use_every_event();
     Handle origin = new_stream(), side = new_stream(), fork = new_event(), join = new_event(), graph;
     unsigned is_capturing;
+    OK(cu.cuEventRecord(fork, side));
     OK(cu.cuStreamBeginCapture(origin, 0));
-    OK(unseen.cuEventRecord(fork, origin));
+    OK(cu.cuEventRecord(fork, origin));
     OK(cu.cuStreamWaitEvent(side, fork, 0));
     OK(cu.cuStreamIsCapturing(side, &is_capturing));
     EXPECT(is_capturing, 1);
     set(side, (Address)new_word(), 1);
-    OK(unseen.cuEventRecord(join, side));
+    OK(cu.cuEventRecord(join, side));
     OK(cu.cuStreamWaitEvent(origin, join, 0));
     OK(cu.cuStreamEndCapture(origin, &graph));
-
-    // Nor may a wait on unfinished work outside the capture be passed over.
-    Handle pending = new_event();
-    Word gate = hold(side);
-    OK(unseen.cuEventRecord(pending, side));
-    OK(cu.cuStreamBeginCapture(origin, 0));
-    SHOW(cu.cuStreamWaitEvent(origin, pending, 0));
-    *gate = 1;
-    SHOW(cu.cuStreamEndCapture(origin, &graph));
 }
 
 SCENARIO(captured_events_are_not_reissued) {
@@ -225,6 +195,18 @@ SCENARIO(events_of_graphs_are_not_reissued) {
         OK(cu.cuEventDestroy(events[i]));
     }
     expect_new_events_to_be_complete();
+    *gate = 1;
+}
+
+SCENARIO(a_graph_does_not_wait_for_an_earlier_owner) {
+    Handle held = new_stream(), stream = new_stream(), graph, instance, node;
+    Word gate = hold(held);
+    churn_events(held);
+    OK(cu.cuGraphCreate(&graph, 0));
+    OK(cu.cuGraphAddEventWaitNode(&node, graph, NULL, 0, new_event()));
+    OK(cu.cuGraphInstantiateWithFlags(&instance, graph, 0));
+    OK(cu.cuGraphLaunch(instance, stream));
+    OK(cu.cuStreamSynchronize(stream));
     *gate = 1;
 }
 

@@ -23,6 +23,8 @@ int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t
     assert(cuGetProcAddress_v2(#name, (void **)&name, version, 0, NULL) == 0);
 
 int main(void) {
+    // As a program does that only looks whether there is a driver.
+    assert(!dlclose(dlopen("libcuda.so.1", RTLD_NOW)));
     COMMON_CALLS(FIND)
     int status;
     if (fork()) return wait(&status) < 0 || status != 0;

@@ -14,7 +14,10 @@ pid_t getppid(void) {
     return -next();
 }
 #else
+extern int cuEventCreate(void) __attribute__((weak));
+
 int main(void) {
+    assert(!cuEventCreate);
     assert(getppid() < 0);
     assert(dlsym(RTLD_DEFAULT, "getpid") && !dlerror());
     assert(!dlsym(RTLD_DEFAULT, "no_such_function") && dlerror());

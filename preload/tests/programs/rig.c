@@ -1,4 +1,5 @@
-// Usage: PROGRAM ROUTE SCENARIO. The route is `dlsym`, `proc-address` or, if built with -DLINKED, `link`.
+// Usage: PROGRAM ROUTE SCENARIO. The route is `dlsym`, `next`, `path`, `proc-address` or, if built with
+// -DLINKED, `link`.
 
 #define _GNU_SOURCE
 #include "rig.h"
@@ -7,11 +8,12 @@
 #include <string.h>
 #include <unistd.h>
 
-Driver cu, unseen;
+Driver cu;
+struct Future future;
 struct PerThread per_thread;
 Handle context;
 
-static const char KERNELS[] =
+const char KERNELS[] =
     ".version 7.0\n.target sm_52\n.address_size 64\n"
     ".visible .entry hold(.param .u64 a, .param .u64 b) { .reg .b64 %a; .reg .b32 %v; .reg .pred %go;\n"
     "  ld.param.u64 %a, [a];\n"
@@ -22,11 +24,11 @@ static const char KERNELS[] =
     "  ld.param.u64 %a, [a]; ld.param.u64 %b, [b];\n"
     "  ld.volatile.u32 %v, [%b]; st.volatile.u32 [%a], %v; ret; }\n";
 
-enum { WORDS = 4096, SECONDS_ALLOWED = 20 };
+enum { WORDS = 4096, SECONDS_ALLOWED = 30 };
 static Handle hold_kernel, set_kernel, copy_kernel;
 static unsigned *words;
 static _Atomic unsigned words_used;
-static struct { const char *name; void (*run)(void); } scenarios[64], *scenarios_end = scenarios;
+static struct { const char *name; void (*run)(void); } scenarios[128], *scenarios_end = scenarios;
 
 void add_scenario(const char *name, void (*run)(void)) {
     scenarios_end->name = name;
@@ -40,13 +42,13 @@ void expect(long long value, long long expected, const char *text, const char *f
 }
 
 void load_kernels(void) {
-    enum { PORTABLE_AND_MAPPED = 3 };
     Handle module;
     OK(cu.cuModuleLoadData(&module, KERNELS));
     OK(cu.cuModuleGetFunction(&hold_kernel, module, "hold"));
     OK(cu.cuModuleGetFunction(&set_kernel, module, "set"));
     OK(cu.cuModuleGetFunction(&copy_kernel, module, "copy"));
-    OK(cu.cuMemHostAlloc((void **)&words, WORDS * sizeof *words, PORTABLE_AND_MAPPED));
+    // A whole page, which it shares with no block of a scenario's.
+    OK(cu.cuMemHostAlloc((void **)&words, 2 * MIB, PORTABLE | MAPPED));
     memset(words, 0, WORDS * sizeof *words);
 }
 
@@ -98,8 +100,20 @@ pthread_t spawn(void *(*run)(void *), void *argument) {
     return thread;
 }
 
-void set_hook(const char *name, void (*hook)(void)) {
-    *(void (**)(void))dlsym(dlopen("libcuda.so.1", RTLD_NOW), name) = hook;
+static void *open_after_a_while(void *gate) {
+    usleep(200000);
+    *(Word)gate = 1;
+    return NULL;
+}
+
+pthread_t open_soon(Word gate) { return spawn(open_after_a_while, (void *)gate); }
+
+Address leave_free(size_t bytes) {
+    size_t free, total;
+    Address ballast;
+    OK(cu.cuMemGetInfo(&free, &total));
+    OK(cu.cuMemAlloc(&ballast, free - bytes));
+    return ballast;
 }
 
 Word new_word(void) {
@@ -148,33 +162,73 @@ void expect_new_events_to_be_complete(void) {
     for (int i = 0; i < 4 * MANY; i++) OK(cu.cuEventDestroy(events[i]));
 }
 
-static void bind(const char *route) {
-    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
-    EXPECT(driver != NULL, true);
-    void *(*glibc_dlsym)(void *, const char *) = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.34");
-#define BY_GLIBC(name, suffix, version, parameters) unseen.name = glibc_dlsym(driver, #name #suffix);
-    COMMON_CALLS(BY_GLIBC)
-    GPU_CALLS(BY_GLIBC)
+void work(Handle stream, unsigned steps) {
+    Word result = new_word();
+    for (unsigned step = 1; step <= steps; step++) {
+        Address block = allocate(1000 + step % 7 * 3000, stream);
+        set(stream, block, step);
+        copy(stream, result, block);
+        OK(cu.cuMemFreeAsync(block, stream));
+        Handle event = new_event();
+        OK(cu.cuEventRecord(event, stream));
+        if (step % 50 == 0) {
+            OK(cu.cuEventSynchronize(event));
+            EXPECT(*result, step);
+        }
+        OK(cu.cuEventDestroy(event));
+    }
+}
 
+void fill_cache(Handle stream, int mebibytes) {
+    Address blocks[mebibytes / 4];
+    for (int i = 0; i < mebibytes / 4; i++) blocks[i] = allocate(4 * MIB, stream);
+    for (int i = 0; i < mebibytes / 4; i++) OK(cu.cuMemFreeAsync(blocks[i], stream));
+    OK(cu.cuStreamSynchronize(stream));
+}
+
+void scribble(Handle stream, size_t bytes) {
+    Address blocks[8];
+    for (int i = 0; i < 8; i++) set(stream, blocks[i] = allocate(bytes, stream), 666);
+    for (int i = 0; i < 8; i++) OK(cu.cuMemFreeAsync(blocks[i], stream));
+    OK(cu.cuStreamSynchronize(stream));
+}
+
+void cycle_plain(size_t bytes) {
+    for (int i = 0; i < 8; i++) {
+        Address block;
+        void *pinned;
+        OK(cu.cuMemAlloc(&block, bytes));
+        OK(cu.cuMemHostAlloc(&pinned, bytes, 0));
+        OK(cu.cuMemFree(block));
+        OK(cu.cuMemFreeHost(pinned));
+    }
+}
+
+static void bind(const char *route) {
 #ifdef LINKED
 #define FIND(name, suffix, version, parameters, flags) \
     ({ extern int name##suffix parameters __attribute__((weak)); (void *)name##suffix; })
     EXPECT(strcmp(route, "link"), 0);
 #else
+    bool is_next = !strcmp(route, "next");
+    void *driver = dlopen(strcmp(route, "path") ? "libcuda.so.1" : "libcuda.so", RTLD_NOW | (is_next ? RTLD_GLOBAL : 0));
+    EXPECT(driver != NULL, true);
     // As the CUDA runtime does: one `dlsym`, and then the driver is asked even for that function.
     __typeof__(cuGetProcAddress_v2) *ask = dlsym(driver, "cuGetProcAddress_v2");
     OK(ask("cuGetProcAddress", (void **)&ask, 12000, 0, NULL));
 #define FIND(name, suffix, version, parameters, flags) \
     ({ \
         void *found = NULL; \
-        if (!strcmp(route, "dlsym")) found = dlsym(driver, #name #suffix); \
         if (!strcmp(route, "proc-address")) ask(#name, &found, version, flags, NULL); \
+        else found = dlsym(is_next ? RTLD_NEXT : driver, #name #suffix); \
         found; \
     })
 #endif
 #define BIND(name, ...) cu.name = FIND(name, __VA_ARGS__, 0);
 #define BIND_PER_THREAD(name, ...) per_thread.name = FIND(name, __VA_ARGS__, PER_THREAD_DEFAULT);
+#define BIND_FUTURE(name, ...) future.name = FIND(name, __VA_ARGS__, 0);
     COMMON_CALLS(BIND)
+    FUTURE_CALLS(BIND_FUTURE)
     GPU_CALLS(BIND)
     PER_THREAD_CALLS(BIND_PER_THREAD)
 }

@@ -11,10 +11,13 @@
 #define FIELD(name, suffix, version, parameters) int (*name) parameters;
 typedef struct { COMMON_CALLS(FIELD) GPU_CALLS(FIELD) } Driver;
 
-// The driver by the route under test, and by one that the library cannot see.
-extern Driver cu, unseen;
+// The driver, by the route under test.
+extern Driver cu;
+extern struct Future { FUTURE_CALLS(FIELD) } future;
 extern struct PerThread { PER_THREAD_CALLS(FIELD) } per_thread;
 extern Handle context;
+// The PTX of the kernels `hold`, `set` and `copy`.
+extern const char KERNELS[];
 
 // Defines a scenario, which the command line names.
 #define SCENARIO(name) \
@@ -31,7 +34,7 @@ void expect(long long value, long long expected, const char *text, const char *f
 #define SHOW(value) printf("%s: %lld\n", #value, (long long)(value))
 
 #define MIB ((size_t)1 << 20)
-// More events than the library parks or creates at a time.
+// Enough repeats for the library to be recycling by the end of them.
 #define MANY 300
 
 // Makes the primary context current, or prepares the one that is current.
@@ -45,8 +48,10 @@ uint64_t pool_bytes(Handle pool, unsigned attribute);
 Handle default_pool(void);
 void expect_a_trim_to_empty_the_pool(void);
 pthread_t spawn(void *(*run)(void *), void *argument);
-// Sets one of the stand-in's hooks.
-void set_hook(const char *name, void (*hook)(void));
+// Opens a gate from another thread, for a call that must wait for it.
+pthread_t open_soon(volatile unsigned *gate);
+// Takes all of the device's free memory but this much.
+Address leave_free(size_t bytes);
 
 // A word that both the host and the device can use. It starts as 0.
 typedef volatile unsigned *Word;
@@ -63,3 +68,12 @@ void churn_events(Handle stream);
 // Leaves the library with only finished, recorded events to give out.
 void use_every_event(void);
 void expect_new_events_to_be_complete(void);
+
+// Allocates, launches and takes a fresh event at each step, and checks the results.
+void work(Handle stream, unsigned steps);
+// Leaves the library with this much on the stream's shelves.
+void fill_cache(Handle stream, int mebibytes);
+// Overwrites whatever stream-ordered blocks of that size the stream is given.
+void scribble(Handle stream, size_t bytes);
+// Leaves the library with a plain and a pinned block of that size.
+void cycle_plain(size_t bytes);

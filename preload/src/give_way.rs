@@ -1,8 +1,8 @@
-//! Letting a pool grow while other threads launch.
+//! Letting one thread create something while others launch.
 //!
-//! The driver lets launches starve `cuEventCreate`: beside four busy threads one create takes
-//! milliseconds. On the bare driver those threads soon stop for creates of their own, but once their
-//! events are recycled they never do. So launches pause while we create an event.
+//! The driver lets launches starve its calls that create things: beside four busy threads one
+//! `cuEventCreate` takes milliseconds. On the bare driver those threads soon stop for creates of their
+//! own, but once we answer those they never do. So launches pause while the driver creates.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;

@@ -1,24 +1,8 @@
-// A block must never be reused early, and a cached one must never be the reason for a failure.
+// A stream-ordered block must never be reused early, and a cached one must never be the reason for a failure.
 
 #include <unistd.h>
 
 #include "rig.h"
-
-// Leaves the library with this much in the stream's cache.
-static void fill_cache(Handle stream, int mebibytes) {
-    Address blocks[mebibytes / 4];
-    for (int i = 0; i < mebibytes / 4; i++) blocks[i] = allocate(4 * MIB, stream);
-    for (int i = 0; i < mebibytes / 4; i++) OK(cu.cuMemFreeAsync(blocks[i], stream));
-    OK(cu.cuStreamSynchronize(stream));
-}
-
-// Overwrites whatever blocks of that size the stream is given.
-static void scribble(Handle stream, size_t bytes) {
-    Address blocks[8];
-    for (int i = 0; i < 8; i++) set(stream, blocks[i] = allocate(bytes, stream), 666);
-    for (int i = 0; i < 8; i++) OK(cu.cuMemFreeAsync(blocks[i], stream));
-    OK(cu.cuStreamSynchronize(stream));
-}
 
 // Writes 7 to the block, and queues a read of it behind a gate.
 static Word read_later(Handle stream, Address block, Word result) {
@@ -44,34 +28,6 @@ SCENARIO(a_free_on_another_stream_waits_for_that_stream) {
     OK(cu.cuMemFreeAsync(block, user));
     scribble(owner, 1024);
     expect_read(gate, result);
-}
-
-static void *open_soon(void *gate) {
-    usleep(300000);
-    *(Word)gate = 1;
-    return NULL;
-}
-
-// The free is the only thing that puts the second stream behind the first.
-SCENARIO(a_free_keeps_the_legacy_streams_order) {
-    Handle blocking, other;
-    OK(cu.cuStreamCreate(&blocking, 0));
-    OK(cu.cuStreamCreate(&other, 0));
-    struct { Handle held, freeing, behind; } cases[] = {
-        {blocking, LEGACY_STREAM, other},
-        {LEGACY_STREAM, blocking, blocking},
-        {LEGACY_STREAM, PER_THREAD_STREAM, PER_THREAD_STREAM},
-    };
-    for (int i = 0; i < 3; i++) {
-        scribble(cases[i].freeing, 1024);
-        Address block = allocate(1024, cases[i].freeing);
-        Word gate = hold(cases[i].held);
-        OK(cu.cuMemFreeAsync(block, cases[i].freeing));
-        if (cases[i].behind == other) set(other, (Address)new_word(), 1);
-        EXPECT(cu.cuStreamQuery(cases[i].behind), NOT_READY);
-        *gate = 1;
-        OK(cu.cuCtxSynchronize());
-    }
 }
 
 SCENARIO(a_plain_free_returns_the_block) {
@@ -101,16 +57,17 @@ SCENARIO(a_plain_free_keeps_an_earlier_owners_order) {
     }
 }
 
-static void reuse_a_handle(int (*destroy)(Handle)) {
+SCENARIO(a_new_stream_inherits_nothing_with_its_handle) {
     Handle old = new_stream();
     scribble(old, 1024);
     Address block = allocate(1024, old), survivor = allocate(1024, old);
     Word result = new_word(), gate = read_later(old, block, result);
     OK(cu.cuMemFreeAsync(block, old));
     churn_events(old);
-    OK(destroy(old));
+    OK(cu.cuStreamGetId(old, &(uint64_t){0}));
+    OK(cu.cuStreamDestroy(old));
     // The real driver may make the new stream wait for the old one.
-    pthread_t opener = spawn(open_soon, (void *)gate);
+    pthread_t opener = open_soon(gate);
     Handle new = new_stream();
     scribble(new, 1024);
     churn_events(new);
@@ -118,45 +75,10 @@ static void reuse_a_handle(int (*destroy)(Handle)) {
     OK(pthread_join(opener, NULL));
     expect_read(gate, result);
     OK(cu.cuMemFreeAsync(survivor, new));
+    OK(cu.cuStreamGetId(new, &(uint64_t){0}));
     OK(cu.cuStreamDestroy(new));
     OK(cu.cuCtxSynchronize());
-}
-
-SCENARIO(a_new_stream_inherits_nothing_with_its_handle) {
-    reuse_a_handle(cu.cuStreamDestroy);
     EXPECT(pool_bytes(default_pool(), USED_BYTES), 0);
-}
-
-SCENARIO(nor_after_an_unseen_destroy) {
-    reuse_a_handle(unseen.cuStreamDestroy);
-    expect_a_trim_to_empty_the_pool();
-}
-
-SCENARIO(a_trim_uses_no_handle_that_was_destroyed_unseen) {
-    Handle stream = new_stream(), other;
-    fill_cache(stream, 4);
-    fill_cache(stream, 4);
-    OK(unseen.cuStreamDestroy(stream));
-    expect_a_trim_to_empty_the_pool();
-
-    OK(cu.cuCtxCreate(&other, 0, 0));
-    fill_cache(stream = new_stream(), 4);
-    churn_events(stream);
-    OK(unseen.cuCtxDestroy(other));
-    OK(cu.cuCtxSetCurrent(context));
-    expect_a_trim_to_empty_the_pool();
-}
-
-SCENARIO(a_trim_in_an_unseen_capture_loses_nothing) {
-    Handle stream = new_stream(), graph;
-    for (int i = 0; i < 4; i++) {
-        fill_cache(stream, 64);
-        fill_cache(stream, 64);
-        OK(unseen.cuStreamBeginCapture(stream, RELAXED_MODE));
-        SHOW(cu.cuMemPoolTrimTo(default_pool(), 0));
-        SHOW(unseen.cuStreamEndCapture(stream, &graph));
-    }
-    expect_a_trim_to_empty_the_pool();
 }
 
 SCENARIO(a_trim_leaves_a_capture_valid) {
@@ -167,13 +89,6 @@ SCENARIO(a_trim_leaves_a_capture_valid) {
     SHOW(cu.cuMemPoolTrimTo(default_pool(), 0));
     SHOW(cu.cuStreamEndCapture(stream, &graph));
     expect_a_trim_to_empty_the_pool();
-}
-
-SCENARIO(caching_resumes_after_an_abandoned_capture) {
-    Handle stream = new_stream(), abandoned = new_stream();
-    OK(cu.cuStreamBeginCapture(abandoned, RELAXED_MODE));
-    OK(cu.cuStreamDestroy(abandoned));
-    for (int i = 0; i < 10; i++) scribble(stream, 1024);
 }
 
 // A free on the legacy stream would put the second of these streams behind the first.
@@ -242,17 +157,18 @@ static void *fill_own_cache(void *unused) {
     return NULL;
 }
 
-SCENARIO(a_thread_that_ends_keeps_nothing) {
-    for (int i = 0; i < 20; i++) OK(pthread_join(spawn(fill_own_cache, NULL), NULL));
+SCENARIO(threads_that_end_keep_no_more_than_the_bound) {
+    for (int i = 0; i < 40; i++) OK(pthread_join(spawn(fill_own_cache, NULL), NULL));
     OK(cu.cuCtxSynchronize());
-    EXPECT(pool_bytes(default_pool(), USED_BYTES), 0);
+    EXPECT(pool_bytes(default_pool(), RESERVED_BYTES) <= 256 * MIB, true);
+    expect_a_trim_to_empty_the_pool();
 }
 
 static void *end_with_work_pending(void *unused) {
     OK(cu.cuCtxSetCurrent(context));
     fill_cache(PER_THREAD_STREAM, 8);
     Address block = allocate(4 * MIB, PER_THREAD_STREAM);
-    spawn(open_soon, (void *)read_later(PER_THREAD_STREAM, block, thread_result = new_word()));
+    open_soon(read_later(PER_THREAD_STREAM, block, thread_result = new_word()));
     OK(cu.cuMemFreeAsync(block, PER_THREAD_STREAM));
     return NULL;
 }
@@ -280,15 +196,6 @@ SCENARIO(a_trim_empties_every_cache) {
     expect_a_trim_to_empty_the_pool();
 }
 
-// Takes all of the device's free memory but this much.
-static Address leave_free(size_t bytes) {
-    size_t free, total;
-    Address ballast;
-    OK(cu.cuMemGetInfo(&free, &total));
-    OK(cu.cuMemAlloc(&ballast, free - bytes));
-    return ballast;
-}
-
 SCENARIO(a_failure_waits_for_frees_behind_a_kernel) {
     enum { NOTHING, TRIM, DESTROY, CAPTURE, RELEASE, CAUSES };
     Handle streams[CAUSES], capturing = new_stream(), graph, retained;
@@ -296,9 +203,10 @@ SCENARIO(a_failure_waits_for_frees_behind_a_kernel) {
     expect_a_trim_to_empty_the_pool();
     leave_free(192 * MIB);
     for (int cause = 0; cause < CAUSES; cause++) {
-        // The last 12 MiB have no record behind them, and the request needs those too.
         fill_cache(streams[cause], 124);
-        pthread_t opener = spawn(open_soon, (void *)hold(streams[cause]));
+        // Nothing tells the library that this one has finished.
+        OK(cu.cuMemFreeAsync(allocate(4 * MIB, streams[cause]), streams[cause]));
+        pthread_t opener = open_soon(hold(streams[cause]));
         if (cause == TRIM) OK(cu.cuMemPoolTrimTo(default_pool(), 0));
         if (cause == DESTROY) OK(cu.cuStreamDestroy(streams[cause]));
         if (cause == CAPTURE) OK(cu.cuStreamBeginCapture(capturing, GLOBAL_MODE));
@@ -306,57 +214,16 @@ SCENARIO(a_failure_waits_for_frees_behind_a_kernel) {
         if (cause == RELEASE) OK(cu.cuDevicePrimaryCtxRetain(&retained, 0));
         if (cause == RELEASE) OK(cu.cuDevicePrimaryCtxRelease(0));
         Address block;
-        size_t free, total;
-        int status = cu.cuMemAlloc(&block, 182 * MIB);
-        OK(cu.cuMemGetInfo(&free, &total));
-        fprintf(stderr, "cause %d: %zu MiB free, %llu in the pool\n", cause, free / MIB,
-                (unsigned long long)pool_bytes(default_pool(), RESERVED_BYTES) / MIB);
-        OK(status);
+        OK(cu.cuMemAlloc(&block, 182 * MIB));
         OK(cu.cuMemFree(block));
         OK(pthread_join(opener, NULL));
         OK(cu.cuCtxSynchronize());
     }
 }
 
-static Handle racing_stream;
-static Address racing_block;
-static _Atomic enum { STARTING, STOPPED, RELEASED, FREED } racing_free;
-
-static void stop_the_free(void) {
-    for (racing_free = STOPPED; racing_free == STOPPED;) usleep(100);
-}
-
-static void finish_the_free(void) {
-    if (racing_free == STOPPED) racing_free = RELEASED;
-    while (racing_free != FREED) usleep(100);
-}
-
-static void *free_racing_block(void *unused) {
-    OK(cu.cuCtxSetCurrent(context));
-    OK(cu.cuMemFreeAsync(racing_block, racing_stream));
-    racing_free = FREED;
-    return NULL;
-}
-
-// The free moves its stream's fence behind a kernel, just as the first cached block has gone back.
-SCENARIO(a_racing_free_hides_no_cached_memory) {
-    Address block;
-    racing_block = allocate(16 * MIB, racing_stream = new_stream());
-    leave_free(128 * MIB);
-    fill_cache(racing_stream, 96);
-    Word gate = hold(racing_stream);
-    set_hook("before_next_buffer_id", stop_the_free);
-    pthread_t freer = spawn(free_racing_block, NULL);
-    while (racing_free == STARTING) usleep(100);
-    set_hook("after_next_record", finish_the_free);
-    spawn(open_soon, (void *)gate);
-    OK(cu.cuMemAlloc(&block, 128 * MIB));
-    OK(pthread_join(freer, NULL));
-}
-
 static void *fill_much_and_stay(void *unused) {
     OK(cu.cuCtxSetCurrent(context));
-    fill_cache(new_stream(), 120);
+    fill_cache(PER_THREAD_STREAM, 120);
     pthread_barrier_wait(&barrier);
     pause();
     return NULL;
@@ -427,69 +294,105 @@ SCENARIO(blocks_keep_to_their_pool) {
     EXPECT(pool_bytes(default_pool(), USED_BYTES), 0);
     OK(cu.cuMemFreeAsync(named, stream));
     OK(cu.cuMemFreeAsync(from_current, stream));
-    OK(cu.cuStreamSynchronize(stream));
-    EXPECT(pool_bytes(pool, USED_BYTES), 0);
     OK(cu.cuMemPoolDestroy(pool));
+    allocate(4 * MIB, stream);
+    OK(cu.cuStreamSynchronize(stream));
+    EXPECT(pool_bytes(default_pool(), USED_BYTES), 4 * MIB);
     for (int i = 0; i < 10; i++) scribble(stream, 4 * MIB);
 }
 
-// Run with a bound of 32 MiB.
-SCENARIO(the_cache_is_bounded) {
-    for (int i = 0; i < 16; i++) {
-        fill_cache(new_stream(), 64);
-        EXPECT(pool_bytes(default_pool(), USED_BYTES) <= 32 * MIB, true);
+SCENARIO(named_pools_are_recycled) {
+    Handle stream = new_stream(), pool;
+    OK(cu.cuMemPoolCreate(&pool, &(PoolProperties){.kind = 1, .location_kind = 1}));
+    for (int i = 0; i < MANY; i++) {
+        Address block;
+        OK(cu.cuMemAllocFromPoolAsync(&block, 1000, pool, stream));
+        OK(cu.cuMemFreeAsync(block, stream));
     }
-    // These sizes round up by a quarter, and are never freed.
+    EXPECT(pool_bytes(default_pool(), RESERVED_BYTES), 0);
+}
+
+// Each block that is kept could pin a page of the pool that is 32 times its size.
+SCENARIO(frees_in_a_random_order_keep_no_more_than_the_bound) {
+    enum { BLOCKS = 1536 };
+    Handle streams[] = {new_stream(), new_stream()};
+    // In the last round each block is freed on one of two streams, so most frees are the driver's.
+    for (int round = 0; round < 8; round++) {
+        Address blocks[BLOCKS];
+        for (int i = 0; i < BLOCKS; i++) blocks[i] = allocate(MIB, streams[0]);
+        OK(cu.cuStreamSynchronize(streams[0]));
+        for (int left = BLOCKS; left > 0; left--) {
+            int chosen = rand() % left;
+            OK(cu.cuMemFreeAsync(blocks[chosen], streams[round == 7 && left < BLOCKS - 100]));
+            blocks[chosen] = blocks[left - 1];
+        }
+        OK(cu.cuStreamSynchronize(streams[0]));
+        OK(cu.cuStreamSynchronize(streams[1]));
+        EXPECT(pool_bytes(default_pool(), RESERVED_BYTES) <= 256 * MIB, true);
+    }
+}
+
+// Run with a bound of 96 MiB.
+SCENARIO(the_cache_is_bounded) {
+    size_t before, after, total;
+    scribble(new_stream(), 1024);
+    expect_a_trim_to_empty_the_pool();
+    OK(cu.cuMemGetInfo(&before, &total));
     Handle stream = new_stream();
-    size_t requested = 0;
-    for (size_t bytes = 4 * MIB; bytes >= MIB / 4; bytes /= 4)
-        for (int i = 0; i < 100; i++, requested += bytes + 512) allocate(bytes + 512, stream);
-    OK(cu.cuStreamSynchronize(stream));
-    EXPECT(pool_bytes(default_pool(), USED_BYTES) <= requested + 32 * MIB, true);
+    for (int i = 0; i < 16; i++) {
+        fill_cache(i % 2 ? stream : NULL, 16 * (i % 8 + 1));
+        cycle_plain((i + 2) * MIB);
+        OK(cu.cuMemGetInfo(&after, &total));
+        EXPECT(before <= after + 96 * MIB, true);
+    }
 }
 
-SCENARIO(an_unseen_free_confuses_nothing) {
-    Handle stream = new_stream();
-    Address ours = allocate(4096, stream), theirs;
-    OK(unseen.cuMemFreeAsync(ours, stream));
-    OK(cu.cuStreamSynchronize(stream));
-    // It is likely to get the same address, and must not be cached as the larger block.
-    OK(cu.cuMemAllocFromPoolAsync(&theirs, 3584, default_pool(), stream));
-    OK(cu.cuMemFreeAsync(theirs, stream));
-    OK(cu.cuStreamSynchronize(stream));
-    EXPECT(pool_bytes(default_pool(), USED_BYTES), 0);
+// The free or the wait is the only thing that puts the last stream behind the held one.
+SCENARIO(a_call_that_is_answered_keeps_the_legacy_streams_order) {
+    Handle blocking, other, event = new_event();
+    OK(cu.cuStreamCreate(&blocking, 0));
+    OK(cu.cuStreamCreate(&other, 0));
+    enum { FREE, ALLOCATE, WAIT };
+    struct { int call; Handle held, calling, behind; } cases[] = {
+        {FREE, blocking, LEGACY_STREAM, other},
+        {FREE, PER_THREAD_STREAM, NULL, other},
+        {WAIT, blocking, LEGACY_STREAM, other},
+        {FREE, LEGACY_STREAM, blocking, blocking},
+        {FREE, NULL, PER_THREAD_STREAM, PER_THREAD_STREAM},
+        {ALLOCATE, LEGACY_STREAM, blocking, blocking},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        Handle calling = cases[i].calling;
+        for (int warm_up = 0; warm_up < 3; warm_up++) scribble(calling, 1024);
+        Address block = allocate(1024, calling);
+        OK(cu.cuEventRecord(event, calling));
+        Word gate = hold(cases[i].held);
+        if (cases[i].call == FREE) OK(cu.cuMemFreeAsync(block, calling));
+        if (cases[i].call == ALLOCATE) allocate(1024, calling);
+        if (cases[i].call == WAIT) OK(cu.cuStreamWaitEvent(calling, event, 0));
+        if (cases[i].behind == other) set(other, (Address)new_word(), 1);
+        pthread_t opener = open_soon(gate);
+        OK(cu.cuStreamSynchronize(cases[i].behind));
+        EXPECT(*gate, 1);
+        OK(pthread_join(opener, NULL));
+    }
 }
 
-// Gives a smaller block, which the library has not seen, in the place of one that it has recycled.
-static Address replace_unseen(Handle stream) {
-    OK(cu.cuMemFreeAsync(allocate(4096, stream), stream));
-    Address ours = allocate(4096, stream), theirs;
-    OK(unseen.cuMemFreeAsync(ours, stream));
-    OK(cu.cuStreamSynchronize(stream));
-    OK(unseen.cuMemAllocAsync(&theirs, 3584, stream));
-    OK(cu.cuStreamSynchronize(stream));
-    EXPECT(theirs, ours);
-    return theirs;
-}
-
-SCENARIO(an_unseen_block_at_our_address_is_not_cached) {
-    Handle stream = new_stream();
-    OK(cu.cuMemFreeAsync(replace_unseen(stream), stream));
-    OK(cu.cuStreamSynchronize(stream));
-    EXPECT(pool_bytes(default_pool(), USED_BYTES), 0);
-    for (int i = 0; i < 10; i++) scribble(stream, 4096);
-}
-
-SCENARIO(nor_after_a_plain_free) {
-    OK(cu.cuMemFree(replace_unseen(new_stream())));
-    EXPECT(pool_bytes(default_pool(), USED_BYTES), 0);
-}
-
-SCENARIO(a_free_of_what_was_freed_unseen_is_refused) {
-    Handle stream = new_stream();
-    Address block = allocate(4096, stream);
-    OK(unseen.cuMemFreeAsync(block, stream));
-    EXPECT(cu.cuMemFreeAsync(block, stream), INVALID_VALUE);
+// Here the legacy stream's work comes from a call that names no stream.
+SCENARIO(a_memset_counts_as_the_legacy_streams_work) {
+    Handle held, calling;
+    OK(cu.cuStreamCreate(&held, 0));
+    OK(cu.cuStreamCreate(&calling, 0));
+    Address target;
+    OK(cu.cuMemAlloc(&target, 4));
+    Word gate = hold(held);
+    for (int warm_up = 0; warm_up < 3; warm_up++) scribble(calling, 1024);
+    Address block = allocate(1024, calling);
+    open_soon(gate);
+    OK(cu.cuMemsetD32(target, 7, 1));
+    OK(cu.cuMemFreeAsync(block, calling));
+    OK(cu.cuStreamSynchronize(calling));
+    EXPECT(*gate, 1);
 }
 
 SCENARIO(a_graph_owns_what_its_capture_allocates) {

@@ -1,0 +1,234 @@
+//! The blocks of one kind of memory, and what they keep from the driver. No driver call is made here.
+//!
+//! The driver takes memory from the device in pages, and returns a page only when all of its blocks have
+//! been freed. So one small block of ours can keep 32 MiB of a pool from everybody. That is why the bound
+//! counts pages: one in which the program has nothing left counts in full, and any other counts for
+//! the bytes that we hold in it.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use crate::driver::Address;
+use crate::shelves::{Map, Shelves, new_map};
+
+/// All that a program can ask of a new block.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Request {
+    pub bytes: usize,
+    /// A pool and its age, or the flags of pinned memory.
+    pub source: (usize, usize),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum State {
+    /// The program has it.
+    Lent,
+    Shelved,
+    /// We hold it, but not on a shelf: it is being zeroed, or waits to go back.
+    Withdrawn,
+}
+
+#[derive(Clone, Copy)]
+pub struct Block {
+    pub request: Request,
+    pub device: usize,
+    /// Whose shelves it goes to: a stream's serial, or for a plain block its device.
+    pub owner: u64,
+    pub state: State,
+    /// It must really be freed.
+    pub is_unique: bool,
+    /// When it was last shelved, by its kind's own clock. Zero means that no earlier owner left a trace.
+    pub freed_at: u64,
+}
+
+pub struct Owner {
+    shelves: Shelves<Request, Address>,
+    blocks: usize,
+    pub device: usize,
+    /// The latest `freed_at` of its blocks.
+    pub freed_at: u64,
+    /// For a stream: it has finished with the blocks that were freed up to this moment.
+    pub finished_at: u64,
+}
+
+#[derive(Default)]
+struct Page {
+    lent_bytes: usize,
+    held_bytes: usize,
+    /// One of its blocks has gone back to the driver, with whatever was written there.
+    has_hole: bool,
+}
+
+struct Pages {
+    /// A page has two to this power of bytes.
+    shift: u32,
+    by_number: Map<usize, Page>,
+    /// What they cost in all. Relaxed: see `bound`.
+    cost: &'static AtomicUsize,
+}
+
+impl Pages {
+    /// Moves a block from one state to another, where `None` means that the driver has it.
+    #[inline(always)]
+    fn update(&mut self, block: Range<Address>, from: Option<State>, to: Option<State>) {
+        let size = 1 << self.shift;
+        let cost_of = |page: &Page| match page {
+            Page { lent_bytes: 0, held_bytes: 1.., .. } => size,
+            _ => page.held_bytes,
+        };
+        let mut cost = self.cost.load(Relaxed);
+        for number in block.start >> self.shift..((block.end - 1) >> self.shift) + 1 {
+            let start = number << self.shift;
+            let bytes = block.end.min(start + size) - block.start.max(start);
+            let page = self.by_number.entry(number).or_default();
+            cost -= cost_of(page);
+            match from {
+                Some(State::Lent) => page.lent_bytes -= bytes,
+                Some(_) => page.held_bytes -= bytes,
+                None => {}
+            }
+            match to {
+                Some(State::Lent) => page.lent_bytes += bytes,
+                Some(_) => page.held_bytes += bytes,
+                None => page.has_hole = true,
+            }
+            cost += cost_of(page);
+            if page.lent_bytes + page.held_bytes == 0 {
+                self.by_number.remove(&number);
+            }
+        }
+        self.cost.store(cost, Relaxed);
+    }
+}
+
+pub struct Books {
+    blocks: Map<Address, Block>,
+    /// The same addresses in order. Only the driver's own allocations and frees change it.
+    starts: BTreeSet<Address>,
+    owners: Map<u64, Owner>,
+    pages: Pages,
+}
+
+impl Books {
+    pub const fn new(page_bytes: usize, cost: &'static AtomicUsize) -> Self {
+        let pages = Pages { shift: page_bytes.ilog2(), by_number: new_map(), cost };
+        Self { blocks: new_map(), starts: BTreeSet::new(), owners: new_map(), pages }
+    }
+
+    #[inline]
+    pub fn get(&self, address: Address) -> Option<&Block> {
+        self.blocks.get(&address)
+    }
+
+    fn containing(&mut self, address: Address) -> Option<&mut Block> {
+        let &start = self.starts.range(..=address).next_back()?;
+        self.blocks.get_mut(&start).filter(|block| address - start < block.request.bytes)
+    }
+
+    /// Whether the address is inside a block that we hold.
+    pub fn is_freed(&mut self, address: Address) -> bool {
+        self.containing(address).is_some_and(|block| block.state != State::Lent)
+    }
+
+    pub fn make_unique(&mut self, address: Address) {
+        if let Some(block) = self.containing(address) {
+            block.is_unique = true;
+        }
+    }
+
+    pub fn owner(&mut self, owner: u64) -> Option<&mut Owner> {
+        self.owners.get_mut(&owner)
+    }
+
+    pub fn owners(&self) -> impl Iterator<Item = (u64, &Owner)> {
+        self.owners.iter().map(|(&serial, owner)| (serial, owner))
+    }
+
+    /// Lists a block that is not empty, and not shelved.
+    pub fn add(&mut self, address: Address, block: Block) {
+        let Block { device, freed_at, .. } = block;
+        let new = || Owner { shelves: Shelves::new(), blocks: 0, device, freed_at, finished_at: 0 };
+        // Only a free that went around the driver's exports could have left a block here.
+        self.remove(address);
+        self.owners.entry(block.owner).or_insert_with(new).blocks += 1;
+        self.pages.update(address..address + block.request.bytes, None, Some(block.state));
+        self.starts.insert(address);
+        self.blocks.insert(address, block);
+    }
+
+    /// This must come before the driver frees the block, since it may reuse the address at once.
+    pub fn remove(&mut self, address: Address) -> Option<Block> {
+        let block = self.blocks.remove(&address)?;
+        self.starts.remove(&address);
+        self.pages.update(address..address + block.request.bytes, Some(block.state), None);
+        let owner = self.owners.get_mut(&block.owner)?;
+        if block.state == State::Shelved {
+            owner.shelves.take_this(&block.request, &address);
+        }
+        owner.shelves.remove_if_empty(&block.request);
+        owner.blocks -= 1;
+        if owner.blocks == 0 {
+            self.owners.remove(&block.owner);
+        }
+        Some(block)
+    }
+
+    pub fn remove_all(&mut self, addresses: Vec<Address>) -> Vec<(Address, Block)> {
+        addresses.into_iter().filter_map(|at| Some((at, self.remove(at)?))).collect()
+    }
+
+    pub fn remove_where(&mut self, is_gone: impl Fn(&Block) -> bool) -> Vec<(Address, Block)> {
+        let gone = self.blocks.iter().filter(|(_, block)| is_gone(block));
+        let addresses = gone.map(|(&address, _)| address).collect();
+        self.remove_all(addresses)
+    }
+
+    #[inline(always)]
+    fn set_state(&mut self, address: Address, state: State) -> Option<&mut Block> {
+        let block = self.blocks.get_mut(&address)?;
+        self.pages.update(address..address + block.request.bytes, Some(block.state), Some(state));
+        block.state = state;
+        Some(block)
+    }
+
+    #[inline]
+    pub fn lend(&mut self, owner: u64, request: &Request) -> Option<Address> {
+        let address = self.owners.get_mut(&owner)?.shelves.take_newest(request)?;
+        self.set_state(address, State::Lent).map(|_| address)
+    }
+
+    /// The block is not shelved already.
+    #[inline]
+    pub fn shelve(&mut self, address: Address, freed_at: u64) -> Option<()> {
+        let block = self.set_state(address, State::Shelved)?;
+        block.freed_at = freed_at;
+        let (owner, request) = (block.owner, block.request);
+        let owner = self.owners.get_mut(&owner)?;
+        owner.freed_at = freed_at;
+        owner.shelves.put(request, address);
+        Some(())
+    }
+
+    /// Gives its size.
+    pub fn withdraw(&mut self, address: Address) -> Option<usize> {
+        let &mut Block { owner, request, .. } = self.set_state(address, State::Withdrawn)?;
+        self.owners.get_mut(&owner)?.shelves.take_this(&request, &address);
+        Some(request.bytes)
+    }
+
+    pub fn withdraw_shelves(&mut self, owner: u64) -> Vec<Address> {
+        let shelved = self.owners.get_mut(&owner).map(|owner| owner.shelves.take_all());
+        let shelved = shelved.into_iter().flatten();
+        shelved.filter(|&address| self.set_state(address, State::Withdrawn).is_some()).collect()
+    }
+
+    /// If the program has nothing left in this address's page: whether it has a hole, and its shelved blocks.
+    pub fn deserted_page(&self, address: Address) -> Option<(bool, Vec<Address>)> {
+        let (shift, number) = (self.pages.shift, address >> self.pages.shift);
+        let page = self.pages.by_number.get(&number).filter(|page| page.lent_bytes == 0)?;
+        let inside = self.starts.range(number << shift..(number + 1) << shift).copied();
+        let shelved = inside.filter(|start| self.blocks[start].state == State::Shelved);
+        Some((page.has_hole, shelved.collect()))
+    }
+}

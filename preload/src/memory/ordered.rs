@@ -1,0 +1,221 @@
+//! Recycling stream-ordered blocks.
+//!
+//! A block that is freed on the stream that allocated it goes to that stream's shelves, and only that
+//! stream gets it again, so stream order alone keeps its owners apart. `ledger` gives blocks back.
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use super::books::{Block, Request, State};
+use super::bound;
+use super::ledger::{self, LEDGER};
+use crate::context::{self, Context};
+use crate::driver::{self, Address, Handle, INVALID_VALUE, Output, SUCCESS, Status};
+use crate::order::{self, Stream};
+use crate::{capture, report, settings};
+
+/// Listing a block that is never reused is a loss. A miss scores one and a hit takes off four, and from
+/// this score on, a stream tries only one allocation in `RETRY_EVERY`.
+const TOO_MANY_MISSES: u32 = 256;
+const RETRY_EVERY: u32 = 64;
+/// A stream that has freed nothing for this many ticks loses its blocks when room is short.
+const STALE_TICKS: u64 = 1024;
+
+/// Goes up when a pool's handle, or the lack of one, may come to mean another pool. Relaxed: the program
+/// orders such a change against the allocations that it should affect.
+static POOL_AGE: AtomicUsize = AtomicUsize::new(0);
+#[inline]
+fn is_on() -> bool {
+    settings::ORDERED_MEMORY.is_on() && driver::can_record_contexts()
+}
+
+/// Runs `work` on the stream, unless a capture has a say in its memory.
+///
+/// # Safety
+/// The program has passed this stream to the call in progress.
+#[inline(always)]
+unsafe fn with_stream<R>(
+    handle: Handle,
+    context: Option<&Context>,
+    work: impl FnOnce(&Stream) -> Option<R>,
+) -> Option<R> {
+    order::with_stream(handle, context?, |stream| {
+        // SAFETY: passed on from the caller.
+        if capture::is_any_strict() || unsafe { capture::includes(handle) } {
+            None
+        } else {
+            work(stream)
+        }
+    })
+}
+
+/// `pool` is `None` for the device's current pool.
+///
+/// # Safety
+/// `handle` is the stream of `call`.
+#[inline]
+pub unsafe fn allocate(
+    address: Output<Address>,
+    bytes: usize,
+    pool: Option<Handle>,
+    handle: Handle,
+    call: impl FnOnce() -> Status,
+) -> Status {
+    let is_wanted = is_on() && (1..=settings::largest_block()).contains(&bytes);
+    let context = is_wanted.then(context::current).flatten();
+    let source = (pool.map_or(usize::MAX, |pool| pool.0), POOL_AGE.load(Relaxed));
+    let request = Request { bytes, source };
+    let is_tried = |misses| misses < TOO_MANY_MISSES || misses % RETRY_EVERY == 0;
+    let take = |stream: &Stream| {
+        let misses = stream.misses.load(Relaxed);
+        (is_tried(misses) && stream.is_in_order()).then_some(())?;
+        let address = LEDGER.lock().books.lend(stream.serial(), &request)?;
+        stream.misses.store(misses.min(TOO_MANY_MISSES).saturating_sub(4), Relaxed);
+        Some(address)
+    };
+    let list = |stream: &Stream, address| {
+        let (misses, device) = (stream.misses.load(Relaxed), context?.device);
+        stream.misses.store(misses.wrapping_add(1), Relaxed);
+        let (owner, state) = (stream.serial(), State::Lent);
+        let block = Block { request, device, owner, state, is_unique: false, freed_at: 0 };
+        is_tried(misses).then(|| LEDGER.lock().books.add(address, block))
+    };
+    // SAFETY: passed on from the caller.
+    report::ORDERED_MEMORY.creates.serve(
+        || address.answer(|| unsafe { with_stream(handle, context, take) }),
+        || {
+            let status = call();
+            if let Some(address) = address.written(status) {
+                // SAFETY: passed on from the caller.
+                unsafe { with_stream(handle, context, |stream| list(stream, address)) };
+            }
+            status
+        },
+    )
+}
+
+/// # Safety
+/// `handle` is the stream of `call`.
+#[inline]
+pub(super) unsafe fn free(address: Address, handle: Handle, call: impl Fn() -> Status) -> Status {
+    let context = context::current();
+    // This saves a block that is not ours a second trip to the books.
+    let may_be_listed = Cell::new(is_on());
+    let keep = |stream: &Stream| {
+        (may_be_listed.get() && stream.is_in_order()).then_some(())?;
+        let mut ledger = LEDGER.lock();
+        let block = ledger.books.get(address);
+        may_be_listed.set(block.is_some());
+        let Block { request, owner, state, is_unique, .. } = *block?;
+        let is_reusable = !is_unique && request.source.1 == POOL_AGE.load(Relaxed);
+        let has_room = !bound::is_paused() && !bound::is_passed_on_devices();
+        (state == State::Lent && owner == stream.serial() && is_reusable && has_room)
+            .then_some(())?;
+        let now = ledger.tick();
+        ledger.books.shelve(address, now).map(|()| SUCCESS)
+    };
+    let really_free = || {
+        if may_be_listed.get() {
+            let books = &mut LEDGER.lock().books;
+            if books.get(address).is_some_and(|block| block.state != State::Lent) {
+                return INVALID_VALUE;
+            }
+            books.remove(address);
+        }
+        // A free of null does nothing, so it orders nothing.
+        let ordering = |stream: &Stream| (address != 0).then(|| stream.ordered_by(handle, &call));
+        // SAFETY: passed on from the caller.
+        unsafe { with_stream(handle, context, ordering) }.unwrap_or_else(&call)
+    };
+    // SAFETY: passed on from the caller.
+    let kept = || unsafe { with_stream(handle, context, keep) };
+    let status = report::ORDERED_MEMORY.destroys.serve(kept, really_free);
+    // Even a real free can do this, by leaving our blocks alone in a page.
+    if may_be_listed.get() && bound::is_passed_on_devices() {
+        // SAFETY: passed on from the caller.
+        unsafe { make_room(handle, context.filter(|_| status == SUCCESS)) };
+    }
+    bound::note_peak();
+    status
+}
+
+/// Starts this stream's shelves afresh, which also rids us of sizes that it has stopped using. Other
+/// streams keep theirs if they are busy and that was enough.
+///
+/// # Safety
+/// The program has just freed a block on this stream, so more frees add nothing to its order.
+#[cold]
+unsafe fn make_room(handle: Handle, context: Option<&Context>) {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        if let Some(stream) = with_stream(handle, context, |stream| Some(stream.serial())) {
+            ledger::free_shelves(stream, handle);
+        }
+    }
+    if bound::held().0 > settings::cache_bytes() / 2 {
+        let is_over = bound::is_passed_on_devices();
+        let mut ledger = LEDGER.lock();
+        let now = ledger.tick();
+        ledger.send_off_up_to(if is_over { now } else { now.saturating_sub(STALE_TICKS) });
+        drop(ledger);
+        ledger::give_back_unasked();
+    }
+}
+
+/// A `cuMemFree`. The program vouches for its own use of the block, but knows nothing of an earlier owner's.
+pub(super) fn free_now(address: Address, call: impl FnOnce() -> Status) -> Status {
+    let mut ledger = LEDGER.lock();
+    match ledger.books.get(address).copied() {
+        Some(block) if block.state != State::Lent => return INVALID_VALUE,
+        Some(block) if !ledger.has_finished(block.owner, block.device, block.freed_at) => {
+            ledger.books.withdraw(address);
+            ledger.send_off_block(address, block);
+            drop(ledger);
+            ledger::give_back_unasked();
+            return SUCCESS;
+        }
+        _ => ledger.books.remove(address),
+    };
+    drop(ledger);
+    let status = call();
+    if bound::is_passed_on_devices() {
+        ledger::give_back_all(Duration::ZERO);
+    }
+    status
+}
+
+/// # Safety
+/// The program is destroying this stream.
+pub unsafe fn end_stream(stream: u64, handle: Handle) {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        if capture::includes(handle) {
+            LEDGER.lock().send_off(stream)
+        } else {
+            ledger::free_shelves(stream, handle)
+        }
+    }
+}
+
+/// Makes a call after which requests may mean other pools.
+pub fn change_pools(call: impl FnOnce() -> Status) -> Status {
+    // Before and after, so that an allocation which races with the change matches no later request.
+    POOL_AGE.fetch_add(1, Relaxed);
+    ledger::give_back_all(Duration::ZERO);
+    let status = call();
+    POOL_AGE.fetch_add(1, Relaxed);
+    status
+}
+
+pub(super) fn is_freed(address: Address) -> bool {
+    bound::ORDERED.load(Relaxed) != 0 && LEDGER.lock().books.is_freed(address)
+}
+
+pub(super) fn make_unique(address: Address) {
+    LEDGER.lock().books.make_unique(address);
+}
+
+pub(super) fn forget_lent() {
+    LEDGER.lock().books.remove_where(|block| block.state == State::Lent);
+}

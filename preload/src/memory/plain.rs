@@ -1,0 +1,266 @@
+//! Recycling the blocks of `cuMemAlloc`, and pinned host memory.
+//!
+//! Programs lean on two things that the driver does without promising them. Its free waits for the whole
+//! device, so ours synchronizes the context. And its new pages are full of zeros. Small blocks share a
+//! page, and one that is carved from a page in use holds whatever was there before. We do just the same: when
+//! the program frees the last block that it has in a page, where the driver would have returned that page,
+//! we zero our blocks in it. So zeroing is only paid for where it saves mapping a page, which costs far more.
+
+use std::hash::BuildHasher;
+use std::ptr;
+use std::sync::MutexGuard;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use rustc_hash::FxBuildHasher;
+
+use super::books::{Block, Books, Request, State};
+use super::bound;
+use super::ledger::{self, Waited};
+use crate::context::{self, Context};
+use crate::driver::{self, Address, INVALID_VALUE, Output, SUCCESS, Status};
+use crate::settings::{self, Switch};
+use crate::threads::Lock;
+use crate::{capture, give_way, report};
+
+const PAGE_BYTES: usize = 2 << 20;
+// The only two values of a block's `freed_at`.
+const ZEROED: u64 = 0;
+const USED: u64 = 1;
+
+pub static DEVICE: Plain =
+    Plain::new(false, &settings::PLAIN_MEMORY, &report::PLAIN_MEMORY, &bound::PLAIN);
+pub static PINNED: Plain =
+    Plain::new(true, &settings::PINNED_MEMORY, &report::PINNED_MEMORY, &bound::PINNED);
+
+pub struct Plain {
+    is_pinned: bool,
+    switch: &'static Switch,
+    calls: &'static report::Kind,
+    held: &'static AtomicUsize,
+    books: Lock<Books>,
+    /// Hashes of requests whose blocks have really been freed. A block is kept only if its request comes
+    /// again after that, since zeroing one that nobody asks for would be a loss. Relaxed: only a hint.
+    freed_before: [AtomicUsize; 1024],
+    /// Whether any block has been listed. Relaxed: the program orders an allocation before its free.
+    is_used: AtomicBool,
+}
+
+impl Plain {
+    const fn new(
+        is_pinned: bool,
+        switch: &'static Switch,
+        calls: &'static report::Kind,
+        held: &'static AtomicUsize,
+    ) -> Self {
+        let books = Lock::new(Books::new(PAGE_BYTES, held));
+        let (freed_before, is_used) =
+            ([const { AtomicUsize::new(0) }; 1024], AtomicBool::new(false));
+        Self { is_pinned, switch, calls, held, books, freed_before, is_used }
+    }
+
+    /// The current context, if this kind is recycled in it.
+    fn context(&self) -> Option<&'static Context> {
+        context::current().filter(|_| self.switch.is_on() && driver::can_record_contexts())
+    }
+
+    fn hint(&self, request: Request) -> (&AtomicUsize, usize) {
+        let hash = FxBuildHasher.hash_one(request) as usize;
+        (&self.freed_before[hash % self.freed_before.len()], hash)
+    }
+
+    /// `flags` stands for whatever else sets this call's blocks apart.
+    pub fn allocate(
+        &self,
+        address: Output<Address>,
+        bytes: usize,
+        flags: usize,
+        call: impl FnOnce() -> Status,
+    ) -> Status {
+        let context = self.context();
+        let request = Request { bytes, source: (flags, 0) };
+        let take = || {
+            let context = context.filter(|_| !capture::is_any_strict())?;
+            self.books.lock().lend(context.device as u64, &request)
+        };
+        let really_allocate = || {
+            // Pinning takes milliseconds, in which launches can go on.
+            let gives_way = context.is_some() && !self.is_pinned;
+            let status = if gives_way { give_way::while_creating(call) } else { call() };
+            if let Some((address, context)) = address.written(status).zip(context) {
+                let (hint, hash) = self.hint(request);
+                self.list(address, request, context.device, hint.load(Relaxed) != hash);
+            }
+            status
+        };
+        self.calls.creates.serve(|| address.answer(take), really_allocate)
+    }
+
+    /// Lists a block from a call that we do not answer, since it may share a page with ours.
+    pub fn list_unique(&self, address: Address, bytes: usize) {
+        if let Some(context) = self.context() {
+            self.list(address, Request { bytes, source: (usize::MAX, 0) }, context.device, true);
+        }
+    }
+
+    fn list(&self, address: Address, request: Request, device: usize, is_unique: bool) {
+        let is_too_large = request.bytes > settings::largest_block();
+        if request.bytes > 0 && (!is_too_large || request.bytes <= PAGE_BYTES) {
+            let is_unique = is_unique || is_too_large;
+            let (owner, state, freed_at) = (device as u64, State::Lent, ZEROED);
+            self.is_used.store(true, Relaxed);
+            let block = Block { request, device, owner, state, is_unique, freed_at };
+            self.books.lock().add(address, block);
+        }
+    }
+
+    pub fn free(&self, address: Address, call: impl FnOnce() -> Status) -> Status {
+        let really_free = || {
+            if !self.leave_to_driver(address) {
+                return INVALID_VALUE;
+            }
+            let status = call();
+            if status == SUCCESS {
+                self.tidy(self.books.lock(), address);
+            }
+            status
+        };
+        self.calls.destroys.serve(|| self.keep(address), really_free)
+    }
+
+    fn keep(&self, address: Address) -> Option<Status> {
+        // With several contexts, the driver's free may wait for others too.
+        let context = self.context().filter(|_| context::is_only_one())?;
+        let lock_if_wanted = || {
+            let books = self.books.lock();
+            let Block { device, state, is_unique, .. } = *books.get(address)?;
+            let is_wanted = device == context.device && state == State::Lent && !is_unique;
+            (is_wanted && !bound::is_paused()).then_some(books)
+        };
+        drop(lock_if_wanted()?);
+        // SAFETY: it only runs while no capture is open or can begin.
+        let barrier = || unsafe { driver::cuCtxSynchronize() }.err().unwrap_or(SUCCESS);
+        let waited = || ledger::synchronize(Waited::Context(context.handle()), barrier);
+        capture::excluded(waited).filter(|&status| status == SUCCESS)?;
+        let mut books = lock_if_wanted()?;
+        books.shelve(address, USED);
+        // Under the same lock, or another thread could take the block before it has been zeroed.
+        self.tidy(books, address);
+        Some(SUCCESS)
+    }
+
+    /// Follows a free at this address. That has waited for the device, so we may too.
+    fn tidy(&self, mut books: MutexGuard<Books>, address: Address) {
+        let is_device_full = !self.is_pinned && bound::is_passed_on_devices();
+        let is_over =
+            if self.is_pinned { bound::is_passed_by_pinned() } else { bound::is_passed_by_plain() };
+        let (has_hole, mut blocks) = books.deserted_page(address).unwrap_or_default();
+        // We cannot zero a hole, so such a page goes back, and the next one starts clean.
+        let must_go = is_over || has_hole;
+        blocks.retain(|&at| must_go || books.get(at).is_some_and(|block| block.freed_at == USED));
+        let spans: Vec<_> =
+            blocks.iter().filter_map(|&at| Some((at, books.withdraw(at)?))).collect();
+        drop(books);
+
+        if must_go || self.zero(&spans).is_none() {
+            self.release(blocks);
+        } else {
+            let mut books = self.books.lock();
+            blocks.into_iter().for_each(|address| _ = books.shelve(address, ZEROED));
+        }
+        if is_over {
+            // Starting afresh also rids us of sizes that the program has stopped using.
+            self.give_back_if(|_| true);
+        }
+        if is_device_full {
+            ledger::give_back_all(Duration::ZERO);
+        }
+        bound::note_peak();
+    }
+
+    /// Zeroes withdrawn blocks, which are given with their sizes.
+    fn zero(&self, spans: &[(Address, usize)]) -> Option<()> {
+        if self.is_pinned || spans.is_empty() {
+            for &(address, bytes) in spans {
+                // SAFETY: the block is ours alone, and the device had finished with it when it was shelved.
+                unsafe { ptr::with_exposed_provenance_mut::<u8>(address).write_bytes(0, bytes) };
+            }
+            return Some(());
+        }
+        let stream = self.context()?.idle_stream();
+        // SAFETY: as above, and our stream lives as long as its context, which is current.
+        let zero_all = || unsafe {
+            let zero = |&(address, bytes)| driver::cuMemsetD8Async(address, 0, bytes, stream);
+            spans.iter().try_for_each(zero).and(driver::cuStreamSynchronize(stream))
+        };
+        driver::relaxed(zero_all).ok()
+    }
+
+    /// Really frees blocks that we have withdrawn.
+    fn release(&self, withdrawn: Vec<Address>) {
+        let blocks = self.books.lock().remove_all(withdrawn);
+        for (address, block) in blocks {
+            // SAFETY: the block was ours alone. Only a broken context refuses, and then it is lost anyway.
+            let _ = context::of_device(block.device).enter(|| unsafe {
+                if self.is_pinned {
+                    driver::cuMemFreeHost(address)
+                } else {
+                    driver::cuMemFree_v2(address)
+                }
+            });
+        }
+    }
+
+    /// Empties the shelves, unless a free would not be safe on their device. Says whether they are empty.
+    pub(super) fn give_back_if(&self, is_safe: impl Fn(usize) -> bool) -> bool {
+        let mut devices: Vec<_> =
+            self.books.lock().owners().map(|(_, owner)| owner.device).collect();
+        devices.retain(|&device| {
+            let must_stay = self.held.load(Relaxed) != 0 && !is_safe(device);
+            if !must_stay {
+                let withdrawn = self.books.lock().withdraw_shelves(device as u64);
+                self.release(withdrawn);
+            }
+            must_stay
+        });
+        devices.is_empty()
+    }
+
+    pub(super) fn knows(&self, address: Address) -> bool {
+        self.books.lock().get(address).is_some()
+    }
+
+    /// Drops a block that the driver is about to free. False means that the program has freed it already.
+    #[inline]
+    pub(super) fn leave_to_driver(&self, address: Address) -> bool {
+        if !self.is_used.load(Relaxed) {
+            return true;
+        }
+        let mut books = self.books.lock();
+        if books.get(address).is_some_and(|block| block.state != State::Lent) {
+            return false;
+        }
+        if let Some(block) = books.remove(address) {
+            let (hint, hash) = self.hint(block.request);
+            hint.store(hash, Relaxed);
+        }
+        true
+    }
+
+    pub(super) fn is_freed(&self, address: Address) -> bool {
+        self.held.load(Relaxed) != 0 && self.books.lock().is_freed(address)
+    }
+
+    pub(super) fn make_unique(&self, address: Address) {
+        self.books.lock().make_unique(address);
+    }
+
+    pub(super) fn forget_lent(&self) {
+        self.books.lock().remove_where(|block| block.state == State::Lent);
+    }
+
+    /// The blocks have gone with their context.
+    pub(super) fn forget_context(&self, context: &Context) {
+        self.books.lock().remove_where(|block| block.device == context.device);
+    }
+}
