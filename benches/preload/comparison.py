@@ -35,23 +35,43 @@ class Row(NamedTuple):
         return f"{self.group}-{self.threads}"
 
 
-CANDLE = ("alone", "preloaded", "untracked")
+RIVAL = ("alone", "preloaded", "untracked")
 PLAIN = ("alone", "preloaded")
 # The control is the program alone again, and shows what is only noise.
 CLOSE = ("alone", "preloaded", "control")
 
+
+def compiled(program: str, work: str, steps: int, starts: int, seconds: float,
+             threads: tuple[int, ...] = (1, 4), variants: tuple[str, ...] = PLAIN) -> list[Row]:
+    return [Row(work, count, program, f"{work} {count} {steps}", variants, starts, seconds) for count in threads]
+
+
 ROWS = [
-    Row("smollm", 1, "decode", "smollm", CANDLE, 3, 10),
-    Row("smollm", 4, "decode", "smollm --threads 4", CANDLE, 2, 14),
-    Row("smollm-stream", 1, "decode", "smollm --with-stream", CANDLE, 3, 10),
-    Row("smollm-stream", 4, "decode", "smollm --with-stream --threads 4", CANDLE, 2, 22),
-    Row("mistral", 1, "decode", "mistral --prompt 1024", CANDLE, 2, 14),
-    Row("allocate", 1, "steps", "allocate 1 1024", PLAIN, 3, 2),
-    Row("allocate", 4, "steps", "allocate 4 1024", PLAIN, 3, 3),
-    Row("launch", 1, "steps", "launch 1 1024", CLOSE, 8, 10),
-    Row("launch", 4, "steps", "launch 4 512", CLOSE, 8, 10),
-    Row("long", 1, "steps", "long 1 128", PLAIN, 1, 1),
-    Row("graph", 1, "steps", "graph 1 1024", PLAIN, 2, 1),
+    Row("smollm", 1, "decode", "smollm", PLAIN, 3, 12),
+    Row("smollm", 4, "decode", "smollm --threads 4", PLAIN, 2, 10),
+    Row("smollm-stream", 1, "decode", "smollm --with-stream", RIVAL, 3, 18),
+    Row("smollm-stream", 4, "decode", "smollm --with-stream --threads 4", RIVAL, 1, 14),
+    Row("mistral", 1, "decode", "mistral --prompt 1024", PLAIN, 1, 5),
+    *compiled("ordinary", "thrust", 8, 2, 1, threads=(1,)),
+    *compiled("ordinary", "frame", 16, 2, 1),
+    *compiled("ordinary", "pinned-frame", 4, 1, 1),
+    *compiled("ordinary", "request", 16, 1, 1),
+    Row("cupy", 1, "frameworks.py", "cupy", PLAIN, 1, 1),
+    Row("numba", 1, "frameworks.py", "numba", PLAIN, 1, 1),
+    Row("pytorch", 1, "frameworks.py", "pytorch", PLAIN, 3, 4),
+    *compiled("steps", "allocate", 256, 1, 1),
+    *compiled("steps", "streams", 256, 1, 0.5),
+    *compiled("steps", "stream-each", 64, 1, 1),
+    *compiled("steps", "thread-each", 32, 2, 1.5),
+    *compiled("steps", "hand-off", 256, 2, 1.5),
+    *compiled("steps", "bursts", 1, 1, 1.5),
+    *compiled("steps", "live", 256, 1, 1),
+    *compiled("steps", "small", 64, 1, 1),
+    *compiled("steps", "new-sizes", 16, 2, 1.5),
+    *compiled("steps", "new-ordered-sizes", 256, 2, 1.5),
+    *compiled("steps", "launch", 512, 4, 3, variants=CLOSE),
+    *compiled("steps", "long", 32, 1, 0.5, threads=(1,)),
+    *compiled("steps", "graph", 1024, 12, 1.5, threads=(1,)),
 ]
 
 
@@ -167,7 +187,9 @@ def compare(row: Row, program: Path, library: Path, time_scale: float) -> None:
                 processes.append(Process(variant, command, library))
                 on_exit.callback(processes[-1].kill)
             warm_up(processes, library)
-            rounds += take_rounds(processes, row.seconds * time_scale / starts)
+            rounds += (latest := take_rounds(processes, row.seconds * time_scale / starts))
+            speed = statistics.median(times["alone"] / times["preloaded"] for times in latest)
+            print(f"# {row.name}, start {start}: {speed:.3f}")
             if start == starts:
                 peaks = finish_with_peaks(processes)
             else:

@@ -1,41 +1,18 @@
-// An ordinary CUDA C++ program, which knows nothing of gpu-event-pool.
-//
-// usage: steps allocate|long|graph|launch THREADS STEPS
-//
-// For each line on its standard input, every thread takes that many steps on its own stream. The
-// answer is a line with the microseconds for each step, as a mean over the threads, and a checksum.
+// Steps of one tiny kernel on a stream for each thread, with various things made and destroyed around it.
 // Each kernel works on the last one's result, so a block that is reused early changes the checksum.
 
-#include <sched.h>
-
-#include <barrier>
-#include <chrono>
-#include <cstdint>
-#include <cstdio>
-#include <cstdlib>
+#include <atomic>
 #include <deque>
-#include <iostream>
-#include <map>
-#include <string>
-#include <thread>
-#include <vector>
 
-#include <cuda_runtime.h>
-
-#define CHECK(call) check(call, #call)
+#include "turns.h"
 
 namespace {
 
 constexpr size_t BLOCK_BYTES = 1024;
 constexpr size_t IN_FLIGHT = 64;
+constexpr size_t BURST_EVENTS = 20'000;
+constexpr size_t LIVE_EVENTS = 100'000;
 constexpr uint64_t LONG_KERNEL_NANOSECONDS = 200'000;
-
-void check(cudaError_t error, const char* call) {
-    if (error != cudaSuccess) {
-        std::fprintf(stderr, "steps: %s: %s\n", call, cudaGetErrorString(error));
-        std::_Exit(1);
-    }
-}
 
 __device__ uint64_t now() {
     uint64_t nanoseconds;
@@ -54,7 +31,6 @@ __global__ void advance(const uint64_t* from, uint64_t* to, uint64_t nanoseconds
 class Worker {
 public:
     Worker(uint64_t seed, int steps) : steps(steps) {
-        CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
         CHECK(cudaMallocAsync(&state, BLOCK_BYTES, stream));
         CHECK(cudaMemcpyAsync(state, &seed, sizeof seed, cudaMemcpyHostToDevice, stream));
         wait();
@@ -81,6 +57,88 @@ public:
         CHECK(cudaGraphLaunch(replay, stream));
     }
 
+    void only_streams() {
+        for (int step = 0; step < steps; step++) CHECK(cudaStreamDestroy(new_stream()));
+    }
+
+    void stream_for_each_step() {
+        for (int step = 0; step < steps; step++) {
+            cudaStream_t own = new_stream();
+            serve_on(own);
+            CHECK(cudaStreamDestroy(own));
+        }
+    }
+
+    void thread_for_each_step() {
+        for (int step = 0; step < steps; step++) std::jthread([&] { serve_on(cudaStreamPerThread); });
+    }
+
+    // Another thread frees each block, on a stream of its own that waits for the block's kernel.
+    void hand_off() {
+        struct Parcel { uint64_t* block; cudaEvent_t filled; };
+        std::vector<Parcel> parcels(steps);
+        std::atomic<int> sent = 0;
+        if (!other_stream) other_stream = new_stream();
+        std::jthread receiver([&] {
+            for (int step = 0; step < steps; step++) {
+                while (sent <= step) {}
+                CHECK(cudaStreamWaitEvent(other_stream, parcels[step].filled));
+                CHECK(cudaEventDestroy(parcels[step].filled));
+                CHECK(cudaFreeAsync(parcels[step].block, other_stream));
+            }
+            CHECK(cudaStreamSynchronize(other_stream));
+        });
+        for (auto& [block, filled] : parcels) {
+            CHECK(cudaMallocAsync(&block, BLOCK_BYTES, stream));
+            launch(state, block, 0);
+            launch(block, state, 0);
+            filled = record_new_event();
+            sent++;
+        }
+    }
+
+    // A step is a whole burst.
+    void event_bursts() {
+        for (int step = 0; step < steps; step++) {
+            launch(state, state, 0);
+            while (live.size() < BURST_EVENTS) live.push_back(record_new_event());
+            wait();
+            for (; !live.empty(); live.pop_front()) CHECK(cudaEventDestroy(live.front()));
+        }
+    }
+
+    // Each step replaces the oldest.
+    void many_live_events() {
+        while (live.size() < LIVE_EVENTS) live.push_back(record_new_event());
+        for (int step = 0; step < steps; step++) {
+            CHECK(cudaEventDestroy(live.front()));
+            live.pop_front();
+            launch(state, state, 0);
+            live.push_back(record_new_event());
+        }
+    }
+
+    // The driver's best case, where a block that stays keeps the page mapped.
+    void small_plain_blocks() {
+        if (!lasting) CHECK(cudaMalloc(&lasting, BLOCK_BYTES));
+        for (int step = 0; step < steps; step++) pass_through_plain_block(BLOCK_BYTES);
+    }
+
+    // Our worst case, where no size comes twice.
+    void plain_blocks_of_new_sizes() {
+        for (int step = 0; step < steps; step++) pass_through_plain_block((4 << 20) + 8 * sizes_used++);
+    }
+
+    void ordered_blocks_of_new_sizes() {
+        for (int step = 0; step < steps; step++) {
+            uint64_t* block;
+            CHECK(cudaMallocAsync(&block, BLOCK_BYTES + 8 * (sizes_used++ % 100'000), stream));
+            launch(state, block, 0);
+            launch(block, state, 0);
+            CHECK(cudaFreeAsync(block, stream));
+        }
+    }
+
     void wait() { CHECK(cudaStreamSynchronize(stream)); }
 
     uint64_t result() {
@@ -91,6 +149,36 @@ public:
     }
 
 private:
+    static cudaStream_t new_stream() {
+        cudaStream_t stream;
+        CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+        return stream;
+    }
+
+    cudaEvent_t record_new_event() {
+        cudaEvent_t event;
+        CHECK(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+        CHECK(cudaEventRecord(event, stream));
+        return event;
+    }
+
+    void serve_on(cudaStream_t own) {
+        uint64_t* block;
+        CHECK(cudaMallocAsync(&block, BLOCK_BYTES, own));
+        advance<<<1, 1, 0, own>>>(state, block, 0);
+        advance<<<1, 1, 0, own>>>(block, state, 0);
+        CHECK(cudaFreeAsync(block, own));
+        CHECK(cudaStreamSynchronize(own));
+    }
+
+    void pass_through_plain_block(size_t bytes) {
+        uint64_t* block;
+        CHECK(cudaMalloc(&block, bytes));
+        launch(state, block, 0);
+        launch(block, state, 0);
+        CHECK(cudaFree(block));
+    }
+
     void launch(const uint64_t* from, uint64_t* to, uint64_t nanoseconds) {
         advance<<<1, 1, 0, stream>>>(from, to, nanoseconds);
         CHECK(cudaGetLastError());
@@ -117,83 +205,36 @@ private:
             for (; count > 0; count--, events.pop_front()) CHECK(cudaEventDestroy(events.front()));
         };
         chain(nanoseconds, [&] {
-            CHECK(cudaEventCreateWithFlags(&events.emplace_back(), cudaEventDisableTiming));
-            CHECK(cudaEventRecord(events.back(), stream));
+            events.push_back(record_new_event());
             if (events.size() == IN_FLIGHT) retire(IN_FLIGHT / 2);
         });
         retire(events.size());
     }
 
     int steps;
-    cudaStream_t stream;
-    uint64_t* state;
+    cudaStream_t stream = new_stream(), other_stream = nullptr;
+    uint64_t *state, *lasting = nullptr;
+    size_t sizes_used = 0;
+    std::deque<cudaEvent_t> live;
     cudaGraphExec_t replay = nullptr;
 };
-
-// Cores differ in pace, so the processes that are compared must use the same ones.
-void pin(int index, int threads) {
-    cpu_set_t set;
-    if (sched_getaffinity(0, sizeof set, &set) != 0) std::abort();
-    std::vector<int> allowed;
-    for (int core = 0; core < CPU_SETSIZE; core++) {
-        if (CPU_ISSET(core, &set)) allowed.push_back(core);
-    }
-    CPU_ZERO(&set);
-    CPU_SET(allowed[allowed.size() - 1 - index * allowed.size() / threads], &set);
-    if (sched_setaffinity(0, sizeof set, &set) != 0) std::abort();
-}
 
 }  // namespace
 
 int main(int count, char** arguments) {
-    const std::map<std::string, void (Worker::*)()> works = {
-        {"allocate", &Worker::short_steps},
-        {"long", &Worker::long_steps},
-        {"graph", &Worker::replay_graph},
-        {"launch", &Worker::only_launch},
-    };
-    const int threads = count == 4 ? std::atoi(arguments[2]) : 0;
-    const int steps = count == 4 ? std::atoi(arguments[3]) : 0;
-    if (threads < 1 || steps < 1 || !works.contains(arguments[1])) {
-        std::fputs("usage: steps allocate|long|graph|launch THREADS STEPS\n", stderr);
-        return 2;
-    }
-    const auto work = works.at(arguments[1]);
-
-    // Everything here is written on one side of the barrier and read on the other.
-    std::barrier turn(threads + 1);
-    bool has_turn = false;
-    std::vector<std::chrono::duration<double, std::micro>> times(threads);
-    std::vector<uint64_t> results(threads);
-
-    std::vector<std::jthread> workers;
-    for (int index = 0; index < threads; index++) {
-        workers.emplace_back([&, index] {
-            Worker worker(index, steps);
-            // Only now, or the driver's own threads would inherit the core.
-            pin(index, threads);
-            for (turn.arrive_and_wait(); has_turn; turn.arrive_and_wait()) {
-                const auto begun = std::chrono::steady_clock::now();
-                (worker.*work)();
-                worker.wait();
-                times[index] = std::chrono::steady_clock::now() - begun;
-                results[index] = worker.result();
-                turn.arrive_and_wait();
-            }
-        });
-    }
-
-    for (std::string line;;) {
-        has_turn = bool(std::getline(std::cin, line));
-        turn.arrive_and_wait();
-        if (!has_turn) return 0;
-        turn.arrive_and_wait();
-        double time = 0;
-        uint64_t checksum = 0;
-        for (int index = 0; index < threads; index++) {
-            time += times[index].count();
-            checksum = checksum * 31 + results[index];
-        }
-        std::cout << time / threads / steps << ' ' << checksum << std::endl;
-    }
+    return take_turns<Worker>(count, arguments, {
+        {"allocate", {&Worker::short_steps}},
+        {"long", {&Worker::long_steps}},
+        {"graph", {&Worker::replay_graph}},
+        {"launch", {&Worker::only_launch}},
+        {"streams", {&Worker::only_streams}},
+        {"stream-each", {&Worker::stream_for_each_step}},
+        {"thread-each", {.run = &Worker::thread_for_each_step, .is_pinned = false}},
+        {"hand-off", {.run = &Worker::hand_off, .is_pinned = false}},
+        {"bursts", {&Worker::event_bursts}},
+        {"live", {&Worker::many_live_events}},
+        {"small", {&Worker::small_plain_blocks}},
+        {"new-sizes", {&Worker::plain_blocks_of_new_sizes}},
+        {"new-ordered-sizes", {&Worker::ordered_blocks_of_new_sizes}},
+    });
 }

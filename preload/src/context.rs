@@ -3,8 +3,8 @@
 //! Every atomic here is relaxed. They change only inside the program's own retain, release or reset,
 //! which it must order against its use of that context.
 
+use std::hint;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::driver::{
@@ -153,14 +153,14 @@ impl Context {
     /// program's, whose kernel may be waiting for this very thread.
     ///
     /// # Safety
-    /// The caller has entered the context.
+    /// The context is alive, and the thread's calls are relaxed.
     pub unsafe fn finish_idle_stream(&self) -> Result<(), Status> {
         const PATIENCE: Duration = Duration::from_millis(10);
         let start = Instant::now();
         // SAFETY: the stream lives as long as the context.
         unsafe {
             while driver::cuStreamQuery(self.idle_stream()) == Err(NOT_READY) {
-                (start.elapsed() < PATIENCE).then(thread::yield_now).ok_or(NOT_READY)?;
+                (start.elapsed() < PATIENCE).then(hint::spin_loop).ok_or(NOT_READY)?;
             }
             // Only a synchronize makes a pool hand freed memory back to the device.
             driver::cuStreamSynchronize(self.idle_stream())

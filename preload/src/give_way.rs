@@ -3,17 +3,33 @@
 //! The driver lets launches starve its calls that create things: beside four busy threads one
 //! `cuEventCreate` takes milliseconds. On the bare driver those threads soon stop for creates of their
 //! own, but once we answer those they never do. So launches pause while the driver creates.
+//!
+//! The atomics are only hints, so they are relaxed.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(2);
 
-/// Only a hint, so it is relaxed.
 static CREATING: AtomicUsize = AtomicUsize::new(0);
+/// When launches should begin to pause, in microseconds from `EPOCH`.
+static PAUSE_FROM: AtomicU64 = AtomicU64::new(0);
+static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 
+/// For a create that is quick, and that we will not need again once the program has warmed up.
 pub fn while_creating<R>(create: impl FnOnce() -> R) -> R {
+    pausing_from(0, create)
+}
+
+/// For one that is slow anyway and may keep coming, so that launches should go on unless it is stuck.
+pub fn if_starved<R>(create: impl FnOnce() -> R) -> R {
+    pausing_from((EPOCH.elapsed() + LONGEST_PAUSE).as_micros() as u64, create)
+}
+
+fn pausing_from<R>(moment: u64, create: impl FnOnce() -> R) -> R {
+    PAUSE_FROM.store(moment, Relaxed);
     CREATING.fetch_add(1, Relaxed);
     let result = create();
     CREATING.fetch_sub(1, Relaxed);
@@ -30,8 +46,10 @@ pub fn before_launch() {
 #[cold]
 #[inline(never)]
 fn pause() {
-    let start = Instant::now();
-    while CREATING.load(Relaxed) != 0 && start.elapsed() < LONGEST_PAUSE {
+    let start = EPOCH.elapsed();
+    let is_wanted =
+        || CREATING.load(Relaxed) != 0 && PAUSE_FROM.load(Relaxed) <= start.as_micros() as u64;
+    while is_wanted() && EPOCH.elapsed() < start + LONGEST_PAUSE {
         thread::yield_now();
     }
 }

@@ -7,12 +7,17 @@ use std::time::Duration;
 use crate::context::{self, Context, MOST_DEVICES};
 use crate::driver::{Handle, Output, SUCCESS, Status};
 use crate::process::{self, Phase};
+use crate::shelves::{Map, new_map};
 use crate::threads::Lock;
 use crate::{capture, events, functions, memory, settings, streams};
 
-/// Held across each retain, release and reset. Otherwise one thread could start a context again, under the
-/// same handle, and be given what another has not yet cleared away.
-static PRIMARY_CONTEXTS: Lock<()> = Lock::new(());
+/// How long we wait for the work on our blocks, when we are about to lose the means to free them.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+/// How often each device's primary context is retained. The lock is held across each retain, release and
+/// reset. Otherwise one thread could start a context again, under the same handle, and be given what another
+/// has not yet cleared away.
+static RETAINS: Lock<Map<c_int, usize>> = Lock::new(new_map());
 static STARTED: Once = Once::new();
 
 /// Whether the program has ever had a primary context.
@@ -25,9 +30,10 @@ pub fn retain_primary(
     device: c_int,
     call: impl FnOnce() -> Status,
 ) -> Status {
-    let _alone = PRIMARY_CONTEXTS.lock();
+    let mut retains = RETAINS.lock();
     let status = call();
     let Some(handle) = handle.written(status) else { return status };
+    *retains.entry(device).or_default() += 1;
     STARTED.call_once(|| {
         settings::read();
         process::turn_off_in_children();
@@ -41,9 +47,27 @@ pub fn retain_primary(
     status
 }
 
-/// A release or a reset. Most releases are not the last, and change nothing.
+/// Most releases are not the last, and change nothing.
 pub fn release_primary(device: c_int, call: impl FnOnce() -> Status) -> Status {
-    let _alone = PRIMARY_CONTEXTS.lock();
+    let mut retains = RETAINS.lock();
+    let count = retains.entry(device).or_default();
+    *count = count.saturating_sub(1);
+    if *count == 0 {
+        return end_primary(device, call);
+    }
+    let status = call();
+    close_if_ended(device);
+    status
+}
+
+pub fn reset_primary(device: c_int, call: impl FnOnce() -> Status) -> Status {
+    let _retains = RETAINS.lock();
+    end_primary(device, call)
+}
+
+fn end_primary(device: c_int, call: impl FnOnce() -> Status) -> Status {
+    // Stream-ordered blocks outlive their context, but cannot be freed without one.
+    memory::ledger::give_back_all(PATIENCE);
     let status = call();
     close_if_ended(device);
     status
@@ -97,7 +121,7 @@ pub fn step_aside(reason: impl FnOnce() -> String) {
         if has_started() {
             events::share_all();
             // What is still in use after this goes back at a later synchronize, or before a refusal.
-            memory::give_back(Duration::from_millis(100), || false);
+            memory::give_back(PATIENCE, || false);
             memory::forget_lent();
         }
         capture::assume_one_for_good();

@@ -56,7 +56,6 @@ macro_rules! on_either_driver {
             a_memset_counts_as_the_legacy_streams_work saves ordered,
             a_free_on_another_stream_waits_for_that_stream saves ordered,
             a_plain_free_returns_the_block saves ordered,
-            a_plain_free_keeps_an_earlier_owners_order saves ordered,
             a_new_stream_inherits_nothing_with_its_handle saves events and ordered,
             per_thread_streams_share_nothing saves events and ordered,
             threads_that_end_keep_no_more_than_the_bound saves events and ordered,
@@ -143,6 +142,7 @@ mod stand_in {
     // These need a driver whose calls, handles, timing and free memory can be foreseen.
     scenarios! {
         Driver::StandIn, [];
+        a_plain_free_keeps_an_earlier_owners_order saves ordered,
         other_calls_get_cached_memory_too saves ordered,
         a_thread_may_end_with_work_pending saves ordered,
         an_unknown_call_may_record_an_event saves events => "cuGraphAddNode_v3",

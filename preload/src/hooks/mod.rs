@@ -22,6 +22,8 @@ use crate::memory::plain::{DEVICE, PINNED};
 use crate::process::{self, Phase};
 use crate::{capture, events, functions, lifecycle, memory, order, redirects, streams};
 
+/// Stands for the flags of a call that takes none, and matches no others.
+const NO_FLAGS: usize = 1 << c_uint::BITS;
 /// How long a trim waits for the work on our blocks, if the program has not waited for it.
 const TRIM_PATIENCE: Duration = Duration::from_millis(2);
 
@@ -39,9 +41,10 @@ hooks! {
     // Contexts.
     cuDevicePrimaryCtxRetain(context: Output<Handle>, device: c_int)
         => |call| lifecycle::retain_primary(context, device, || call.forward());
-    cuDevicePrimaryCtxRelease | cuDevicePrimaryCtxRelease_v2
-    | cuDevicePrimaryCtxReset | cuDevicePrimaryCtxReset_v2(device: c_int)
+    cuDevicePrimaryCtxRelease | cuDevicePrimaryCtxRelease_v2(device: c_int)
         => |call| lifecycle::release_primary(device, || call.forward());
+    cuDevicePrimaryCtxReset | cuDevicePrimaryCtxReset_v2(device: c_int)
+        => |call| lifecycle::reset_primary(device, || call.forward());
     cuCtxCreate_v2(context, flags, device) => |call| lifecycle::after_create_context(call.forward());
     cuCtxCreate_v3(context, affinities, count, flags, device)
         => |call| lifecycle::after_create_context(call.forward());
@@ -145,7 +148,7 @@ hooks! {
     cuMemHostAlloc(address: Output<Address>, bytes: usize, flags: c_uint)
         => |call| PINNED.allocate(address, bytes, flags as usize, || call.forward());
     cuMemAllocHost_v2(address: Output<Address>, bytes: usize)
-        => |call| PINNED.allocate(address, bytes, usize::MAX, || call.forward());
+        => |call| PINNED.allocate(address, bytes, NO_FLAGS, || call.forward());
     cuMemFreeHost(address: Address) => |call| PINNED.free(address, || call.forward());
 
     // Calls that ask about a block, change it or export it.
@@ -159,7 +162,9 @@ hooks! {
         => |call| checked(|| (call.real)(start, bytes, memory::or_nowhere(address)));
     cuMemHostGetDevicePointer_v2(pointer, address: Address, flags)
         => |call| checked(|| (call.real)(pointer, memory::or_nowhere(address), flags));
-    cuMemHostGetFlags(flags, address: Address) => |call| checked(|| (call.real)(flags, memory::or_nowhere(address)));
+    cuMemHostGetFlags(flags: Output<c_uint>, address: Address) => |call| {
+        PINNED.correct_flags(checked(|| (call.real)(flags, memory::or_nowhere(address))), flags, address)
+    };
     cuIpcGetMemHandle | cuMemPoolExportPointer(exported, address: Address) => |call| {
         memory::make_unique(address);
         checked(|| (call.real)(exported, memory::or_nowhere(address)))

@@ -6,7 +6,6 @@
 //! the bytes that we hold in it.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::driver::Address;
@@ -16,8 +15,10 @@ use crate::shelves::{Map, Shelves, new_map};
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Request {
     pub bytes: usize,
-    /// A pool and its age, or the flags of pinned memory.
-    pub source: (usize, usize),
+    /// A pool, or the flags of pinned memory.
+    pub source: usize,
+    /// Tells apart the pools that have had one handle.
+    pub pool_age: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -58,6 +59,8 @@ struct Page {
     held_bytes: usize,
     /// One of its blocks has gone back to the driver, with whatever was written there.
     has_hole: bool,
+    /// The `source` of the block for which the driver would have mapped it, had we kept nothing.
+    first_source: usize,
 }
 
 struct Pages {
@@ -71,7 +74,14 @@ struct Pages {
 impl Pages {
     /// Moves a block from one state to another, where `None` means that the driver has it.
     #[inline(always)]
-    fn update(&mut self, block: Range<Address>, from: Option<State>, to: Option<State>) {
+    fn update(
+        &mut self,
+        address: Address,
+        request: Request,
+        from: Option<State>,
+        to: Option<State>,
+    ) {
+        let block = address..address + request.bytes;
         let size = 1 << self.shift;
         let cost_of = |page: &Page| match page {
             Page { lent_bytes: 0, held_bytes: 1.., .. } => size,
@@ -87,6 +97,9 @@ impl Pages {
                 Some(State::Lent) => page.lent_bytes -= bytes,
                 Some(_) => page.held_bytes -= bytes,
                 None => {}
+            }
+            if to == Some(State::Lent) && page.lent_bytes == 0 {
+                page.first_source = request.source;
             }
             match to {
                 Some(State::Lent) => page.lent_bytes += bytes,
@@ -152,7 +165,7 @@ impl Books {
         // Only a free that went around the driver's exports could have left a block here.
         self.remove(address);
         self.owners.entry(block.owner).or_insert_with(new).blocks += 1;
-        self.pages.update(address..address + block.request.bytes, None, Some(block.state));
+        self.pages.update(address, block.request, None, Some(block.state));
         self.starts.insert(address);
         self.blocks.insert(address, block);
     }
@@ -161,7 +174,7 @@ impl Books {
     pub fn remove(&mut self, address: Address) -> Option<Block> {
         let block = self.blocks.remove(&address)?;
         self.starts.remove(&address);
-        self.pages.update(address..address + block.request.bytes, Some(block.state), None);
+        self.pages.update(address, block.request, Some(block.state), None);
         let owner = self.owners.get_mut(&block.owner)?;
         if block.state == State::Shelved {
             owner.shelves.take_this(&block.request, &address);
@@ -187,7 +200,7 @@ impl Books {
     #[inline(always)]
     fn set_state(&mut self, address: Address, state: State) -> Option<&mut Block> {
         let block = self.blocks.get_mut(&address)?;
-        self.pages.update(address..address + block.request.bytes, Some(block.state), Some(state));
+        self.pages.update(address, block.request, Some(block.state), Some(state));
         block.state = state;
         Some(block)
     }
@@ -221,6 +234,10 @@ impl Books {
         let shelved = self.owners.get_mut(&owner).map(|owner| owner.shelves.take_all());
         let shelved = shelved.into_iter().flatten();
         shelved.filter(|&address| self.set_state(address, State::Withdrawn).is_some()).collect()
+    }
+
+    pub fn first_source_in_page(&self, address: Address) -> Option<usize> {
+        self.pages.by_number.get(&(address >> self.pages.shift)).map(|page| page.first_source)
     }
 
     /// If the program has nothing left in this address's page: whether it has a hole, and its shelved blocks.

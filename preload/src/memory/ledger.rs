@@ -166,6 +166,7 @@ fn collect() {
     let mut devices: Vec<_> = LEDGER.lock().leaving.iter().map(|leaving| leaving.device).collect();
     devices.sort_unstable();
     devices.dedup();
+    devices.retain(|&device| context::of_device(device).is_open());
     for device in devices {
         checkpoints::poll(device);
         let mut ledger = LEDGER.lock();
@@ -205,7 +206,8 @@ pub(super) fn withdraw_all() -> u64 {
 pub(super) fn give_back_finished(moment: u64) -> bool {
     collect();
     let ledger = LEDGER.lock();
-    let is_any_left = ledger.leaving.iter().any(|leaving| leaving.freed_at <= moment);
+    let is_due = |it: &Leaving| it.freed_at <= moment && context::of_device(it.device).is_open();
+    let is_any_left = ledger.leaving.iter().any(is_due);
     let late_free_at = ledger.late_free_at;
     drop(ledger);
     let has_passed = |(device, freed_at)| checkpoints::reach(device, freed_at, moment);
@@ -228,15 +230,11 @@ pub fn before_capture() {
     }
 }
 
-/// Stream-ordered blocks outlive their context, though their work does not.
+/// The context's work is over. Any blocks that we still hold will leave once the device has a context again.
 pub(super) fn forget_context(context: &Context) {
     let mut ledger = LEDGER.lock();
-    checkpoints::forget(context.device, ledger.tick());
-    ledger.leaving.retain(|leaving| leaving.device != context.device);
-    let blocks = ledger.books.remove_where(|block| block.device == context.device);
-    drop(ledger);
-    for (address, _) in blocks.into_iter().filter(|(_, block)| block.state != State::Lent) {
-        // SAFETY: the block was ours alone.
-        let _ = relaxed(|| unsafe { driver::cuMemFree_v2(address) });
-    }
+    let now = ledger.tick();
+    checkpoints::forget(context.device, now);
+    ledger.books.remove_where(|block| block.device == context.device && block.state == State::Lent);
+    ledger.send_off_up_to(now);
 }

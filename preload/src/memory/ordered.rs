@@ -30,6 +30,13 @@ fn is_on() -> bool {
     settings::ORDERED_MEMORY.is_on() && driver::can_record_contexts()
 }
 
+/// Counts an allocation on this thread's own stream. A thread that serves one request never reuses a block,
+/// and nobody else can, so its first few are left to the driver.
+fn is_thread_young() -> bool {
+    thread_local!(static YOUTH: Cell<u8> = const { Cell::new(8) });
+    YOUTH.replace(YOUTH.get().saturating_sub(1)) != 0
+}
+
 /// Runs `work` on the stream, unless a capture has a say in its memory.
 ///
 /// # Safety
@@ -64,8 +71,8 @@ pub unsafe fn allocate(
 ) -> Status {
     let is_wanted = is_on() && (1..=settings::largest_block()).contains(&bytes);
     let context = is_wanted.then(context::current).flatten();
-    let source = (pool.map_or(usize::MAX, |pool| pool.0), POOL_AGE.load(Relaxed));
-    let request = Request { bytes, source };
+    let source = pool.map_or(usize::MAX, |pool| pool.0);
+    let request = Request { bytes, source, pool_age: POOL_AGE.load(Relaxed) };
     let is_tried = |misses| misses < TOO_MANY_MISSES || misses % RETRY_EVERY == 0;
     let take = |stream: &Stream| {
         let misses = stream.misses.load(Relaxed);
@@ -79,7 +86,8 @@ pub unsafe fn allocate(
         stream.misses.store(misses.wrapping_add(1), Relaxed);
         let (owner, state) = (stream.serial(), State::Lent);
         let block = Block { request, device, owner, state, is_unique: false, freed_at: 0 };
-        is_tried(misses).then(|| LEDGER.lock().books.add(address, block))
+        let is_too_soon = handle == Handle::PER_THREAD_STREAM && is_thread_young();
+        (is_tried(misses) && !is_too_soon).then(|| LEDGER.lock().books.add(address, block))
     };
     // SAFETY: passed on from the caller.
     report::ORDERED_MEMORY.creates.serve(
@@ -108,7 +116,7 @@ pub(super) unsafe fn free(address: Address, handle: Handle, call: impl Fn() -> S
         let block = ledger.books.get(address);
         may_be_listed.set(block.is_some());
         let Block { request, owner, state, is_unique, .. } = *block?;
-        let is_reusable = !is_unique && request.source.1 == POOL_AGE.load(Relaxed);
+        let is_reusable = !is_unique && request.pool_age == POOL_AGE.load(Relaxed);
         let has_room = !bound::is_paused() && !bound::is_passed_on_devices();
         (state == State::Lent && owner == stream.serial() && is_reusable && has_room)
             .then_some(())?;

@@ -6,6 +6,7 @@
 //! the program frees the last block that it has in a page, where the driver would have returned that page,
 //! we zero our blocks in it. So zeroing is only paid for where it saves mapping a page, which costs far more.
 
+use std::ffi::c_uint;
 use std::hash::BuildHasher;
 use std::ptr;
 use std::sync::MutexGuard;
@@ -78,15 +79,12 @@ impl Plain {
         call: impl FnOnce() -> Status,
     ) -> Status {
         let context = self.context();
-        let request = Request { bytes, source: (flags, 0) };
-        let take = || {
-            let context = context.filter(|_| !capture::is_any_strict())?;
-            self.books.lock().lend(context.device as u64, &request)
-        };
+        let request = Request { bytes, source: flags, pool_age: 0 };
+        let take = || self.take(context.filter(|_| !capture::is_any_strict())?, &request);
         let really_allocate = || {
             // Pinning takes milliseconds, in which launches can go on.
             let gives_way = context.is_some() && !self.is_pinned;
-            let status = if gives_way { give_way::while_creating(call) } else { call() };
+            let status = if gives_way { give_way::if_starved(call) } else { call() };
             if let Some((address, context)) = address.written(status).zip(context) {
                 let (hint, hash) = self.hint(request);
                 self.list(address, request, context.device, hint.load(Relaxed) != hash);
@@ -96,10 +94,23 @@ impl Plain {
         self.calls.creates.serve(|| address.answer(take), really_allocate)
     }
 
+    fn take(&self, current: &Context, request: &Request) -> Option<Address> {
+        let mut books = self.books.lock();
+        let address = books.lend(current.device as u64, request)?;
+        let may_be_zeroing = !self.is_pinned && books.get(address)?.freed_at == ZEROED;
+        drop(books);
+        // SAFETY: the context is current, and the calls are relaxed.
+        if may_be_zeroing && driver::relaxed(|| unsafe { current.finish_idle_stream() }).is_err() {
+            self.books.lock().shelve(address, ZEROED);
+            return None;
+        }
+        Some(address)
+    }
+
     /// Lists a block from a call that we do not answer, since it may share a page with ours.
     pub fn list_unique(&self, address: Address, bytes: usize) {
         if let Some(context) = self.context() {
-            self.list(address, Request { bytes, source: (usize::MAX, 0) }, context.device, true);
+            self.list(address, Request { bytes, source: 0, pool_age: 0 }, context.device, true);
         }
     }
 
@@ -178,7 +189,8 @@ impl Plain {
         bound::note_peak();
     }
 
-    /// Zeroes withdrawn blocks, which are given with their sizes.
+    /// Zeroes withdrawn blocks, which are given with their sizes. On the device it is only queued, and `take`
+    /// waits for it.
     fn zero(&self, spans: &[(Address, usize)]) -> Option<()> {
         if self.is_pinned || spans.is_empty() {
             for &(address, bytes) in spans {
@@ -187,13 +199,11 @@ impl Plain {
             }
             return Some(());
         }
-        let stream = self.context()?.idle_stream();
+        let stream = self.context().filter(|_| context::is_only_one())?.idle_stream();
         // SAFETY: as above, and our stream lives as long as its context, which is current.
-        let zero_all = || unsafe {
-            let zero = |&(address, bytes)| driver::cuMemsetD8Async(address, 0, bytes, stream);
-            spans.iter().try_for_each(zero).and(driver::cuStreamSynchronize(stream))
-        };
-        driver::relaxed(zero_all).ok()
+        let zero =
+            |&(address, bytes)| unsafe { driver::cuMemsetD8Async(address, 0, bytes, stream) };
+        driver::relaxed(|| spans.iter().try_for_each(zero)).ok()
     }
 
     /// Really frees blocks that we have withdrawn.
@@ -224,6 +234,17 @@ impl Plain {
             must_stay
         });
         devices.is_empty()
+    }
+
+    /// Corrects the answer of a `cuMemHostGetFlags`. The driver calls a block portable if the first one in
+    /// its page was, and the first may have been one that the program freed long ago.
+    pub fn correct_flags(&self, status: Status, flags: Output<c_uint>, address: Address) -> Status {
+        const PORTABLE: c_uint = 1;
+        let first = self.books.lock().first_source_in_page(address);
+        let answer = flags.written(status).zip(first);
+        flags
+            .answer(|| answer.map(|(given, first)| given & !PORTABLE | first as c_uint & PORTABLE));
+        status
     }
 
     pub(super) fn knows(&self, address: Address) -> bool {

@@ -41,6 +41,7 @@ SCENARIO(a_plain_free_returns_the_block) {
     expect_a_trim_to_empty_the_pool();
 }
 
+// Driver 580 faults in this without the library.
 SCENARIO(a_plain_free_keeps_an_earlier_owners_order) {
     for (int is_destroyed = 0; is_destroyed < 2; is_destroyed++) {
         Handle stream = new_stream(), other = new_stream();
@@ -117,6 +118,7 @@ static pthread_barrier_t barrier;
 
 static void *use_own_stream(void *unused) {
     OK(cu.cuCtxSetCurrent(context));
+    scribble(PER_THREAD_STREAM, 1024);
     Address block;
     OK(per_thread.cuMemAllocAsync(&block, 1024, NULL));
     OK(per_thread.cuMemAllocAsync(&thread_survivor, 1024, NULL));
@@ -133,7 +135,7 @@ static void *use_own_stream(void *unused) {
 }
 
 SCENARIO(per_thread_streams_share_nothing) {
-    scribble(PER_THREAD_STREAM, 1024);
+    for (int i = 0; i < 2; i++) scribble(PER_THREAD_STREAM, 1024);
     pthread_barrier_init(&barrier, NULL, 2);
     pthread_t thread = spawn(use_own_stream, NULL);
     pthread_barrier_wait(&barrier);
@@ -151,6 +153,7 @@ SCENARIO(per_thread_streams_share_nothing) {
 
 static void *fill_own_cache(void *unused) {
     OK(cu.cuCtxSetCurrent(context));
+    scribble(PER_THREAD_STREAM, 1024);
     fill_cache(PER_THREAD_STREAM, 16);
     fill_cache(PER_THREAD_STREAM, 16);
     churn_events(PER_THREAD_STREAM);
@@ -166,6 +169,7 @@ SCENARIO(threads_that_end_keep_no_more_than_the_bound) {
 
 static void *end_with_work_pending(void *unused) {
     OK(cu.cuCtxSetCurrent(context));
+    scribble(PER_THREAD_STREAM, 1024);
     fill_cache(PER_THREAD_STREAM, 8);
     Address block = allocate(4 * MIB, PER_THREAD_STREAM);
     open_soon(read_later(PER_THREAD_STREAM, block, thread_result = new_word()));
@@ -198,14 +202,16 @@ SCENARIO(a_trim_empties_every_cache) {
 
 SCENARIO(a_failure_waits_for_frees_behind_a_kernel) {
     enum { NOTHING, TRIM, DESTROY, CAPTURE, RELEASE, CAUSES };
-    Handle streams[CAUSES], capturing = new_stream(), graph, retained;
+    Handle streams[CAUSES], capturing = new_stream(), event = new_event(), graph, retained;
     for (int cause = 0; cause < CAUSES; cause++) scribble(streams[cause] = new_stream(), 1024);
     expect_a_trim_to_empty_the_pool();
     leave_free(192 * MIB);
     for (int cause = 0; cause < CAUSES; cause++) {
         fill_cache(streams[cause], 124);
-        // Nothing tells the library that this one has finished.
+        // This way of waiting does not tell the library that the stream has finished.
         OK(cu.cuMemFreeAsync(allocate(4 * MIB, streams[cause]), streams[cause]));
+        OK(cu.cuEventRecord(event, streams[cause]));
+        OK(cu.cuEventSynchronize(event));
         pthread_t opener = open_soon(hold(streams[cause]));
         if (cause == TRIM) OK(cu.cuMemPoolTrimTo(default_pool(), 0));
         if (cause == DESTROY) OK(cu.cuStreamDestroy(streams[cause]));
@@ -223,6 +229,7 @@ SCENARIO(a_failure_waits_for_frees_behind_a_kernel) {
 
 static void *fill_much_and_stay(void *unused) {
     OK(cu.cuCtxSetCurrent(context));
+    scribble(PER_THREAD_STREAM, 1024);
     fill_cache(PER_THREAD_STREAM, 120);
     pthread_barrier_wait(&barrier);
     pause();
@@ -373,6 +380,7 @@ SCENARIO(a_call_that_is_answered_keeps_the_legacy_streams_order) {
         if (cases[i].behind == other) set(other, (Address)new_word(), 1);
         pthread_t opener = open_soon(gate);
         OK(cu.cuStreamSynchronize(cases[i].behind));
+        fprintf(stderr, "case %zu\n", i);
         EXPECT(*gate, 1);
         OK(pthread_join(opener, NULL));
     }

@@ -119,8 +119,13 @@ SCENARIO(pinned_blocks_keep_to_their_flags) {
         unsigned flags;
         OK(cu.cuMemHostAlloc(&block, 4096, round % 8));
         OK(cu.cuMemHostGetFlags(&flags, block));
+        EXPECT(flags, round % 8 | MAPPED);
+        // This one may share its page, and with it some flags.
+        void *second;
+        OK(cu.cuMemHostAlloc(&second, 4096, round % 8 ^ PORTABLE));
+        OK(cu.cuMemHostGetFlags(&flags, second));
         SHOW(flags);
-        EXPECT(flags & WRITE_COMBINED, round & WRITE_COMBINED);
+        OK(cu.cuMemFreeHost(second));
         OK(cu.cuMemFreeHost(block));
     }
 }

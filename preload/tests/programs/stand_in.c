@@ -30,11 +30,11 @@ typedef struct Block {
     char *start;
     size_t bytes;
     uint64_t id;  // 0 once the program has freed it.
-    unsigned flags, syncs_memops;
+    unsigned syncs_memops;
     struct Page *page;
     struct Block *next;  // In the order of addresses.
 } Block;
-typedef struct Page { char *start; size_t bytes; Heap *heap; Block *blocks; struct Page *next; } Page;
+typedef struct Page { char *start; size_t bytes; Heap *heap; Block *blocks; struct Page *next; unsigned flags; } Page;
 typedef struct Queue Queue;
 typedef struct { Queue *queue; uint64_t count; } Point;
 typedef struct Work {
@@ -477,9 +477,9 @@ static int allocate(Address *address, size_t bytes, Heap *heap, unsigned flags) 
     Block *block = NULL;
     Page *page;
     for (page = pages; page && !block; page = page->next)
-        if (page->heap == heap && page->bytes == heap->page_bytes) block = carve(page, bytes);
-    if (!block && (page = new_page(heap, bytes))) block = carve(page, bytes);
-    return block ? (block->flags = flags, *address = (Address)block->start, 0) : OUT_OF_MEMORY;
+        if (page->heap == heap && page->bytes == heap->page_bytes && !((page->flags ^ flags) & WRITE_COMBINED)) block = carve(page, bytes);
+    if (!block && (page = new_page(heap, bytes))) page->flags = flags, block = carve(page, bytes);
+    return block ? (*address = (Address)block->start, 0) : OUT_OF_MEMORY;
 }
 
 static Block *block_at(Address address) {
@@ -496,6 +496,7 @@ static Block *block_at(Address address) {
 
 static int free_now(Address address, bool is_pinned) {
     if (!address) return 0;
+    if (!current || !current->id) return INVALID_CONTEXT;
     bool waits;
     {
         FIND_BLOCK(address);
@@ -545,7 +546,7 @@ int cuMemsetD32_v2(Address address, unsigned value, size_t count) {
 int cuPointerSetAttribute(const void *value, unsigned attribute, Address address) { FIND_BLOCK(address); return block->syncs_memops = *(unsigned *)value, 0; }
 int cuMemGetAddressRange_v2(Address *start, size_t *bytes, Address address) { FIND_BLOCK(address); return *start = (Address)block->start, *bytes = block->bytes, 0; }
 int cuIpcGetMemHandle(void *handle, Address address) { FIND_BLOCK(address); return *(uint64_t *)handle = block->id, 0; }
-int cuMemHostGetFlags(unsigned *flags, void *memory) { FIND_BLOCK(memory); return *flags = block->flags, 0; }
+int cuMemHostGetFlags(unsigned *flags, void *memory) { FIND_BLOCK(memory); return *flags = block->page->flags | MAPPED, 0; }
 int cuMemHostAlloc(void **memory, size_t bytes, unsigned flags) { ENTER_CONTEXT; REFUSE_IN_CAPTURE; return allocate((Address *)memory, bytes, &pinned, flags); }
 int cuMemFreeHost(void *memory) { return free_now((Address)memory, true); }
 int cuMemGetInfo_v2(size_t *free, size_t *total) { ENTER; return *free = CAPACITY - used_bytes, *total = CAPACITY, 0; }
