@@ -59,7 +59,6 @@ ROWS = [
     Row("cupy", 1, "frameworks.py", "cupy", PLAIN, 1, 1),
     Row("numba", 1, "frameworks.py", "numba", PLAIN, 1, 1),
     Row("pytorch", 1, "frameworks.py", "pytorch", PLAIN, 3, 4),
-    *compiled("steps", "allocate", 256, 1, 1),
     *compiled("steps", "streams", 256, 1, 0.5),
     *compiled("steps", "stream-each", 64, 1, 1),
     *compiled("steps", "thread-each", 32, 2, 1.5),
@@ -70,7 +69,6 @@ ROWS = [
     *compiled("steps", "new-sizes", 16, 2, 1.5),
     *compiled("steps", "new-ordered-sizes", 256, 2, 1.5),
     *compiled("steps", "launch", 512, 4, 3, variants=CLOSE),
-    *compiled("steps", "long", 32, 1, 0.5, threads=(1,)),
     *compiled("steps", "graph", 1024, 12, 1.5, threads=(1,)),
 ]
 

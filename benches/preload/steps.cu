@@ -9,21 +9,10 @@
 namespace {
 
 constexpr size_t BLOCK_BYTES = 1024;
-constexpr size_t IN_FLIGHT = 64;
 constexpr size_t BURST_EVENTS = 20'000;
 constexpr size_t LIVE_EVENTS = 100'000;
-constexpr uint64_t LONG_KERNEL_NANOSECONDS = 200'000;
 
-__device__ uint64_t now() {
-    uint64_t nanoseconds;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
-    return nanoseconds;
-}
-
-__global__ void advance(const uint64_t* from, uint64_t* to, uint64_t nanoseconds) {
-    if (nanoseconds > 0) {
-        for (uint64_t end = now() + nanoseconds; now() < end;) {}
-    }
+__global__ void advance(const uint64_t* from, uint64_t* to) {
     *to = *from * 6364136223846793005u + 1442695040888963407u;
 }
 
@@ -37,19 +26,15 @@ public:
     }
 
     void only_launch() {
-        for (int step = 0; step < steps; step++) launch(state, state, 0);
+        for (int step = 0; step < steps; step++) launch(state, state);
     }
-
-    void short_steps() { tracked_steps(0); }
-
-    void long_steps() { tracked_steps(LONG_KERNEL_NANOSECONDS); }
 
     // The steps' allocations, launches and frees, captured once.
     void replay_graph() {
         if (!replay) {
             cudaGraph_t graph;
             CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
-            chain(0, [] {});
+            chain();
             CHECK(cudaStreamEndCapture(stream, &graph));
             CHECK(cudaGraphInstantiate(&replay, graph, 0));
             CHECK(cudaGraphDestroy(graph));
@@ -90,8 +75,8 @@ public:
         });
         for (auto& [block, filled] : parcels) {
             CHECK(cudaMallocAsync(&block, BLOCK_BYTES, stream));
-            launch(state, block, 0);
-            launch(block, state, 0);
+            launch(state, block);
+            launch(block, state);
             filled = record_new_event();
             sent++;
         }
@@ -100,7 +85,7 @@ public:
     // A step is a whole burst.
     void event_bursts() {
         for (int step = 0; step < steps; step++) {
-            launch(state, state, 0);
+            launch(state, state);
             while (live.size() < BURST_EVENTS) live.push_back(record_new_event());
             wait();
             for (; !live.empty(); live.pop_front()) CHECK(cudaEventDestroy(live.front()));
@@ -113,7 +98,7 @@ public:
         for (int step = 0; step < steps; step++) {
             CHECK(cudaEventDestroy(live.front()));
             live.pop_front();
-            launch(state, state, 0);
+            launch(state, state);
             live.push_back(record_new_event());
         }
     }
@@ -133,8 +118,8 @@ public:
         for (int step = 0; step < steps; step++) {
             uint64_t* block;
             CHECK(cudaMallocAsync(&block, BLOCK_BYTES + 8 * (sizes_used++ % 100'000), stream));
-            launch(state, block, 0);
-            launch(block, state, 0);
+            launch(state, block);
+            launch(block, state);
             CHECK(cudaFreeAsync(block, stream));
         }
     }
@@ -165,8 +150,8 @@ private:
     void serve_on(cudaStream_t own) {
         uint64_t* block;
         CHECK(cudaMallocAsync(&block, BLOCK_BYTES, own));
-        advance<<<1, 1, 0, own>>>(state, block, 0);
-        advance<<<1, 1, 0, own>>>(block, state, 0);
+        advance<<<1, 1, 0, own>>>(state, block);
+        advance<<<1, 1, 0, own>>>(block, state);
         CHECK(cudaFreeAsync(block, own));
         CHECK(cudaStreamSynchronize(own));
     }
@@ -174,41 +159,26 @@ private:
     void pass_through_plain_block(size_t bytes) {
         uint64_t* block;
         CHECK(cudaMalloc(&block, bytes));
-        launch(state, block, 0);
-        launch(block, state, 0);
+        launch(state, block);
+        launch(block, state);
         CHECK(cudaFree(block));
     }
 
-    void launch(const uint64_t* from, uint64_t* to, uint64_t nanoseconds) {
-        advance<<<1, 1, 0, stream>>>(from, to, nanoseconds);
+    void launch(const uint64_t* from, uint64_t* to) {
+        advance<<<1, 1, 0, stream>>>(from, to);
         CHECK(cudaGetLastError());
     }
 
     // Each step allocates a block, fills it from the last step's, and frees that one.
-    void chain(uint64_t nanoseconds, auto after_launch) {
+    void chain() {
         uint64_t* last = state;
         for (int step = 1; step <= steps; step++) {
             uint64_t* next = state;
             if (step < steps) CHECK(cudaMallocAsync(&next, BLOCK_BYTES, stream));
-            launch(last, next, nanoseconds);
-            after_launch();
+            launch(last, next);
             if (last != state) CHECK(cudaFreeAsync(last, stream));
             last = next;
         }
-    }
-
-    // Each launch gets a fresh event, and one wait retires half of those in flight.
-    void tracked_steps(uint64_t nanoseconds) {
-        std::deque<cudaEvent_t> events;
-        auto retire = [&](size_t count) {
-            if (count > 0) CHECK(cudaEventSynchronize(events[count - 1]));
-            for (; count > 0; count--, events.pop_front()) CHECK(cudaEventDestroy(events.front()));
-        };
-        chain(nanoseconds, [&] {
-            events.push_back(record_new_event());
-            if (events.size() == IN_FLIGHT) retire(IN_FLIGHT / 2);
-        });
-        retire(events.size());
     }
 
     int steps;
@@ -223,8 +193,6 @@ private:
 
 int main(int count, char** arguments) {
     return take_turns<Worker>(count, arguments, {
-        {"allocate", {&Worker::short_steps}},
-        {"long", {&Worker::long_steps}},
         {"graph", {&Worker::replay_graph}},
         {"launch", {&Worker::only_launch}},
         {"streams", {&Worker::only_streams}},

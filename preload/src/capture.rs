@@ -133,7 +133,8 @@ fn watch_this_thread() {
 
 /// A capture of the thread's own stream ends with it. Any other stays open until its stream is destroyed.
 extern "C" fn thread_ended(thread: *mut c_void) {
-    if process::has_reached(Phase::Off) {
+    // With none open, the lock may be held by a free that waits for the device, which must not hold us up.
+    if process::has_reached(Phase::Off) || !is_any_open() {
         return;
     }
     let is_its = |capture: &Capture| capture.thread == thread.addr();

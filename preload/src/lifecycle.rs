@@ -1,13 +1,12 @@
 //! What concerns every kind at once: the start and end of a context, and stepping aside.
 
 use std::ffi::c_int;
-use std::sync::Once;
+use std::sync::{MutexGuard, Once};
 use std::time::Duration;
 
 use crate::context::{self, Context, MOST_DEVICES};
 use crate::driver::{Handle, Output, SUCCESS, Status};
 use crate::process::{self, Phase};
-use crate::shelves::{Map, new_map};
 use crate::threads::Lock;
 use crate::{capture, events, functions, memory, settings, streams};
 
@@ -17,7 +16,7 @@ const PATIENCE: Duration = Duration::from_millis(100);
 /// How often each device's primary context is retained. The lock is held across each retain, release and
 /// reset. Otherwise one thread could start a context again, under the same handle, and be given what another
 /// has not yet cleared away.
-static RETAINS: Lock<Map<c_int, usize>> = Lock::new(new_map());
+static RETAINS: [Lock<usize>; MOST_DEVICES] = [const { Lock::new(0) }; MOST_DEVICES];
 static STARTED: Once = Once::new();
 
 /// Whether the program has ever had a primary context.
@@ -25,56 +24,60 @@ pub fn has_started() -> bool {
     STARTED.is_completed()
 }
 
+/// Gives `None` for a device that we do not serve, which may not even exist.
+fn lock_primary(device: c_int) -> Option<(&'static Context, MutexGuard<'static, usize>)> {
+    let device = usize::try_from(device).ok().filter(|&device| device < MOST_DEVICES)?;
+    Some((context::of_device(device), RETAINS[device].lock()))
+}
+
 pub fn retain_primary(
     handle: Output<Handle>,
     device: c_int,
     call: impl FnOnce() -> Status,
 ) -> Status {
-    let mut retains = RETAINS.lock();
+    let Some((context, mut retains)) = lock_primary(device) else {
+        return after_create_context(call());
+    };
     let status = call();
     let Some(handle) = handle.written(status) else { return status };
-    *retains.entry(device).or_default() += 1;
+    *retains += 1;
     STARTED.call_once(|| {
         settings::read();
         process::turn_off_in_children();
     });
-    let context = close_if_ended(device);
-    if !context.is_some_and(Context::is_open) && process::is_recycling() {
+    close_if_ended(context);
+    if !context.is_open() && process::is_recycling() {
         context::count_start();
         // SAFETY: the program has just retained it. If this fails, the context counts but is not served.
-        context.map(|context| unsafe { context.open(handle) });
+        let _ = unsafe { context.open(handle) };
     }
     status
 }
 
 /// Most releases are not the last, and change nothing.
 pub fn release_primary(device: c_int, call: impl FnOnce() -> Status) -> Status {
-    let mut retains = RETAINS.lock();
-    let count = retains.entry(device).or_default();
-    *count = count.saturating_sub(1);
-    if *count == 0 {
-        return end_primary(device, call);
-    }
-    let status = call();
-    close_if_ended(device);
-    status
+    let Some((context, mut retains)) = lock_primary(device) else { return call() };
+    *retains = retains.saturating_sub(1);
+    end_primary(context, *retains == 0, call)
 }
 
 pub fn reset_primary(device: c_int, call: impl FnOnce() -> Status) -> Status {
-    let _retains = RETAINS.lock();
-    end_primary(device, call)
+    let Some((context, _retains)) = lock_primary(device) else { return call() };
+    end_primary(context, true, call)
 }
 
-fn end_primary(device: c_int, call: impl FnOnce() -> Status) -> Status {
-    // Stream-ordered blocks outlive their context, but cannot be freed without one.
-    memory::ledger::give_back_all(PATIENCE);
+/// Whatever we expect, it is the driver that says whether the context has ended.
+fn end_primary(context: &Context, is_expected: bool, call: impl FnOnce() -> Status) -> Status {
+    if is_expected && context.is_open() {
+        // Stream-ordered blocks outlive their context, but cannot be freed without one.
+        memory::ledger::give_back_all(PATIENCE);
+    }
     let status = call();
-    close_if_ended(device);
+    close_if_ended(context);
     status
 }
 
-fn close_if_ended(device: c_int) -> Option<&'static Context> {
-    let context = context::of_device(usize::try_from(device).ok().filter(|&at| at < MOST_DEVICES)?);
+fn close_if_ended(context: &Context) {
     if context.is_open() && !context.is_alive() {
         forget_context(context.handle());
         context.close();
@@ -82,7 +85,6 @@ fn close_if_ended(device: c_int) -> Option<&'static Context> {
         streams::forget_context(context);
         memory::forget_context(context);
     }
-    Some(context)
 }
 
 /// The program has made a context that we do not serve.

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::hash::Hash;
+use std::iter;
 
 use rustc_hash::FxBuildHasher;
 
@@ -45,8 +46,12 @@ impl<K: Eq + Hash, T: Eq> Shelves<K, T> {
         }
     }
 
-    pub fn take_all(&mut self) -> impl Iterator<Item = T> + use<K, T> {
-        std::mem::take(&mut self.0).into_values().flatten()
+    pub fn take_any(&mut self, most: usize) -> Vec<T> {
+        self.0
+            .values_mut()
+            .flat_map(|shelf| iter::from_fn(|| shelf.pop_front()))
+            .take(most)
+            .collect()
     }
 
     pub fn count(&self, key: &K) -> usize {

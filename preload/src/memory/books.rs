@@ -230,8 +230,8 @@ impl Books {
         Some(request.bytes)
     }
 
-    pub fn withdraw_shelves(&mut self, owner: u64) -> Vec<Address> {
-        let shelved = self.owners.get_mut(&owner).map(|owner| owner.shelves.take_all());
+    pub fn withdraw_shelved(&mut self, owner: u64, most: usize) -> Vec<Address> {
+        let shelved = self.owners.get_mut(&owner).map(|owner| owner.shelves.take_any(most));
         let shelved = shelved.into_iter().flatten();
         shelved.filter(|&address| self.set_state(address, State::Withdrawn).is_some()).collect()
     }

@@ -12,7 +12,9 @@ use std::time::{Duration, Instant};
 use super::books::{Block, Books, State};
 use super::{bound, checkpoints};
 use crate::context::{self, Context, MOST_DEVICES};
-use crate::driver::{self, Address, Handle, NOT_PERMITTED, SUCCESS, Status, relaxed};
+use crate::driver::{
+    self, Address, Handle, INVALID_CONTEXT, NOT_PERMITTED, SUCCESS, Status, relaxed,
+};
 use crate::order;
 use crate::threads::Lock;
 
@@ -68,7 +70,7 @@ impl Ledger {
     }
 
     pub fn send_off(&mut self, stream: u64) {
-        let blocks = self.books.withdraw_shelves(stream);
+        let blocks = self.books.withdraw_shelved(stream, usize::MAX);
         if let Some(owner) = self.books.owner(stream).filter(|_| !blocks.is_empty()) {
             let (device, freed_at) = (owner.device, owner.freed_at);
             self.add_leaving(Leaving { stream, device, freed_at, blocks });
@@ -88,11 +90,13 @@ impl Ledger {
     }
 }
 
+/// Frees up to `most` of a stream's shelved blocks in its order.
+///
 /// # Safety
 /// The program has passed this stream to the call in progress, and it is not capturing.
-pub(super) unsafe fn free_shelves(stream: u64, handle: Handle) {
+pub(super) unsafe fn free_shelved(stream: u64, handle: Handle, most: usize) {
     let mut ledger = LEDGER.lock();
-    let withdrawn = ledger.books.withdraw_shelves(stream);
+    let withdrawn = ledger.books.withdraw_shelved(stream, most);
     let blocks = ledger.books.remove_all(withdrawn);
     drop(ledger);
     let Some(&(_, Block { device, .. })) = blocks.first() else { return };
@@ -108,8 +112,8 @@ unsafe fn release(blocks: Vec<(Address, Block)>, stream: Handle) {
     for (address, block) in blocks {
         // SAFETY: passed on from the caller.
         let freed = relaxed(|| unsafe { driver::cuMemFreeAsync(address, stream) });
-        // That is how the driver answers inside a host function. Any other error means a broken context.
-        if freed == Err(NOT_PERMITTED) {
+        // The thread is in a host function, or has no context. Any other error means a broken context.
+        if matches!(freed, Err(NOT_PERMITTED | INVALID_CONTEXT)) {
             let mut ledger = LEDGER.lock();
             ledger.books.add(address, block);
             ledger.send_off_block(address, block);

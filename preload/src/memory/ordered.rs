@@ -89,18 +89,26 @@ pub unsafe fn allocate(
         let is_too_soon = handle == Handle::PER_THREAD_STREAM && is_thread_young();
         (is_tried(misses) && !is_too_soon).then(|| LEDGER.lock().books.add(address, block))
     };
+    // Whether the driver puts an allocation behind the legacy stream depends on the holes in its pool, and
+    // our blocks change those. A free always does, so one of ours goes first.
+    let catch_up = |stream: &Stream| {
+        let is_behind = handle != Handle::LEGACY_STREAM && !stream.is_in_order();
+        // SAFETY: passed on from the caller, and `with_stream` has ruled out a capture.
+        is_behind.then(|| unsafe { ledger::free_shelved(stream.serial(), handle, 1) })
+    };
+    let really_allocate = || {
+        // SAFETY: passed on from the caller.
+        unsafe { with_stream(handle, context, catch_up) };
+        let status = call();
+        if let Some(address) = address.written(status) {
+            // SAFETY: passed on from the caller.
+            unsafe { with_stream(handle, context, |stream| list(stream, address)) };
+        }
+        status
+    };
     // SAFETY: passed on from the caller.
-    report::ORDERED_MEMORY.creates.serve(
-        || address.answer(|| unsafe { with_stream(handle, context, take) }),
-        || {
-            let status = call();
-            if let Some(address) = address.written(status) {
-                // SAFETY: passed on from the caller.
-                unsafe { with_stream(handle, context, |stream| list(stream, address)) };
-            }
-            status
-        },
-    )
+    let taken = || address.answer(|| unsafe { with_stream(handle, context, take) });
+    report::ORDERED_MEMORY.creates.serve(taken, really_allocate)
 }
 
 /// # Safety
@@ -158,7 +166,7 @@ unsafe fn make_room(handle: Handle, context: Option<&Context>) {
     // SAFETY: passed on from the caller.
     unsafe {
         if let Some(stream) = with_stream(handle, context, |stream| Some(stream.serial())) {
-            ledger::free_shelves(stream, handle);
+            ledger::free_shelved(stream, handle, usize::MAX);
         }
     }
     if bound::held().0 > settings::cache_bytes() / 2 {
@@ -201,7 +209,7 @@ pub unsafe fn end_stream(stream: u64, handle: Handle) {
         if capture::includes(handle) {
             LEDGER.lock().send_off(stream)
         } else {
-            ledger::free_shelves(stream, handle)
+            ledger::free_shelved(stream, handle, usize::MAX)
         }
     }
 }

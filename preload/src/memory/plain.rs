@@ -228,7 +228,7 @@ impl Plain {
         devices.retain(|&device| {
             let must_stay = self.held.load(Relaxed) != 0 && !is_safe(device);
             if !must_stay {
-                let withdrawn = self.books.lock().withdraw_shelves(device as u64);
+                let withdrawn = self.books.lock().withdraw_shelved(device as u64, usize::MAX);
                 self.release(withdrawn);
             }
             must_stay

@@ -354,7 +354,7 @@ SCENARIO(the_cache_is_bounded) {
     }
 }
 
-// The free or the wait is the only thing that puts the last stream behind the held one.
+// The free, the allocation or the wait is the only thing that puts the last stream behind the held one.
 SCENARIO(a_call_that_is_answered_keeps_the_legacy_streams_order) {
     Handle blocking, other, event = new_event();
     OK(cu.cuStreamCreate(&blocking, 0));

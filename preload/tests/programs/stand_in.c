@@ -513,8 +513,10 @@ int cuMemAllocFromPoolAsync(Address *address, size_t bytes, Handle pool, Handle 
     ENTER_CONTEXT;
     Queue *queue = queue_of(stream);
     if (!queue->capture) REFUSE_IN_CAPTURE;
-    if (queue->is_blocking) follow_other_side(queue);
-    return allocate(address, bytes, pool, 0);
+    int status = allocate(address, bytes, pool, 0);
+    // The real driver does not always order an allocation. Here it is those that fill no hole.
+    if (!status && bytes && queue->is_blocking && !block_at(*address)->next) follow_other_side(queue);
+    return status;
 }
 
 int cuMemFreeAsync(Address address, Handle stream) {
