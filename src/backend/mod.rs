@@ -176,6 +176,12 @@ pub unsafe trait Backend: Clone + Send + Sync + 'static {
         false
     }
 
+    /// Whether holding this handle keeps its stream from being destroyed.
+    #[doc(hidden)]
+    fn keeps_stream_alive(&self, _stream: &Self::Stream) -> bool {
+        true
+    }
+
     /// The driver's handle for an event.
     fn raw(&self, event: &Self::Event) -> Self::Raw;
 
@@ -185,6 +191,12 @@ pub unsafe trait Backend: Clone + Send + Sync + 'static {
     /// [`StreamInfo::capture`] alone. Override this where it is cheaper than the whole.
     fn capture(&self, stream: &Self::Stream) -> Result<Option<u64>, Error> {
         self.stream_info(stream).map(|info| info.capture)
+    }
+
+    /// Whether the stream is in a capture. This one must be safe while another thread begins or ends
+    /// that capture, so override it where [`capture`](Self::capture) is not.
+    fn is_capturing(&self, stream: &Self::Stream) -> Result<bool, Error> {
+        self.capture(stream).map(|capture| capture.is_some())
     }
 
     /// Gives `value` to the graph that the stream is capturing, which drops it once the graph, its

@@ -158,28 +158,11 @@ impl<T: Send + 'static, B: Backend> Drop for Tracked<T, B> {
                 only.follower.drop_after(only.number, value);
             }
             uses => {
-                // The mutex only makes it `Sync`. All shares are made first, so that a panic leaks it.
-                let value =
-                    Arc::new(Mutex::new(Away { value: Some(value), home: Arc::clone(home) }));
-                let shares = std::iter::repeat_n(value, uses.len()).map(KeptValue::holding::<T>);
-                for (each, share) in uses.iter().zip(Vec::from_iter(shares)) {
+                for (each, share) in uses.iter().zip(home.share(value, uses.len())) {
                     each.follower.drop_after(each.number, share);
                 }
             }
         }
-    }
-}
-
-/// A value that other streams keep. The last of them to finish drops this, and cannot tell whether the
-/// value's own stream is capturing just then.
-struct Away<B: Backend> {
-    value: Option<KeptValue>,
-    home: Arc<Follower<B>>,
-}
-
-impl<B: Backend> Drop for Away<B> {
-    fn drop(&mut self) {
-        self.value.take().into_iter().for_each(|value| self.home.drop_outside_capture(value));
     }
 }
 

@@ -6,7 +6,8 @@
 //! every timeline in the process is listed here, and a take that has to wait asks them all.
 
 use std::any::TypeId;
-use std::sync::Weak;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Weak};
 
 use super::disposable::Disposable;
 use super::user_code::catch_panic;
@@ -16,64 +17,62 @@ use crate::sync::PerProcess;
 /// A dropped value may hand another to a timeline. One collection follows this many such links.
 const LONGEST_CHAIN: usize = 16;
 
-static EVERY_KEEPER: PerProcess<Keepers> = PerProcess::new();
+static KEEPERS: PerProcess<WeakMap<dyn Keeper>> = PerProcess::new();
 
 /// A timeline, as those who are waiting for one of its values see it.
 pub(crate) trait Keeper: Send + Sync {
-    fn keeps_any(&self) -> bool;
+    /// Names the queue that holds its values, unless that is empty. Timelines on one stream share one.
+    fn queue(&self) -> Option<usize>;
 
-    /// Polls without waiting, and takes out the values whose work has finished. Those of the type
-    /// `wanted` that stay are added to `remaining`.
+    /// Polls without waiting, and takes out the values whose work has finished. It adds
+    /// those that stay to `remaining`.
     fn take_finished(&self, wanted: TypeId, remaining: &mut Remaining) -> Vec<Box<dyn Send>>;
 }
 
-pub(crate) type Keepers = WeakMap<dyn Keeper>;
-
-/// How many values of the wanted type are still kept after a collection.
+/// What is still kept after a collection.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Remaining {
-    /// These come back when work that is queued has finished.
+    /// Values of the wanted type that come back when work that is queued has finished.
     pub(crate) coming: usize,
-    /// These have no event, and cannot get one until their stream's capture ends.
+    /// Values of any type that this thread gave to a stream which is now capturing, and that cannot come
+    /// back before the capture ends. That may be up to this very thread, so it must not wait for them.
     pub(crate) behind_capture: usize,
 }
 
-pub(crate) fn every_keeper() -> &'static Keepers {
-    EVERY_KEEPER.get()
+pub(crate) fn add_keeper(keeper: Arc<dyn Keeper>) {
+    KEEPERS.get().add(keeper);
+}
+
+pub(crate) fn is_anything_kept() -> bool {
+    KEEPERS.get().snapshot().iter().filter_map(Weak::upgrade).any(|it| it.queue().is_some())
 }
 
 /// Drops the finished values of every timeline in the process. Hold no lock when you call it.
 ///
-/// Any destructor might free memory on its stream, so a stream that is capturing gives up only values
-/// of the type `wanted`. That must be a handle of the crate's own, whose drop is safe there.
+/// Values of the type `wanted` are dropped at once, even during a capture, so that must be one of the
+/// crate's own handles. Any other destructor might free memory on its stream, and is run with more care.
 pub(crate) fn collect_finished(wanted: TypeId) -> Remaining {
-    every_keeper().collect_finished(wanted)
-}
-
-impl Keepers {
-    /// Like [`collect_finished`], for these timelines alone.
-    pub(crate) fn collect_finished(&self, wanted: TypeId) -> Remaining {
-        let mut remaining = Remaining::default();
-        for _ in 0..LONGEST_CHAIN {
-            remaining = Remaining::default();
-            let mut has_dropped = false;
-            for keeper in self.snapshot() {
-                // A timeline's drop waits for us to let go, so we do that before any destructor runs.
-                let visit = || Some(keeper.upgrade()?.take_finished(wanted, &mut remaining));
-                // The timeline is somebody else's, so a panic there is none of our caller's business.
-                for value in catch_panic(visit).flatten().unwrap_or_default() {
-                    has_dropped = true;
-                    catch_panic(|| Disposable::new(value).dispose_here());
-                }
-            }
-            if !has_dropped {
-                break;
+    let mut remaining = Remaining::default();
+    for _ in 0..LONGEST_CHAIN {
+        remaining = Remaining::default();
+        let (mut visited, mut has_dropped) = (BTreeSet::new(), false);
+        for keeper in KEEPERS.get().snapshot() {
+            // A timeline's drop waits for us to let go, so we do that before any destructor runs.
+            let visit = || {
+                let keeper = keeper.upgrade()?;
+                visited
+                    .insert(keeper.queue()?)
+                    .then(|| keeper.take_finished(wanted, &mut remaining))
+            };
+            // The timeline is somebody else's, so a panic there is none of our caller's business.
+            for value in catch_panic(visit).flatten().unwrap_or_default() {
+                has_dropped = true;
+                catch_panic(|| Disposable::new(value).dispose_here());
             }
         }
-        remaining
+        if !has_dropped {
+            break;
+        }
     }
-
-    pub(crate) fn keep_any(&self) -> bool {
-        self.snapshot().iter().filter_map(Weak::upgrade).any(|keeper| keeper.keeps_any())
-    }
+    remaining
 }

@@ -1,7 +1,7 @@
 //! Things that wait for streams, and what happens when nobody is left to wait for them.
 //!
-//! - [`StreamQueues`] holds values at their [`StreamPosition`]s. Parked events, recycled
-//!   values, the reactor's fences and cleanups all wait in one.
+//! - [`StreamQueues`] holds values at their [`StreamPosition`]s. Parked events, the reactor's
+//!   fences and cleanups all wait in one.
 //! - A [`Cleanup`] is a drop that needs the device to finish first. [`finish_or_defer`] runs it here
 //!   or on the one cleanup thread, as the [`ThreadRole`] allows, and decides when to retry or leak.
 //! - A [`Disposable`] is anything that the device has finished with, and that we drop for the user.
@@ -22,7 +22,7 @@ pub(crate) use cleanup::Cleanup;
 pub use cleanup_thread::wait_for_cleanup;
 pub(crate) use cleanup_thread::{finish_or_defer, retry_cleanup_thread};
 pub(crate) use disposable::{Disposable, is_disposing};
-pub(crate) use keepers::{Keeper, Keepers, Remaining, collect_finished, every_keeper};
+pub(crate) use keepers::{Keeper, Remaining, add_keeper, collect_finished, is_anything_kept};
 pub use position::StreamPosition;
 pub(crate) use service_thread::ServiceThread;
 pub(crate) use stream_queues::{Key, Polled, StreamQueues};

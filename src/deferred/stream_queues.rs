@@ -94,13 +94,8 @@ impl<T> StreamQueues<T> {
     }
 
     /// The entries on the stream of `position`, oldest first.
-    pub(crate) fn on_stream(&self, position: StreamPosition) -> impl Iterator<Item = (&Key, &T)> {
+    fn on_stream(&self, position: StreamPosition) -> impl Iterator<Item = (&Key, &T)> {
         self.entries.range(Key::first_on_stream(position)..=Key::last_on_stream(position))
-    }
-
-    /// Every value, each stream's from oldest to newest.
-    pub(crate) fn into_values(self) -> impl Iterator<Item = T> {
-        self.entries.into_values()
     }
 
     /// Walks every stream from its oldest entry until `poll` finds one pending. Those that are done
@@ -147,7 +142,8 @@ impl<T> StreamQueues<T> {
                 Polled::Pending => {
                     let Some(at) = key.position else { continue };
                     from = Excluded(Key::last_at(at));
-                    // Of two that overlap, the one that ended first precedes more.
+                    // Two pending entries may overlap. We remember the one whose call returned
+                    // first, since more of the later entries are certain to come after it.
                     let is_better =
                         |it: &StreamPosition| it.shares_stream(&at) && it.latest < at.latest;
                     pending = pending.filter(is_better).or(Some(at));

@@ -1,7 +1,7 @@
 //! A way to find shared objects that keeps none of them alive.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use crate::sync::{AtomicBool, Mutex, lock};
@@ -11,6 +11,8 @@ type Name = (u64, u32);
 
 #[allow(unnameable_types, reason = "the sealed side of `Fence` names it")]
 pub struct WeakMap<T: ?Sized> {
+    /// No other map in this process has had the same, and none has 0.
+    pub(crate) id: u64,
     entries: Mutex<Entries<T>>,
     /// Lets `snapshot` leave the lock alone while the map is empty. It is written under the lock.
     has_any: AtomicBool,
@@ -32,7 +34,8 @@ impl<T: ?Sized> Entries<T> {
 impl<T: ?Sized> Default for WeakMap<T> {
     fn default() -> Self {
         let entries = Mutex::new(Entries { by_name: BTreeMap::new(), alive: 0 });
-        Self { entries, has_any: AtomicBool::new(false) }
+        static MAPS: AtomicU64 = AtomicU64::new(1);
+        Self { id: MAPS.fetch_add(1, Relaxed), entries, has_any: AtomicBool::new(false) }
     }
 }
 

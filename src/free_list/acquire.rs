@@ -15,8 +15,8 @@
 //! one was, it searches again, and after 200 µs of that it joins a line. Newcomers leave the list alone
 //! while anybody is in that line, so whoever is first soon gets a clean answer.
 //!
-//! Last, it asks the source whether any leased items are no longer needed, and searches again, for as
-//! long as that yields some. Only then does it refuse.
+//! Last, it asks the source whether any leased items are no longer needed, and searches once more.
+//! Only then does it refuse.
 
 use super::active;
 use super::gather::{Gather, Leases};
@@ -106,15 +106,10 @@ impl<S: Source> FreeList<S> {
     #[cold]
     fn take_or_refuse(&self, count: usize) -> Result<Leases<S>, S::Error> {
         let mut outcome = self.take(count);
-        while matches!(outcome, Outcome::Exhausted)
-            && let Some(has_yielded) = self.source.release_held()
-        {
-            // Search again even if nothing came of it. Another thread may have asked just before
-            // us, and the items that it set free are idle now.
+        // We search again even if the source released nothing. Another thread may have asked just
+        // before us, and the items that it set free are idle now.
+        if matches!(outcome, Outcome::Exhausted) && self.source.release_held() {
             outcome = self.take(count);
-            if !has_yielded {
-                break;
-            }
         }
         match outcome {
             Outcome::Served(leases) => Ok(leases),

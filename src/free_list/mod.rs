@@ -63,10 +63,10 @@ pub(crate) trait Source: Sized + Send + Sync + 'static {
         0
     }
 
-    /// Asks those who lease items to release what they no longer need, and gives whether that
-    /// yielded any. `None` means that there is nobody to ask.
-    fn release_held(&self) -> Option<bool> {
-        None
+    /// Asks those who lease items to release what they no longer need, and gives whether there was
+    /// anybody to ask.
+    fn release_held(&self) -> bool {
+        false
     }
 
     fn exhausted(&self, requested: usize) -> Self::Error;

@@ -9,7 +9,6 @@ use super::own_events::OwnEvents;
 use super::shared::PoolShared;
 use super::teardown;
 use super::timer::Timer;
-use crate::deferred::Keepers;
 use crate::free_list::OpenList;
 use crate::sync::Arc;
 use crate::{Backend, Error};
@@ -78,7 +77,7 @@ impl<B: Backend> EventPool<B> {
     /// of those, trimming, or gathering a batch, the call waits until that ends or an event is idle.
     /// A thread's first calls on a pool may allocate.
     ///
-    /// Before it refuses, it takes back the finished events that recyclers hold, and has the pool's
+    /// Before it refuses, it takes back the finished events that recyclers hold, and has
     /// timelines drop their finished values, in case those are leases.
     ///
     /// # Errors
@@ -112,10 +111,6 @@ impl<B: Backend> EventPool<B> {
     #[inline]
     pub fn acquire_timeout(&self, limit: Duration) -> Result<Option<PooledEvent<B>>, Error> {
         self.list.acquire_timeout(limit).map(|lease| lease.map(PooledEvent::new))
-    }
-
-    pub(crate) fn keepers(&self) -> &Keepers {
-        &self.list.source().keepers
     }
 
     /// Leases `count` events, or none of them. Batches that compete for the last events take turns,

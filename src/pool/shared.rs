@@ -10,7 +10,7 @@ use super::parking::Parking;
 use super::slot::{ResetOutcome, ReuseState, Slot, is_over};
 use super::teardown;
 use crate::backend::BlockSpec;
-use crate::deferred::{Keepers, WeakMap};
+use crate::deferred::{WeakMap, collect_finished, is_anything_kept};
 use crate::free_list::{FreeList, Lease, OpenList, Reclaim, Source, Thoroughness};
 use crate::sync::{Mutex, Origin};
 use crate::{Backend, Error};
@@ -43,8 +43,6 @@ pub(crate) struct PoolShared<B: Backend> {
     pub(super) config: Config,
     pub(super) parking: Parking<Self>,
     pub(super) holders: Holders,
-    /// The pool's timelines, which may be keeping its leases among their values.
-    pub(super) keepers: Keepers,
     /// Events that the first user of the list should create.
     pub(super) prewarm_owed: AtomicUsize,
     pub(super) origin: Origin,
@@ -61,7 +59,6 @@ impl<B: Backend> PoolShared<B> {
             config,
             parking: Parking::new(),
             holders: Holders::default(),
-            keepers: Keepers::default(),
             prewarm_owed: AtomicUsize::new(0),
             origin: Origin::here(),
             blocks: AtomicUsize::new(0),
@@ -178,13 +175,13 @@ impl<B: Backend> Source for PoolShared<B> {
         self.parking.reclaimed()
     }
 
-    fn release_held(&self) -> Option<bool> {
-        let keeps_any = !self.origin.is_inherited() && self.keepers.keep_any();
-        if keeps_any {
-            self.keepers.collect_finished(TypeId::of::<crate::PooledEvent<B>>());
+    fn release_held(&self) -> bool {
+        // A timeline may be keeping our leases among its values.
+        let may_be_kept = !self.origin.is_inherited() && is_anything_kept();
+        if may_be_kept {
+            collect_finished(TypeId::of::<crate::PooledEvent<B>>());
         }
-        // One more look is enough. A busy timeline would otherwise keep a refusal here for ever.
-        (self.release_held_events() || keeps_any).then_some(false)
+        self.release_held_events() || may_be_kept
     }
 
     fn exhausted(&self, requested: usize) -> Error {

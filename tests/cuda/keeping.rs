@@ -26,9 +26,9 @@ fn values_of_a_hundred_captures_all_come_back() {
                 timeline.keep_until_done(value).unwrap();
             });
             replay(&graph, stream);
-            assert!(witness.alive() > 0 && buffers.try_take().unwrap().is_none());
+            assert!(witness.alive() > 0);
         }
-        eventually(|| witness.alive() == 0 && buffers.stats().idle == 1);
+        eventually(|| witness.alive() == 0 && buffers.stats().total == 1);
         gpu.context.check_err().unwrap();
     }
 }
@@ -48,11 +48,12 @@ fn a_loan_stays_with_its_graph_until_the_last_replay_has_ended() {
                 buffer.take_if(|_| is_dropped_inside);
             });
             drop(buffer);
-            assert!(buffers.take_timeout(GLANCE).unwrap().is_none());
             graph.launch().unwrap();
             drop(graph);
-            assert!(buffers.take_timeout(GLANCE).unwrap().is_none());
+            thread::sleep(GLANCE);
+            assert_eq!(buffers.stats().total, 0);
             flag.store(1, Relaxed);
+            eventually(|| buffers.stats().total == 1);
         }
         drop(buffers.take().unwrap());
         assert_eq!(buffers.stats().created, 1);

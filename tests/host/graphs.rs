@@ -39,7 +39,7 @@ fn a_kept_value_comes_back_after_its_graph_and_the_work_before_the_capture() {
         assert_eq!(lab.ledger.buffers.get(), 2);
         drain(timeline.stream(), gate);
         drop(timeline);
-        assert_eq!(lab.ledger.buffers.get(), 1);
+        eventually(|| lab.ledger.buffers.get() == 1);
         drop(graph);
         eventually(|| lab.ledger.buffers.get() == 0);
     });
@@ -67,10 +67,48 @@ fn a_loan_comes_back_after_its_graph() {
                 loan.take_if(|_| is_dropped_inside);
             });
             drop(loan);
-            assert!(recycler.take_timeout(GLANCE).unwrap().is_none());
-            blocks_until_open(Gate::new(|| drop(graph)), || recycler.take().unwrap());
+            assert_eq!((recycler.stats().total, lab.ledger.buffers.get()), (0, 1));
+            drop(graph);
+        }
+        assert_eq!((recycler.stats().total, recycler.stats().created), (1, 1));
+    });
+}
+
+#[test]
+fn a_capture_may_use_more_loans_than_the_capacity_and_the_surplus_is_dropped_after_it() {
+    on_both_kinds(|lab, timeline| {
+        let recycler = lab.recycler(2);
+        let graph =
+            lab.steps.capture(|| (0..20).for_each(|_| recycler.take().unwrap().used_on(&timeline)));
+        assert_eq!(lab.ledger.buffers.get(), 20);
+        drop(graph);
+        eventually(|| lab.ledger.buffers.get() == 2);
+    });
+}
+
+#[test]
+fn a_take_outside_a_capture_gets_a_loan_that_a_destroyed_graph_kept() {
+    on_both_kinds(|lab, timeline| {
+        let recycler = lab.recycler(1);
+        for _ in 0..10 {
+            let loan = recycler.try_take().unwrap().unwrap_or_else(|| recycler.take().unwrap());
+            drop(lab.steps.capture(|| timeline.keep_until_done(loan).unwrap()));
         }
         assert_eq!(recycler.stats().created, 1);
+    });
+}
+
+#[test]
+fn another_threads_take_leaves_a_value_that_has_just_finished_to_its_stream() {
+    in_own_process(|| {
+        on_both_kinds(|lab, timeline| {
+            let (recycler, gate) = (lab.recycler(1), shut(timeline.stream()));
+            let _only_loan = recycler.take().unwrap();
+            timeline.keep_until_done(slice(lab)).and(timeline.flush()).unwrap();
+            drain(timeline.stream(), gate);
+            on_threads(1, |_| assert!(recycler.try_take().unwrap().is_none()));
+            assert_eq!(lab.ledger.buffers.get(), 2);
+        });
     });
 }
 
@@ -80,7 +118,7 @@ fn one_value_serves_capture_after_capture() {
         let recycler = lab.recycler(1);
         (0..100)
             .for_each(|_| drop(lab.steps.capture(|| recycler.take().unwrap().used_on(&timeline))));
-        assert_eq!(recycler.stats().idle, 1);
+        assert_eq!((recycler.stats().total, recycler.stats().created), (1, 1));
     });
 }
 
@@ -90,7 +128,7 @@ fn a_graph_may_outlive_the_recycler() {
         let graph = lab.steps.capture(|| lab.recycler(1).take().unwrap().used_on(&timeline));
         assert_eq!(lab.ledger.buffers.get(), 1);
         drop(graph);
-        assert_eq!(lab.ledger.buffers.get(), 0);
+        eventually(|| lab.ledger.buffers.get() == 0);
     });
 }
 
@@ -101,7 +139,7 @@ fn a_drop_on_another_thread_adds_nothing_to_the_capture() {
         let mut loan = recycler.take().unwrap();
         loan.used_on(&timeline);
         let graph = lab.steps.capture(|| thread::spawn(|| drop(loan)).join().unwrap());
-        assert!(graph.is_empty());
+        assert!(graph.0.is_empty());
         blocks_until_open(gate, || recycler.take().unwrap());
     });
 }
@@ -130,6 +168,9 @@ fn a_take_in_a_capture_fails_at_once_if_no_loan_can_come_before_its_end() {
         drop(loan);
         assert_error!(recycler.take(), Captured);
     });
+    let loan = recycler.take().unwrap();
+    timeline.keep_until_done((loan, 7)).unwrap();
+    lab.steps.capture(|| assert_error!(recycler.take(), Captured));
     drop(recycler.take().unwrap());
 }
 

@@ -17,6 +17,7 @@ pub(super) trait AnyFollower: Send + Sync {
     fn capture(&self) -> Result<Option<u64>, Error>;
     fn keep_in_capture(&self, value: Box<dyn Send>) -> Result<(), Error>;
     fn is_clear_of_captures(&self) -> Result<bool, Error>;
+    fn may_have_lost_stream(&self) -> bool;
     fn issue_for_loan(&self) -> u64;
     fn position(&self, number: u64) -> StreamPosition;
     /// The newest numbers that have passed, and that have an event.
@@ -35,6 +36,10 @@ impl<B: Backend> AnyFollower for Follower<B> {
 
     fn is_clear_of_captures(&self) -> Result<bool, Error> {
         self.is_clear_of_captures()
+    }
+
+    fn may_have_lost_stream(&self) -> bool {
+        self.may_have_lost_stream()
     }
 
     fn issue_for_loan(&self) -> u64 {

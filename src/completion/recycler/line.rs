@@ -88,7 +88,7 @@ impl<T: Send + 'static> Line<T> {
         }
         let mut next = 0;
         while self.factory_user != FactoryUser::Nobody
-            && stock.stats().idle > 0
+            && stock.idle() > 0
             && let Some((serial, value)) = (self.waiting.range(next..))
                 .find_map(|(&serial, taker)| Some((serial, stock.pop_idle(taker.size)?)))
         {

@@ -38,6 +38,7 @@ pub struct Recycler<T: Send + 'static> {
 impl<T: Send + 'static> Recycler<T> {
     /// Makes a recycler of at most `capacity` values, which `factory` makes as they are needed.
     ///
+    /// While under half of them exist, a busy thread gets values of its own rather than another's.
     /// One thread runs the factory at a time. Other takes meanwhile get any value that comes free.
     pub fn new(
         capacity: usize,
@@ -61,6 +62,7 @@ impl<T: Send + 'static> Recycler<T> {
     /// Takes a value, and waits while all are in use.
     ///
     /// Before it waits, it has every timeline drop its finished values, in case loans are among them.
+    /// So hold no lock that their destructors take.
     ///
     /// # Errors
     /// - [`Error::Create`] if the factory fails, and [`Error::InvalidConfig`] if the capacity is 0.

@@ -12,7 +12,7 @@ use super::store::Store;
 use crate::backend::Backend;
 use crate::completion::fence::{Fence, Private, disposable};
 use crate::completion::timeline::Timeline;
-use crate::deferred::ThreadRole;
+use crate::deferred::{ThreadRole, is_disposing};
 use crate::sync::{Mutex, lock, thread_index};
 
 /// A value on loan from a [`Recycler`](crate::Recycler) or a [`SizedRecycler`](crate::SizedRecycler).
@@ -41,14 +41,20 @@ struct User {
     thread: usize,
 }
 
-/// A value on its way back, which its drop completes.
+/// A value that graphs keep. Its drop takes it back to the recycler.
 struct Returning<T: Send + 'static>(Arc<Store<T>>, usize, Option<Held<T>>);
 
 impl<T: Send + 'static> Drop for Returning<T> {
     fn drop(&mut self) {
-        if let Some(held) = self.2.take().filter(|_| !self.0.origin.is_inherited()) {
-            self.0.put(self.1, held);
-        }
+        let Some(mut held) = self.2.take().filter(|_| !self.0.origin.is_inherited()) else {
+            return;
+        };
+        // A graph may outlive a stream that was only lent to us, which must then be left alone.
+        held.fences.retain(|fence| {
+            !(fence.is_passed_mark()
+                && matches!(fence, Awaited::Mark(it, _) if it.may_have_lost_stream()))
+        });
+        self.0.put(self.1, held, false);
     }
 }
 
@@ -64,8 +70,8 @@ impl<T: Send + 'static> Recycled<T> {
     /// if the timeline has been dropped.
     ///
     /// In a graph capture, the graph keeps the value too, until that graph, its executables and their
-    /// replays have all gone. It counts against the capacity or budget all that time. Call this from
-    /// the thread that is capturing.
+    /// replays have all gone. Meanwhile the recycler may make another in its place. Call this in each
+    /// capture that uses the value, from the thread that is capturing.
     #[inline]
     pub fn used_on<B: Backend>(&mut self, timeline: &Timeline<B>) {
         let (follower, thread) = (&timeline.follower, thread_index());
@@ -100,11 +106,7 @@ impl<T: Send + 'static> Recycled<T> {
     /// [`used_on`](Self::used_on).
     pub fn release_after(mut self, fence: impl Fence) {
         self.is_lost |= fence.is_captured(Private);
-        if let Some(holders) = fence.pool_holders(Private)
-            && !self.store.origin.is_inherited()
-        {
-            holders.add(Arc::clone(&self.store) as _);
-        }
+        fence.pool_holders(Private).inspect(|holders| self.store.register_with(holders));
         self.release(Some(Awaited::Fence(disposable(Arc::new(fence) as Arc<dyn Fence>))));
     }
 
@@ -119,29 +121,32 @@ impl<T: Send + 'static> Recycled<T> {
             };
         }
         while let Some(User { follower, capture, thread }) = self.users.pop() {
-            match follower.capture() {
+            // A capture that has begun since `used_on` may use the value too. We can add to it only
+            // from the thread that is launching, and a drop anywhere else is no sign of such a use.
+            let is_launcher =
+                thread == thread_index() && ThreadRole::may_record() && !is_disposing();
+            let mut is_graph_only = false;
+            match if is_launcher { follower.capture() } else { Ok(None) } {
                 Ok(None) => {}
-                // Only the graph has used it, and a mark could not be recorded before the capture ends.
-                Ok(now) if now == capture => continue,
-                // One `used_on` is enough for each stream, so this capture may use the value too. But
-                // only the capture's own thread may add to it, and any other would not be launching.
-                Ok(_) if thread == thread_index() && ThreadRole::may_record() => {
-                    self.share_with_graph(&*follower);
-                }
-                Ok(_) => {}
+                Ok(now) if now == capture => is_graph_only = true,
+                Ok(Some(_)) => self.share_with_graph(&*follower),
                 Err(_) => self.is_lost = true,
             }
-            let number = follower.issue_for_loan();
+            // Number 0 has always passed. It only remembers the stream, where a drop may free memory.
+            let number = if is_graph_only { 0 } else { follower.issue_for_loan() };
             held.fences.push(Awaited::Mark(follower, number));
         }
-        // Last in is first asked, so a finished event goes back to its pool while marks are pending.
+        // Fences are asked from the last to the first. The user's event should go back to its pool as
+        // soon as it is complete, and not wait behind a mark.
         held.fences.extend(fence);
-        match self.graphs.take() {
-            _ if self.is_lost => self.store.update(|state, _| state.stock.count_out(1, self.size)),
-            Some(graphs) => {
-                *lock(&graphs) = Some(Returning(Arc::clone(&self.store), self.size, Some(held)));
-            }
-            None => self.store.put(self.size, held),
+        if self.graphs.is_none() && !self.is_lost {
+            return self.store.put(self.size, held, true);
+        }
+        // A graph may live for ever, and one capture may need more values than the capacity. So no take
+        // waits for this one.
+        self.store.update(|state, _| state.stock.count_out(1, self.size));
+        if let Some(graphs) = self.graphs.take().filter(|_| !self.is_lost) {
+            *lock(&graphs) = Some(Returning(Arc::clone(&self.store), self.size, Some(held)));
         }
     }
 }

@@ -1,23 +1,31 @@
 //! The values that are not on loan, and the budget that all values share. It is only bookkeeping.
+//!
+//! Values that wait for work lie in a queue for each size and stream, oldest first, so only the front of
+//! each needs asking about. A thread in a steady loop takes from the front of its own stream's queue and
+//! adds at the back. That memory stays in its cache, which is what lets one mutex serve many threads: with
+//! a single sorted map, four threads spent most of their time waiting for each other's cache misses.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::RangeInclusive;
 
+use crossbeam_utils::CachePadded;
 use smallvec::SmallVec;
 
 use super::held::{Awaited, Held};
-use crate::deferred::{Key, Polled, StreamPosition, StreamQueues};
+use crate::backend::StreamId;
+use crate::deferred::StreamPosition;
 use crate::error::Error;
+use crate::sync::thread_index;
 
 /// A recycler's counts. `total == idle + lent + fenced`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RecyclerStats {
-    /// Values that exist now, or are being made.
+    /// Values that exist now or are being made, less those that graphs keep.
     pub total: usize,
     /// Values ready to be taken.
     pub idle: usize,
-    /// Values on loan, or kept by a graph.
+    /// Values on loan.
     pub lent: usize,
     /// Released values whose work has not yet been seen to finish.
     pub fenced: usize,
@@ -32,164 +40,194 @@ pub struct RecyclerStats {
 /// Fences that have completed, to be dropped once the lock is free.
 pub(super) type Completed = SmallVec<[Awaited; 1]>;
 
-/// Which fences to ask about.
-#[derive(Clone)]
-pub(super) struct Scope {
-    pub(super) sizes: RangeInclusive<usize>,
-    /// `None` means every stream, and the fences that are on none.
-    pub(super) stream: Option<StreamPosition>,
+/// Names a queue. Its values all have this size.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct QueueId(usize, Order);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Order {
+    Stream(StreamId, u32),
+    /// A fence that is in no stream's order, or is failing, must hold back no other. So its value has
+    /// a queue to itself, named by the time of its release.
+    Alone(u64),
 }
 
-impl Scope {
-    pub(super) const ALL: Self = Self { sizes: 0..=usize::MAX, stream: None };
+impl QueueId {
+    pub(super) fn on_stream(size: usize, stream: StreamPosition) -> Self {
+        Self(size, Order::Stream(stream.stream, stream.generation))
+    }
 }
 
-/// A copy of a fence to ask with no lock held, and where its value lies.
+/// A copy of the fence at the front of a queue, to be asked with no lock held.
 pub(super) struct Question {
     pub(super) fence: Awaited,
     pub(super) is_failing: bool,
     pub(super) released_at: u64,
-    pub(super) size: usize,
-    /// A value that moves gets a new key, so an answer never goes to another fence than its own.
-    key: Key,
+    queue: QueueId,
+    /// With `released_at`, this tells that very fence from any other that comes to the front.
+    fences_left: usize,
 }
 
 struct Fenced<T> {
     held: Held<T>,
     released_at: u64,
-    /// Its fence gave an error when last asked. It then has no position, so it holds back no other.
+    /// The `thread_index` of whoever released it.
+    thread: usize,
+    /// Its fence gave an error when last asked.
     is_failing: bool,
 }
 
-/// The values of one size.
-struct Class<T> {
-    /// Each with the time of its release. Takes come from the back, and evictions from the front.
-    idle: VecDeque<(u64, T)>,
-    fenced: StreamQueues<Fenced<T>>,
-}
-
 pub(super) struct Stock<T> {
-    classes: BTreeMap<usize, Class<T>>,
+    /// Counts releases.
+    pub(super) clock: u64,
+    /// By size, each with the time of its release. Takes come from the back, evictions from the front.
+    idle: BTreeMap<usize, VecDeque<(u64, T)>>,
+    /// No queue is empty.
+    fenced: BTreeMap<QueueId, CachePadded<VecDeque<Fenced<T>>>>,
     /// The most that the values' sizes may total. In a plain recycler each has size 1.
     budget: usize,
     /// How many values exist or are being made, and their sizes added up.
     pub(super) total: usize,
     pub(super) used: usize,
     pub(super) created: usize,
-    /// Counts releases.
-    pub(super) clock: u64,
     /// The total size of the values whose fences are failing, and the latest error among them.
-    failing: (usize, Option<Error>),
+    failing: (usize, Error),
     /// A value has begun to fail since a take last reported one.
     pub(super) has_new_failure: bool,
 }
 
 impl<T> Stock<T> {
     pub(super) fn new(budget: usize) -> Self {
-        let (classes, failing) = Default::default();
-        let has_new_failure = false;
-        Self { classes, budget, total: 0, used: 0, created: 0, clock: 0, failing, has_new_failure }
+        let ((idle, fenced, has_new_failure), failing) =
+            (Default::default(), (0, Error::NotRecorded));
+        let (clock, total, used, created) = Default::default();
+        Self { clock, idle, fenced, budget, total, used, created, failing, has_new_failure }
     }
 
     /// Ends a loan. A value with no fence is idle at once.
+    #[inline]
     pub(super) fn put(&mut self, size: usize, held: Held<T>) {
         self.clock += 1;
-        let empty = || Class { idle: VecDeque::new(), fenced: StreamQueues::default() };
-        let fenced = Fenced { held, released_at: self.clock, is_failing: false };
-        self.classes.entry(size).or_insert_with(empty).file(fenced);
+        let (released_at, thread) = (self.clock, thread_index());
+        self.file(size, Fenced { held, released_at, thread, is_failing: false });
+    }
+
+    /// Puts a value behind its next fence, or among the idle ones if it has none.
+    #[inline]
+    fn file(&mut self, size: usize, value: Fenced<T>) -> Option<QueueId> {
+        if value.held.fences.is_empty() {
+            self.idle
+                .entry(size)
+                .or_default()
+                .push_back((value.released_at, value.held.into_value()));
+            return None;
+        }
+        let position = value.held.position().filter(|_| !value.is_failing);
+        let alone = QueueId(size, Order::Alone(value.released_at));
+        let id = position.map_or(alone, |stream| QueueId::on_stream(size, stream));
+        let queue = self.fenced.entry(id).or_default();
+        if queue.back().is_none_or(|last| last.held.position() <= position) {
+            queue.push_back(value);
+        } else {
+            let index = queue.partition_point(|other| other.held.position() <= position);
+            queue.insert(index, value);
+        }
+        Some(id)
+    }
+
+    #[inline]
+    fn pop_if(&mut self, id: QueueId, is_it: impl FnOnce(&Fenced<T>) -> bool) -> Option<Fenced<T>> {
+        let queue = self.fenced.get_mut(&id).filter(|queue| is_it(&queue[0]))?;
+        let front = queue.pop_front();
+        if queue.is_empty() {
+            self.fenced.remove(&id);
+        }
+        front
     }
 
     pub(super) fn pop_idle(&mut self, size: usize) -> Option<T> {
-        Some(self.classes.get_mut(&size)?.idle.pop_back()?.1)
+        Some(self.idle.get_mut(&size)?.pop_back()?.1)
     }
 
-    pub(super) fn has_idle(&self, size: usize) -> bool {
-        self.classes.get(&size).is_some_and(|class| !class.idle.is_empty())
-    }
-
-    /// The oldest value on that stream, if all that it waits for is a mark which has passed.
-    pub(super) fn pop_passed(
-        &mut self,
-        size: usize,
-        stream: StreamPosition,
-        completed: &mut Completed,
-    ) -> Option<T> {
-        let fenced = &mut self.classes.get_mut(&size)?.fenced;
-        let (&key, oldest) = fenced.on_stream(stream).next()?;
-        let is_ready = matches!(&oldest.held.fences[..], [only] if only.is_passed_mark());
-        let mut held = is_ready.then(|| fenced.remove(&key))??.held;
+    /// The front of that queue, if all that it waits for is a mark which has passed.
+    #[inline]
+    pub(super) fn pop_passed(&mut self, id: QueueId, completed: &mut Completed) -> Option<T> {
+        let is_ready = |it: &Fenced<T>| matches!(&it.held.fences[..], [it] if it.is_passed_mark());
+        let mut held = self.pop_if(id, is_ready)?.held;
         completed.extend(held.fences.pop());
         Some(held.into_value())
     }
 
-    /// Whether from 1 to `most` values of that size wait on that stream.
-    pub(super) fn has_few_on(&self, size: usize, stream: StreamPosition, most: usize) -> bool {
-        let count = |class: &Class<T>| class.fenced.on_stream(stream).take(most + 1).count();
-        self.classes.get(&size).is_some_and(|class| (1..=most).contains(&count(class)))
+    fn queues_of(
+        &self,
+        sizes: RangeInclusive<usize>,
+    ) -> impl Iterator<Item = (&QueueId, &VecDeque<Fenced<T>>)> {
+        let queues = self.fenced.iter().map(|(id, queue)| (id, &**queue));
+        queues.filter(move |(id, _)| sizes.contains(&id.0))
     }
 
-    /// Makes idle the values whose marks have passed. Gives the oldest fence of each stream that is
-    /// left, since that answers for the rest.
-    pub(super) fn questions(&mut self, scope: Scope, completed: &mut Completed) -> Vec<Question> {
-        let mut questions = Vec::new();
-        for (&size, class) in self.classes.range_mut(scope.sizes) {
-            let poll =
-                |key, &mut Fenced { ref mut held, is_failing, released_at }: &mut Fenced<T>| {
-                    if !is_failing && held.fences.last().is_some_and(Awaited::is_passed_mark) {
-                        completed.extend(held.fences.pop());
-                        return Polled::Done(());
-                    }
-                    let ask = |fence| Question { fence, is_failing, released_at, size, key };
-                    questions.extend(held.fences.last().cloned().map(ask));
-                    Polled::Pending
-                };
-            let mut advanced = Vec::new();
-            match scope.stream {
-                Some(stream) => class.fenced.sweep_stream(stream, poll, |it, ()| advanced.push(it)),
-                None => class.fenced.sweep(poll, |it, ()| advanced.push(it)),
-            }
-            // A value that has moved on to its next fence may be the oldest there.
-            advanced.into_iter().for_each(|it| questions.extend(class.file_and_ask(size, it)));
-        }
-        questions
+    /// About how many values of that size this thread has released and not got back.
+    pub(super) fn fenced_by_this_thread(&self, size: usize) -> usize {
+        let queues = self.queues_of(size..=size).map(|(_, queue)| queue);
+        queues.filter(|queue| queue[0].thread == thread_index()).map(VecDeque::len).sum()
     }
 
-    /// Notes an answer, and gives the questions that it raises.
+    /// The fence at the front of that queue.
+    pub(super) fn question(&self, queue: QueueId) -> Option<Question> {
+        let &Fenced { ref held, released_at, is_failing, .. } = self.fenced.get(&queue)?.front()?;
+        let (fence, fences_left) = (held.fences.last()?.clone(), held.fences.len());
+        Some(Question { fence, is_failing, released_at, queue, fences_left })
+    }
+
+    /// The fence at the front of each queue of those sizes.
+    pub(super) fn questions(&self, sizes: RangeInclusive<usize>) -> Vec<Question> {
+        self.queues_of(sizes).filter_map(|(&id, _)| self.question(id)).collect()
+    }
+
+    /// Notes an answer, and gives the questions that it raises. An error is swapped for the one that it
+    /// replaces, which may own a value of the user's and so must be dropped with no lock held.
     pub(super) fn answer(
         &mut self,
         question: &Question,
-        answer: Result<bool, Error>,
+        answer: &mut Result<bool, Error>,
         completed: &mut Completed,
     ) -> Vec<Question> {
-        let &Question { size, key, .. } = question;
-        let Some(class) = self.classes.get_mut(&size) else { return Vec::new() };
+        let &Question { queue: id @ QueueId(size, _), released_at, fences_left, .. } = question;
+        let is_asked =
+            |it: &Fenced<T>| (it.released_at, it.held.fences.len()) == (released_at, fences_left);
+        let mut changed = Vec::new();
         // Another thread may have had the answer first.
-        let Some(mut fenced) = class.fenced.remove(&key) else { return Vec::new() };
-        self.failing.0 -= if fenced.is_failing { size } else { 0 };
-        let was_failing = std::mem::replace(&mut fenced.is_failing, answer.is_err());
-        let mut next = None;
-        match answer {
-            Ok(true) => {
-                completed.extend(fenced.held.fences.pop());
-                next = class.file_and_ask(size, fenced);
-            }
-            Ok(false) => _ = class.file(fenced),
-            Err(error) => {
-                class.file(fenced);
+        if let Some(mut value) = self.pop_if(id, is_asked) {
+            let was_failing = std::mem::replace(&mut value.is_failing, answer.is_err());
+            self.failing.0 -= if was_failing { size } else { 0 };
+            let has_completed = matches!(answer, Ok(true));
+            if let Err(error) = answer {
                 // A capture is its own thread's business, and no fault that others must hear of.
                 self.has_new_failure |= !was_failing && !matches!(error, Error::Captured);
-                self.failing = (self.failing.0 + size, Some(error));
+                self.failing.0 += size;
+                std::mem::swap(error, &mut self.failing.1);
+            } else if has_completed {
+                completed.extend(value.held.fences.pop());
             }
+            changed.extend(self.file(size, value).filter(|_| has_completed));
         }
-        let behind = key.position.map(|at| Scope { sizes: size..=size, stream: Some(at) });
-        let behind = behind.map(|scope| self.questions(scope, completed)).unwrap_or_default();
-        behind.into_iter().chain(next).collect()
+        while let Order::Stream(..) = id.1
+            && let Some(mut value) =
+                self.pop_if(id, |it| it.held.fences.last().is_some_and(Awaited::is_passed_mark))
+        {
+            completed.extend(value.held.fences.pop());
+            changed.extend(self.file(size, value));
+        }
+        changed.extend(matches!(id.1, Order::Stream(..)).then_some(id));
+        changed.sort_unstable();
+        changed.dedup();
+        changed.into_iter().filter_map(|id| self.question(id)).collect()
     }
 
     /// The room in the budget, counting what evicting idle values of other sizes would add.
     pub(super) fn room_for(&self, size: usize) -> usize {
-        let others = self.classes.iter().filter(|(other, _)| **other != size);
-        self.budget - self.used + others.map(|(other, it)| other * it.idle.len()).sum::<usize>()
+        let others = self.idle.iter().filter(|(other, _)| **other != size);
+        self.budget - self.used + others.map(|(other, it)| other * it.len()).sum::<usize>()
     }
 
     /// Counts a new value in. Gives the idle values that must go to make room for it, the least
@@ -198,17 +236,25 @@ impl<T> Stock<T> {
         (self.room_for(size) >= size).then_some(())?;
         let mut evicted = Vec::new();
         while self.budget - self.used < size {
-            let others = self.classes.iter_mut().filter(|(other, _)| **other != size);
-            let (_, &other, class) = others
-                .filter_map(|(other, class)| Some((class.idle.front()?.0, other, class)))
+            let others = self.idle.iter_mut().filter(|(other, _)| **other != size);
+            let (_, &other, idle) = others
+                .filter_map(|(other, idle)| Some((idle.front()?.0, other, idle)))
                 .min_by_key(|oldest| oldest.0)
                 .expect("the room that we counted is in idle values");
-            evicted.extend(class.idle.pop_front().map(|(_, value)| value));
+            evicted.extend(idle.pop_front().map(|(_, value)| value));
             // Nothing else is made until these are gone, so they need not stay counted.
             self.count_out(1, other);
         }
-        (self.total, self.used) = (self.total + 1, self.used + size);
-        Some(evicted)
+        self.count_in(size).then_some(evicted)
+    }
+
+    /// Counts a value in, if the budget has room for it.
+    pub(super) fn count_in(&mut self, size: usize) -> bool {
+        let fits = size <= self.budget - self.used;
+        if fits {
+            (self.total, self.used) = (self.total + 1, self.used + size);
+        }
+        fits
     }
 
     /// Gives back the room of values that are gone.
@@ -220,25 +266,28 @@ impl<T> Stock<T> {
     /// that size could never fit.
     pub(super) fn failure_to_report(&mut self, size: usize) -> Option<Error> {
         let (is_new, (failing, error)) = (std::mem::take(&mut self.has_new_failure), &self.failing);
-        error.clone().filter(|_| *failing > 0 && (is_new || size > self.budget - failing))
+        (*failing > 0 && (is_new || size > self.budget - failing)).then(|| error.clone())
     }
 
     /// Takes every idle value, with its size. They stay counted.
     pub(super) fn take_idle(&mut self) -> Vec<(usize, T)> {
-        let classes = self.classes.iter_mut();
-        classes.flat_map(|(&size, it)| it.idle.drain(..).map(move |it| (size, it.1))).collect()
+        let sizes = self.idle.iter_mut();
+        sizes.flat_map(|(&size, idle)| idle.drain(..).map(move |it| (size, it.1))).collect()
     }
 
     /// Takes every fenced value.
     pub(super) fn take_fenced(&mut self) -> Vec<Held<T>> {
-        let queues = self.classes.values_mut().map(|class| std::mem::take(&mut class.fenced));
-        queues.flat_map(StreamQueues::into_values).map(|fenced| fenced.held).collect()
+        let queues = std::mem::take(&mut self.fenced).into_values();
+        queues.flat_map(CachePadded::into_inner).map(|fenced| fenced.held).collect()
+    }
+
+    pub(super) fn idle(&self) -> usize {
+        self.idle.values().map(VecDeque::len).sum()
     }
 
     /// All counts but that of the waiters.
     pub(super) fn stats(&self) -> RecyclerStats {
-        let idle = self.classes.values().map(|class| class.idle.len()).sum();
-        let fenced = self.classes.values().map(|class| class.fenced.len()).sum();
+        let (idle, fenced) = (self.idle(), self.fenced.values().map(|queue| queue.len()).sum());
         let Self { total, created, used: bytes, .. } = *self;
         RecyclerStats {
             total,
@@ -249,22 +298,5 @@ impl<T> Stock<T> {
             created,
             bytes,
         }
-    }
-}
-
-impl<T> Class<T> {
-    /// Puts a value behind its next fence, or among the idle ones if it has none.
-    fn file(&mut self, fenced: Fenced<T>) -> Option<Key> {
-        if fenced.held.fences.is_empty() {
-            self.idle.push_back((fenced.released_at, fenced.held.into_value()));
-            return None;
-        }
-        Some(self.fenced.push(fenced.held.position().filter(|_| !fenced.is_failing), fenced))
-    }
-
-    fn file_and_ask(&mut self, size: usize, fenced: Fenced<T>) -> Option<Question> {
-        let (fence, released_at) = (fenced.held.fences.last().cloned(), fenced.released_at);
-        let key = self.file(fenced)?;
-        Some(Question { fence: fence?, is_failing: false, released_at, size, key })
     }
 }

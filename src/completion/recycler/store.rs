@@ -1,34 +1,42 @@
 //! What a recycler shares with its loans: the one mutex, and the asking of fences outside it.
 
 use std::cell::Cell;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
+use crossbeam_utils::CachePadded;
+
 use super::held::{Awaited, Held};
 use super::line::{Grant, Line, WakeUp};
-use super::stock::{Completed, Scope, Stock};
+use super::stock::{Completed, Question, Stock};
 use crate::completion::fence::Effort;
 use crate::completion::fn_fence::FnFence;
 use crate::completion::reactor::Completion;
 use crate::deferred::{
-    Disposable, StreamPosition, ThreadRole, catch_panic, every_keeper, finish_or_defer,
+    Disposable, StreamPosition, ThreadRole, catch_panic, finish_or_defer, is_anything_kept,
 };
 use crate::error::Error;
-use crate::pool::EventHolder;
+use crate::pool::{EventHolder, Holders};
 use crate::sync::Ordering::Relaxed;
-use crate::sync::{AtomicBool, Instant, Mutex, Origin, lock, thread_local};
+use crate::sync::{AtomicBool, AtomicU64, Instant, Mutex, Origin, lock, thread_local};
 
 /// The shortest time between two wake-ups that only ask a task to look for itself.
 const REMINDER_INTERVAL: Duration = Duration::from_micros(200);
+
+pub(super) const ALL_SIZES: RangeInclusive<usize> = 0..=usize::MAX;
 
 pub(super) type FactoryError = Box<dyn std::error::Error + Send + Sync>;
 pub(super) type Factory<T> = Box<dyn FnMut(usize) -> Result<T, FactoryError> + Send>;
 
 pub(super) struct Store<T: Send + 'static> {
-    pub(super) state: Mutex<State<T>>,
+    /// Padded, so that reading the other fields costs no cache miss.
+    pub(super) state: CachePadded<Mutex<State<T>>>,
     /// Written under the lock. It only tells a release to record at once.
     has_waiters: AtomicBool,
+    /// The id of the holders that we last joined. It only saves taking their lock again.
+    last_pool: AtomicU64,
     pub(super) origin: Origin,
 }
 
@@ -107,8 +115,9 @@ impl<T: Send + 'static> Store<T> {
             last_reminder: None,
         };
         Self {
-            state: Mutex::new(state),
+            state: CachePadded::new(Mutex::new(state)),
             has_waiters: AtomicBool::new(false),
+            last_pool: AtomicU64::new(0),
             origin: Origin::here(),
         }
     }
@@ -130,8 +139,16 @@ impl<T: Send + 'static> Store<T> {
         result
     }
 
-    /// Ends a loan.
-    pub(super) fn put(self: &Arc<Self>, size: usize, held: Held<T>) {
+    /// Lets a pool ask for the events that we hold.
+    pub(super) fn register_with(self: &Arc<Self>, holders: &Holders) {
+        if self.last_pool.load(Relaxed) != holders.id && !self.origin.is_inherited() {
+            holders.add(Arc::clone(self) as _);
+            self.last_pool.store(holders.id, Relaxed);
+        }
+    }
+
+    /// Takes a value back. One that has been counted out is dropped if another has taken its place.
+    pub(super) fn put(self: &Arc<Self>, size: usize, held: Held<T>, is_counted: bool) {
         // Somebody needs it soon, and may be waiting on a reactor, which cannot record.
         if self.has_waiters.load(Relaxed) && ThreadRole::may_record() {
             held.record_marks();
@@ -140,12 +157,14 @@ impl<T: Send + 'static> Store<T> {
             let _ = THIS_THREAD.try_with(|thread| thread.last_stream.set(Some(stream)));
         }
         let refused = self.update(|state, _| {
-            if state.is_closed {
+            if state.is_closed || !(is_counted || state.stock.count_in(size)) {
                 return Some(held);
             }
             state.stock.put(size, held);
             // The first in line may be deep in a nap, so it is told afresh.
-            state.poller = None;
+            if state.poller.is_some() {
+                state.poller = None;
+            }
             None
         });
         match refused {
@@ -156,19 +175,17 @@ impl<T: Send + 'static> Store<T> {
         }
     }
 
-    /// Asks the oldest fence of each stream in `scope`, and those behind it for as long as they
-    /// complete. On a single stream it stops at the first that does. Gives whether it met a mark that
-    /// had no event.
+    /// Asks the fence at the front of each queue of those sizes, and the ones behind it for as long as
+    /// they complete. Gives whether it met a mark that had no event.
     pub(super) fn ask_fences(
         self: &Arc<Self>,
-        scope: Scope,
+        sizes: RangeInclusive<usize>,
         effort: Effort,
         is_wanted: impl Fn(&Awaited) -> bool,
     ) -> bool {
-        let is_one_stream = scope.stream.is_some();
-        let (mut questions, now) = self.update(|state, afterwards| {
-            (state.stock.questions(scope, &mut afterwards.completed), state.stock.clock)
-        });
+        let state = lock(&self.state);
+        let (mut questions, now) = (state.stock.questions(sizes), state.stock.clock);
+        drop(state);
         let mut has_met_unrecorded = false;
         while let Some(question) = questions.pop() {
             let mut effort = effort;
@@ -186,23 +203,25 @@ impl<T: Send + 'static> Store<T> {
             else {
                 continue;
             };
-            let (next, has_idle) = self.update(|state, afterwards| {
-                let next = state.stock.answer(&question, answer, &mut afterwards.completed);
-                (next, state.stock.has_idle(question.size))
-            });
-            if is_one_stream && has_idle {
-                break;
-            }
+            let next = self.answer(&question, answer);
             // Other threads go on releasing, and must not keep us here for ever.
             questions.extend(next.into_iter().filter(|it| it.released_at <= now));
         }
         has_met_unrecorded
     }
 
+    pub(super) fn answer(
+        self: &Arc<Self>,
+        question: &Question,
+        mut answer: Result<bool, Error>,
+    ) -> Vec<Question> {
+        self.update(|state, after| state.stock.answer(question, &mut answer, &mut after.completed))
+    }
+
     /// Finds all that has finished, for a caller who has no time to wait for a new event.
     pub(super) fn settle_fences(self: &Arc<Self>) {
-        if self.ask_fences(Scope::ALL, Effort::AskStream, |_| true) {
-            self.ask_fences(Scope::ALL, Effort::Record, Awaited::needs_recording);
+        if self.ask_fences(ALL_SIZES, Effort::AskStream, |_| true) {
+            self.ask_fences(ALL_SIZES, Effort::Record, Awaited::needs_recording);
         }
     }
 
@@ -232,20 +251,20 @@ impl<T: Send + 'static> Store<T> {
     /// Serves the line from a reactor's thread.
     fn poll_for_tasks(self: &Arc<Self>) {
         let has_met_unrecorded =
-            catch_panic(|| self.ask_fences(Scope::ALL, Effort::AskEvent, |_| true));
+            catch_panic(|| self.ask_fences(ALL_SIZES, Effort::AskEvent, |_| true));
         let is_due =
             |last: Option<Instant>| last.is_none_or(|it| it.elapsed() >= REMINDER_INTERVAL);
         if has_met_unrecorded.is_some() && !is_due(lock(&self.state).last_reminder) {
             return;
         }
-        let needs_taker = has_met_unrecorded != Some(false) || every_keeper().keep_any();
+        let needs_taker = has_met_unrecorded != Some(false) || is_anything_kept();
         self.update(|State { line, last_reminder, .. }, Afterwards { wakers, .. }| {
             *last_reminder = Some(Instant::now());
             match (has_met_unrecorded, line.waiting.keys().next()) {
                 (None, Some(&first)) => {
                     line.grant(first, Grant::Failure(Error::backend_panicked()), wakers);
                 }
-                // The last too, in case the first is a task that is busy elsewhere.
+                // The first may be a task that nobody is polling, so the last is woken too.
                 _ if needs_taker => {
                     let mut takers = line.waiting.values();
                     let ends = [takers.next(), takers.next_back()];
@@ -261,7 +280,7 @@ impl<T: Send + 'static> Store<T> {
 impl<T: Send + 'static> EventHolder for Store<T> {
     fn release_finished(self: Arc<Self>) {
         if !self.origin.is_inherited() {
-            self.ask_fences(Scope::ALL, Effort::AskEvent, Awaited::holds_lease);
+            self.ask_fences(ALL_SIZES, Effort::AskEvent, Awaited::holds_lease);
         }
     }
 }

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use super::held::{Awaited, Held};
+use super::held::Held;
 use super::line::{FactoryUser, Grant, Line, Taker, WakeUp};
 use super::recycled::Recycled;
-use super::stock::{RecyclerStats, Scope};
-use super::store::{Factory, State, Store, last_stream};
+use super::stock::{QueueId, RecyclerStats};
+use super::store::{ALL_SIZES, Factory, State, Store, last_stream};
 use crate::completion::fence::Effort;
 use crate::completion::reactor::Reactor;
 use crate::deferred::{
@@ -103,12 +103,11 @@ impl<T: Send + 'static> Lender<T> {
     /// A value that is known to be ready, unless that would jump the line.
     #[inline]
     fn take_ready(&self, size: usize) -> Option<Recycled<T>> {
-        let stream = last_stream();
+        let own = last_stream().map(|stream| QueueId::on_stream(size, stream));
         self.store.update(|State { stock, line, .. }, afterwards| {
             line.waiting.is_empty().then_some(())?;
-            let value = stock.pop_idle(size);
-            let value =
-                value.or_else(|| stock.pop_passed(size, stream?, &mut afterwards.completed));
+            let value = own.and_then(|own| stock.pop_passed(own, &mut afterwards.completed));
+            let value = value.or_else(|| stock.pop_idle(size));
             // Lent here, so that the value goes back if a fence's destructor panics.
             Some(self.lend(size, value?))
         })
@@ -129,28 +128,37 @@ impl<T: Send + 'static> Lender<T> {
     #[inline(never)]
     fn search(&self, size: usize) -> Start<'_, T> {
         retry_cleanup_thread();
-        let (store, stream) = (&self.store, last_stream());
-        let own = Scope { sizes: size..=size, stream };
-        let has_unrecorded = store.ask_fences(own.clone(), Effort::AskEvent, |_| true);
+        let (store, own) = (&self.store, last_stream().map(|it| QueueId::on_stream(size, it)));
+        let own = own.and_then(|own| lock(&store.state).stock.question(own));
+        match own.as_ref().map(|own| (own, own.fence.check(Effort::AskEvent))) {
+            None | Some((_, Ok(false))) => {}
+            // A mark shows its answer by itself. Its batch stays in our queue for our next takes.
+            Some((own, Ok(true))) if own.fence.is_passed_mark() => {}
+            Some((own, answer)) => drop(store.answer(own, answer)),
+        }
         if let Some(value) = self.take_ready(size) {
             return Start::Ended(Ok(value));
         }
-        // A thread that is filling its own pipeline gets a new value, if memory is plentiful. The
-        // finished values of other threads are ones that those are about to need.
+        // A thread needs enough values to keep launching until its oldest comes back. Until it has those,
+        // it gets new ones if there is plenty of room. Taking another thread's finished values would only
+        // make that one come here next.
         let state = lock(&store.state);
-        let (room, is_short) =
-            (self.budget - state.stock.used, self.budget - state.stock.used < size);
-        let should_grow = self.is_sized
-            && room.saturating_sub(size) >= self.budget / 2
-            && stream.is_some_and(|stream| state.stock.has_few_on(size, stream, PIPELINE));
+        let room = (self.budget - state.stock.used).checked_sub(size);
+        let should_grow = room.is_some_and(|room| room >= self.budget / 2)
+            && own.as_ref().is_some_and(|own| !own.fence.is_passed_mark())
+            && state.stock.fenced_by_this_thread(size) < PIPELINE;
         drop(state);
-        if is_short || (stream.is_some() && !should_grow) {
-            let sizes = if is_short { Scope::ALL.sizes } else { size..=size };
-            store.ask_fences(Scope { sizes, stream: None }, Effort::AskEvent, |_| true);
+        if !should_grow {
+            let sizes = if room.is_some() { size..=size } else { ALL_SIZES };
+            store.ask_fences(sizes, Effort::AskEvent, |_| true);
+            if let Some(value) = self.take_ready(size) {
+                return Start::Ended(Ok(value));
+            }
         }
-        // A mark that never got an event would have every later take make a new value too.
-        if has_unrecorded && !is_short && ThreadRole::may_record() {
-            store.ask_fences(own, Effort::Record, Awaited::needs_recording);
+        // We are about to make a value because our oldest has no event yet. Unless it gets one now, the
+        // next take may find the same, and make yet another.
+        if let Some(own) = own.filter(|own| own.fence.needs_recording() && room.is_some()) {
+            let _ = ThreadRole::may_record().then(|| own.fence.check(Effort::Record));
         }
         self.join_line(size)
     }
@@ -268,20 +276,20 @@ impl<T: Send + 'static> Take<'_, T> {
         self.pick_up()
             .or_else(|| {
                 match will_wait {
-                    true => _ = store.ask_fences(Scope::ALL, Effort::Record, |_| true),
+                    true => _ = store.ask_fences(ALL_SIZES, Effort::Record, |_| true),
                     false => store.settle_fences(),
                 }
                 self.pick_up()
             })
-            .or_else(|| self.collect_loans())
+            .or_else(|| self.collect_loans(will_wait))
     }
 
     /// Loans may have been given to timelines, which nobody else polls while we wait.
-    fn collect_loans(&mut self) -> Option<Grant<T>> {
+    fn collect_loans(&mut self, will_wait: bool) -> Option<Grant<T>> {
         let RecyclerStats { total, lent, .. } = lock(&self.lender.store.state).stock.stats();
         let kept = (lent > 0).then(|| collect_finished(TypeId::of::<Recycled<T>>()))?;
-        // The capture may be this very thread's, so if nothing else can come, waiting could hang.
-        self.pick_up().or((kept.behind_capture >= total).then_some(Grant::Failure(Error::Captured)))
+        let would_hang = will_wait && kept.behind_capture >= total;
+        self.pick_up().or(would_hang.then_some(Grant::Failure(Error::Captured)))
     }
 
     fn wait_for_factory(&mut self) -> Option<Grant<T>> {

@@ -12,7 +12,7 @@
 
 use std::sync::Arc;
 
-use super::follower::Follower;
+use super::follower::{DROPPED, Follower};
 use super::keeper::{LastValues, StreamKeeper};
 use super::kept::KeptValue;
 use super::stream_state::StreamState;
@@ -22,9 +22,49 @@ use crate::deferred::{
 };
 use crate::error::Error;
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
+use crate::sync::{Mutex, lock};
 
-/// Stands in `newest_kept` once the timeline has been dropped.
-const DROPPED: u64 = u64::MAX;
+/// Values that wait for no work are kept at this number, which has always passed.
+const NO_WORK: u64 = 0;
+
+/// A value that several streams or graphs keep. The last of them drops this, and cannot tell whether the
+/// value's own stream is capturing just then.
+struct Shared<B: Backend> {
+    /// The mutex only makes it `Sync`.
+    value: Mutex<Option<KeptValue>>,
+    home: Arc<Follower<B>>,
+}
+
+impl<B: Backend> Drop for Shared<B> {
+    fn drop(&mut self) {
+        let value = lock(&self.value).take();
+        value.into_iter().for_each(|value| self.home.drop_outside_capture(value));
+    }
+}
+
+/// A graph's hold on a value, and the number at which the stream keeps its own. The driver drops this,
+/// at any time after the graph's end.
+struct GraphShare<B: Backend>(Option<Arc<Shared<B>>>, u64);
+
+impl<B: Backend> Drop for GraphShare<B> {
+    fn drop(&mut self) {
+        let Some(shared) = self.0.take().filter(|it| !it.home.origin().is_inherited()) else {
+            return;
+        };
+        let home = Arc::clone(&shared.home);
+        // A graph is often destroyed to make way for the next capture, so visitors must pause.
+        home.state.note_capture();
+        match Arc::into_inner(shared) {
+            // The stream still has its share, and may never get another call.
+            None => home.see_out(self.1, true),
+            Some(last) if home.may_have_lost_stream() => {
+                let value = lock(&last.value).take();
+                drop(value.map(|value| Disposable::new(value.into_inner())));
+            }
+            Some(last) => drop(last),
+        }
+    }
+}
 
 impl<B: Backend> Follower<B> {
     /// Numbers the work that the stream holds as a loan ends.
@@ -67,28 +107,27 @@ impl<B: Backend> Follower<B> {
         if may_drop && matches!(self.is_clear_of_captures(), Ok(true)) {
             drop(Disposable::new(value.into_inner()));
         } else {
-            self.see_out(0, self.keep(0, value));
+            let has_timeline = self.keep(NO_WORK, value);
+            self.see_out(NO_WORK, has_timeline);
         }
     }
 
-    /// Gives `value` to the graph that the stream is capturing. When the graph has gone, the stream
-    /// takes the value back, because work from before the capture may be using it too.
+    /// Splits `value` into shares, of which the last to be dropped brings it back to this stream.
+    pub(crate) fn share(self: &Arc<Self>, value: KeptValue, shares: usize) -> Vec<KeptValue> {
+        let (kind, home) = (value.kind, Arc::clone(self));
+        let shared = Arc::new(Shared { value: Mutex::new(Some(value)), home });
+        std::iter::repeat_n(shared, shares).map(|it| KeptValue::standing_for(kind, it)).collect()
+    }
+
+    /// Gives `value` to the graph that the stream is capturing. The stream keeps it too, because work
+    /// from before the capture may be using it.
     pub(super) fn keep_in_graph(self: &Arc<Self>, value: KeptValue) -> Result<(), Error> {
-        struct Replayed<B: Backend>(Arc<Follower<B>>, u64, Option<KeptValue>);
-        impl<B: Backend> Drop for Replayed<B> {
-            fn drop(&mut self) {
-                let Self(follower, number, value) = self;
-                if let Some(value) = value.take().filter(|_| !follower.origin().is_inherited()) {
-                    // A graph is often destroyed to make way for the next capture.
-                    follower.state.note_capture();
-                    follower.see_out(*number, follower.keep(*number, value));
-                }
-            }
-        }
-        let number = self.progress().issue();
+        let (kind, number) = (value.kind, self.progress().issue());
+        let shared = Arc::new(Shared { value: Mutex::new(Some(value)), home: Arc::clone(self) });
+        let graphs = Box::new(GraphShare(Some(Arc::clone(&shared)), number));
+        self.keep(number, KeptValue::standing_for(kind, shared));
         self.state.left_behind.fetch_max(number, Relaxed);
-        let replayed = Replayed(Arc::clone(self), number, Some(value));
-        self.backend().keep_in_capture(self.stream(), Box::new(replayed))
+        self.backend().keep_in_capture(self.stream(), graphs)
     }
 
     /// Keeps `value` until `number` has passed, and gives whether the timeline is still there.
@@ -149,7 +188,7 @@ impl<B: Backend> Follower<B> {
     fn free_finished_values(&self) {
         let StreamState { progress, kept, .. } = &*self.state;
         if matches!(self.is_clear_of_captures(), Ok(true)) {
-            Disposable::new(kept.take_through(progress.passed(), None)).dispose_here();
+            Disposable::new(kept.take_through(progress.passed())).dispose_here();
         }
     }
 
@@ -177,12 +216,13 @@ impl<B: Backend> Follower<B> {
     ) {
         let progress = self.progress();
         // Acquire, with `keep`.
-        let newest = Some(self.newest_kept.swap(DROPPED, Acquire)).filter(|&newest| newest > 0);
+        let newest = Some(self.newest_kept.swap(DROPPED, Acquire)).filter(|&it| it != NO_WORK);
         // With no values to wait for, there is nothing for a visitor to collect.
         let keeper = match newest {
             None => keeper.and_then(|keeper| Arc::try_unwrap(keeper).err()),
             Some(_) => keeper,
         };
+        // The timeline holds us, and so does its keeper. Any other hold is a mark, a loan or a value.
         let has_marks = Arc::strong_count(self) > 1 + usize::from(keeper.is_some());
         if has_marks || newest > Some(progress.passed()) {
             self.record_for_drop(progress.issued(), ThreadRole::may_record(), false);
@@ -196,9 +236,5 @@ impl<B: Backend> Follower<B> {
             let last = LastValues { follower, newest, keeper, undropped, panic: None };
             let _ = finish_or_defer(self.origin(), last);
         }
-    }
-
-    pub(crate) fn has_lost_timeline(&self) -> bool {
-        self.newest_kept.load(Relaxed) == DROPPED
     }
 }

@@ -19,6 +19,9 @@ use crate::pool::{EventPool, PooledEvent};
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicU64, Instant, Origin, PerProcess};
 
+/// Stands in `newest_kept` once the timeline has been dropped.
+pub(super) const DROPPED: u64 = u64::MAX;
+
 pub(crate) struct Follower<B: Backend> {
     pub(super) state: Arc<StreamState<B>>,
     /// Either may be the last owner of a context.
@@ -92,12 +95,21 @@ impl<B: Backend> Follower<B> {
         Arc::strong_count(self.stream()) == 1
     }
 
+    /// Whether the user may have destroyed the stream, if a graph is all that still holds this.
+    pub(crate) fn may_have_lost_stream(&self) -> bool {
+        self.has_lost_timeline() && !self.backend().keeps_stream_alive(self.stream())
+    }
+
+    pub(crate) fn has_lost_timeline(&self) -> bool {
+        self.newest_kept.load(Relaxed) == DROPPED
+    }
+
     /// Refuses a call while our stream is capturing.
     #[inline]
     pub(super) fn check_uncaptured(&self) -> Result<(), Error> {
-        match self.backend().capture(self.stream()) {
-            Ok(None) => Ok(()),
-            Ok(Some(_)) | Err(Error::Captured) => {
+        match self.backend().is_capturing(self.stream()) {
+            Ok(false) => Ok(()),
+            Ok(true) | Err(Error::Captured) => {
                 self.state.note_capture();
                 Err(Error::Captured)
             }

@@ -2,6 +2,11 @@
 //!
 //! A take or an `alloc` on any thread visits through a [`StreamKeeper`]. The cleanup thread, or the
 //! drop of the timeline, sees the last values out through a [`LastValues`].
+//!
+//! A visitor cannot know what the stream's own thread is about to do. If that begins a capture while we
+//! record on the stream, or run a destructor that frees memory there, the driver can crash. So a
+//! visitor takes at once only the loans or blocks that it came for, whose drop is safe at any moment.
+//! All else it leaves to the stream's own calls, and steps in only when those have not come for a while.
 
 use std::any::{Any, TypeId};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -12,45 +17,54 @@ use super::stream_state::StreamState;
 use crate::backend::Backend;
 use crate::completion::fence::Effort;
 use crate::deferred::{
-    Cleanup, Disposable, Keeper, Remaining, StreamPosition, ThreadRole, every_keeper,
+    Cleanup, Disposable, Keeper, Remaining, StreamPosition, ThreadRole, add_keeper, is_disposing,
 };
 use crate::error::Error;
 
-/// Lets other threads reach a follower. A visitor holds the `Arc` of this for as long as it uses the
-/// stream, so whoever can unwrap that knows that a lent stream is safe to destroy.
+/// Lets other threads reach a follower. The user may destroy a lent stream once its timeline has gone,
+/// so a visitor holds this for as long as it uses the stream, and the timeline's drop waits for it.
 pub(super) struct StreamKeeper<B: Backend>(Arc<Follower<B>>);
 
 impl<B: Backend> StreamKeeper<B> {
     pub(super) fn enlist(follower: &Arc<Follower<B>>) -> Arc<Self> {
         let keeper = Arc::new(Self(Arc::clone(follower)));
-        every_keeper().add(Arc::clone(&keeper) as _);
+        add_keeper(Arc::clone(&keeper) as _);
         keeper
     }
 }
 
 impl<B: Backend> Keeper for StreamKeeper<B> {
-    fn keeps_any(&self) -> bool {
-        self.0.state.kept.oldest() < u64::MAX
+    fn queue(&self) -> Option<usize> {
+        (self.0.state.kept.oldest() < u64::MAX).then(|| Arc::as_ptr(&self.0.state).addr())
     }
 
     fn take_finished(&self, wanted: TypeId, remaining: &mut Remaining) -> Vec<Box<dyn Send>> {
-        if !self.keeps_any() {
-            return Vec::new();
-        }
-        let (follower, StreamState { progress, kept, .. }) = (&*self.0, &*self.0.state);
-        let is_clear = matches!(follower.is_clear_of_captures(), Ok(true));
-        let may_touch = is_clear && (kept.was_fed_here() || !follower.state.has_captured_lately());
+        let (follower, state @ StreamState { progress, kept, .. }) = (&*self.0, &*self.0.state);
         // The stream's own calls report its errors. To a visitor they only mean that nothing comes.
         let mut outcome = progress.release_finished_events();
-        if may_touch && kept.newest() > progress.covered() {
+        let is_clear = matches!(follower.is_clear_of_captures(), Ok(true));
+        // The thread that works on the stream is not about to begin a capture, since it is here.
+        let is_own_thread = kept.was_fed_here();
+        let may_touch = is_clear && (is_own_thread || !state.has_captured_lately());
+        let covered = progress.covered();
+        let is_record_due = || {
+            is_own_thread
+                || state.a_while_ago().issued > covered
+                || kept.count(|number, kind| kind == wanted && number > covered) > 0
+        };
+        if may_touch && ThreadRole::may_record() && kept.newest() > covered && is_record_due() {
             outcome = outcome.and_then(|()| follower.prove_or_flush());
         }
-        let finished = kept.take_through(progress.passed(), (!may_touch).then_some(wanted));
+        let left_lying = if is_own_thread { u64::MAX } else { state.a_while_ago().passed };
+        let choose = |number, kind| kind == wanted || (may_touch && number <= left_lying);
+        let finished = kept.take_chosen(progress.passed(), choose);
+        let covered = progress.covered();
+        let is_coming = |number, kind| kind == wanted && (is_clear || number <= covered);
         if outcome.is_ok() {
-            let (recorded, unrecorded) = kept.count_around(progress.covered(), wanted);
-            remaining.coming += recorded;
-            *if is_clear { &mut remaining.coming } else { &mut remaining.behind_capture } +=
-                unrecorded;
+            remaining.coming += kept.count(is_coming);
+        }
+        if is_own_thread && !is_clear {
+            remaining.behind_capture += kept.count(|number, kind| !is_coming(number, kind));
         }
         finished
     }
@@ -86,7 +100,17 @@ impl<B: Backend> LastValues<B> {
                 // The capture may be this very thread's, so waiting for its end could hang.
                 return if effort == Effort::Wait { Err(Error::Captured) } else { Ok(false) };
             }
-            let finished = Disposable::new(kept.take_through(progress.passed(), None));
+            // A value that another one owned has had its wait already, as a part of that one.
+            let passed = match ThreadRole::is_service_thread() && !is_disposing() {
+                true => self.follower.state.a_while_ago().passed,
+                false => progress.passed(),
+            };
+            if passed < oldest {
+                // The wait should begin for all that has finished, and not for one value at a time.
+                let _ = progress.release_finished_events();
+                return Ok(false);
+            }
+            let finished = Disposable::new(kept.take_through(passed));
             let panic = catch_unwind(AssertUnwindSafe(|| finished.dispose_here())).err();
             self.panic = self.panic.take().or(panic);
         }
@@ -107,14 +131,14 @@ impl<B: Backend> Cleanup for LastValues<B> {
     }
 
     fn wait(&mut self) -> Result<bool, Error> {
-        // In any other role, this very thread may be the one that is dropping them.
+        // A drop inside a destructor must not wait for destructors, since it may be one of them.
         let undropped =
             self.undropped.as_mut().filter(|_| ThreadRole::current() == ThreadRole::Caller);
         let has_dropped_all = undropped.is_none_or(|count| Arc::get_mut(count).is_some());
         Ok(self.free(Effort::Wait)? && has_dropped_all)
     }
 
-    /// The values are lost, but a visitor must still be seen out.
+    /// Gives up the values. We must still wait until no visitor is using the stream.
     fn leak_failing_part(&mut self) -> bool {
         (self.newest, self.undropped) = (None, None);
         true

@@ -4,20 +4,26 @@ use std::any::TypeId;
 use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
 
+use crate::deferred::ThreadRole;
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicU64, Mutex, lock, thread_index};
 
 /// A value that the device may be using. It is leaked unless it is taken out on purpose.
 pub(crate) struct KeptValue {
     /// The type that the user gave us, whatever we have wrapped it in.
-    kind: TypeId,
+    pub(super) kind: TypeId,
     value: ManuallyDrop<Box<dyn Send>>,
 }
 
 impl KeptValue {
     /// `value` is a `T`, or owns one.
     pub(crate) fn holding<T: 'static>(value: impl Send + 'static) -> Self {
-        Self { kind: TypeId::of::<T>(), value: ManuallyDrop::new(Box::new(value)) }
+        Self::standing_for(TypeId::of::<T>(), value)
+    }
+
+    /// Like `holding`, for a type that is known only by its id.
+    pub(super) fn standing_for(kind: TypeId, value: impl Send + 'static) -> Self {
+        Self { kind, value: ManuallyDrop::new(Box::new(value)) }
     }
 
     pub(super) fn into_inner(self) -> Box<dyn Send> {
@@ -36,6 +42,7 @@ struct Queue {
     /// By number, and then by arrival.
     values: BTreeMap<(u64, u64), KeptValue>,
     arrivals: u64,
+    /// The application's thread that last added a value.
     last_thread: Option<usize>,
 }
 
@@ -48,7 +55,9 @@ impl Kept {
         let queue = &mut *lock(&self.queue);
         queue.arrivals += 1;
         queue.values.insert((number, queue.arrivals), value);
-        queue.last_thread = Some(thread_index());
+        if ThreadRole::may_record() {
+            queue.last_thread = Some(thread_index());
+        }
         self.oldest.store(number.min(self.oldest()), Relaxed);
     }
 
@@ -67,12 +76,21 @@ impl Kept {
         lock(&self.queue).last_thread == Some(thread_index())
     }
 
-    /// Takes out the values up to `passed`, oldest first: all of them, or those of one type.
-    pub(super) fn take_through(&self, passed: u64, only: Option<TypeId>) -> Vec<Box<dyn Send>> {
+    /// Takes out the values up to `passed`, oldest first.
+    pub(super) fn take_through(&self, passed: u64) -> Vec<Box<dyn Send>> {
+        self.take_chosen(passed, |_, _| true)
+    }
+
+    /// Like `take_through`, for those that `choose` accepts by number and type.
+    pub(super) fn take_chosen(
+        &self,
+        passed: u64,
+        choose: impl Fn(u64, TypeId) -> bool,
+    ) -> Vec<Box<dyn Send>> {
         let (values, mut taken, mut left) = (&mut lock(&self.queue).values, Vec::new(), Vec::new());
         while let Some(entry) = values.first_entry().filter(|entry| entry.key().0 <= passed) {
             match entry.remove_entry() {
-                (_, value) if only.is_none_or(|kind| kind == value.kind) => {
+                ((number, _), value) if choose(number, value.kind) => {
                     taken.push(value.into_inner());
                 }
                 other => left.push(other),
@@ -83,15 +101,8 @@ impl Kept {
         taken
     }
 
-    /// How many values of that type have a number up to `number`, and how many a later one.
-    pub(super) fn count_around(&self, number: u64, kind: TypeId) -> (usize, usize) {
-        let values = &lock(&self.queue).values;
-        let numbers = values.iter().filter(|(_, value)| value.kind == kind).map(|(key, _)| key.0);
-        numbers.fold(
-            (0, 0),
-            |(up_to, later), each| {
-                if each <= number { (up_to + 1, later) } else { (up_to, later + 1) }
-            },
-        )
+    /// How many values `choose` accepts by number and type.
+    pub(super) fn count(&self, choose: impl Fn(u64, TypeId) -> bool) -> usize {
+        lock(&self.queue).values.iter().filter(|(key, value)| choose(key.0, value.kind)).count()
     }
 }

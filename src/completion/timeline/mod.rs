@@ -108,7 +108,6 @@ impl<B: Backend> Timeline<B> {
         pool.own.prewarm()?;
         let follower = Arc::new(Follower::new(pool, &stream, info, is_lazy));
         let keeper = StreamKeeper::enlist(&follower);
-        pool.keepers().add(Arc::clone(&keeper) as _);
         let hold = if follower.borrows_handles { Disposable::handle } else { Disposable::new };
         Ok(Self {
             follower,

@@ -17,6 +17,25 @@ use crate::sync::{AtomicBool, AtomicU64, Instant, Mutex, Origin, lock};
 /// A capture can begin just after we have checked for one, and captures tend to come in runs. So a
 /// thread that does not work on the stream leaves it alone for this long after the last one seen.
 const PAUSE_AFTER_CAPTURE: Duration = Duration::from_millis(100);
+/// The likeliest moment for a first capture is just when the work before it ends. So such a thread
+/// also gives the stream's own calls this long to free a finished value, or to record a number.
+const PAUSE_FOR_OWN_CALLS: Duration = Duration::from_millis(10);
+
+/// How far the stream had got at some moment.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Snapshot {
+    pub(super) passed: u64,
+    pub(super) issued: u64,
+}
+
+/// What those who visit the stream from outside have seen of it.
+#[derive(Default)]
+struct Sightings {
+    capture: Option<Instant>,
+    /// The first is old enough to act on, and the second replaces it once it is too.
+    aged: Snapshot,
+    ageing: Option<(Snapshot, Instant)>,
+}
 
 pub(super) struct StreamState<B: Backend> {
     pub(super) progress: Progress<B>,
@@ -33,9 +52,10 @@ pub(super) struct StreamState<B: Backend> {
     pub(super) last_record: AtomicU64,
     /// The drop of a kept value has added another, which that one owned.
     pub(super) has_nested_values: AtomicBool,
-    /// After a try that could not clear the backlog: the calls and the number until the next.
+    /// After a poll that could not clear the backlog, the next waits for this many calls, or for this
+    /// number to be issued.
     pause: (AtomicU64, AtomicU64),
-    last_capture: Mutex<Option<Instant>>,
+    sightings: Mutex<Sightings>,
 }
 
 impl<B: Backend> StreamState<B> {
@@ -49,7 +69,7 @@ impl<B: Backend> StreamState<B> {
             last_record: AtomicU64::new(0),
             has_nested_values: AtomicBool::new(false),
             pause: (AtomicU64::new(0), AtomicU64::new(0)),
-            last_capture: Mutex::new(None),
+            sightings: Mutex::new(Sightings::default()),
         }
     }
 
@@ -62,12 +82,25 @@ impl<B: Backend> StreamState<B> {
     #[cold]
     pub(super) fn note_capture(&self) {
         if !self.origin.is_inherited() {
-            *lock(&self.last_capture) = Some(Instant::now());
+            lock(&self.sightings).capture = Some(Instant::now());
         }
     }
 
     pub(super) fn has_captured_lately(&self) -> bool {
-        lock(&self.last_capture).is_some_and(|last| last.elapsed() < PAUSE_AFTER_CAPTURE)
+        lock(&self.sightings).capture.is_some_and(|last| last.elapsed() < PAUSE_AFTER_CAPTURE)
+    }
+
+    /// How far the stream had got at a visit that is long enough ago.
+    pub(super) fn a_while_ago(&self) -> Snapshot {
+        let Sightings { aged, ageing, .. } = &mut *lock(&self.sightings);
+        if let Some((old, _)) = ageing.take_if(|(_, seen)| seen.elapsed() >= PAUSE_FOR_OWN_CALLS) {
+            *aged = old;
+        }
+        let (passed, issued) = (self.progress.passed(), self.progress.issued());
+        if ageing.is_none() && (passed, issued) != (aged.passed, aged.issued) {
+            *ageing = Some((Snapshot { passed, issued }, Instant::now()));
+        }
+        *aged
     }
 
     /// Keeps a stream that nobody polls from piling up finished events and values.

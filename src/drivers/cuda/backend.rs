@@ -44,6 +44,12 @@ pub trait CudaBackend: Backend<Block = (), Event = Event> {
     #[doc(hidden)]
     fn core_context(&self) -> &Context;
 
+    /// As `Backend::keeps_stream_alive`.
+    #[doc(hidden)]
+    fn owns(_stream: &Self::Stream) -> bool {
+        true
+    }
+
     /// The handles behind one of its streams.
     #[doc(hidden)]
     fn core_stream(stream: &Self::Stream) -> Stream<'_>;
@@ -74,6 +80,10 @@ macro_rules! impl_backend {
                     self.core_context().shares_events(other.core_context())
                 }
 
+                fn keeps_stream_alive(&self, stream: &$stream) -> bool {
+                    Self::owns(stream)
+                }
+
                 fn is_fault(&self, error: &Error) -> bool {
                     is_fault(error)
                 }
@@ -91,6 +101,11 @@ macro_rules! impl_backend {
                 #[inline]
                 fn capture(&self, stream: &$stream) -> Result<Option<u64>, Error> {
                     Self::core_stream(stream).capture_id()
+                }
+
+                #[inline]
+                fn is_capturing(&self, stream: &$stream) -> Result<bool, Error> {
+                    Self::core_stream(stream).is_capturing()
                 }
 
                 fn keep_in_capture(

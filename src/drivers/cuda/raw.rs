@@ -38,7 +38,7 @@ pub struct RawStream {
     generation: KnownGeneration,
     /// It holds the context's owner too, so the stream is destroyed before its context, whichever
     /// thread drops them.
-    _owner: Owner,
+    owner: Owner,
     backend: RawCuda,
 }
 
@@ -53,8 +53,8 @@ impl RawCuda {
     /// `context` is a `CUcontext` or null. It is not destroyed until everything made from this back
     /// end is gone, and [`wait_for_cleanup`](crate::wait_for_cleanup) has then given `true`. That
     /// includes clones, streams, pools, leases, marks, and an entry in a [`Pools`](crate::cuda_raw::Pools).
-    /// The driver lets go of a graph's leases some time after the graph is destroyed, so wait until
-    /// the pool's `stats` count none before you drop it.
+    /// The driver lets go of a graph's leases and values some time after the graph is destroyed, so
+    /// wait until they have come back before you drop the pool.
     ///
     /// From CUDA 12.0 on, a primary context may be reset while none of these is in a call or has
     /// work pending, and none wraps a created stream.
@@ -133,7 +133,7 @@ impl RawCuda {
     ) -> Result<RawStream, Error> {
         // SAFETY: the result and its clones hold the owner.
         let stream = unsafe { self.stream(stream) }?;
-        Ok(RawStream { _owner: own((owner, self.clone())), ..stream })
+        Ok(RawStream { owner: own((owner, self.clone())), ..stream })
     }
 
     /// The legacy default stream of that stream's context.
@@ -166,7 +166,7 @@ impl RawStream {
         Self {
             handle: Handle(stream),
             generation: KnownGeneration::default(),
-            _owner: None,
+            owner: None,
             backend,
         }
     }
@@ -184,6 +184,10 @@ impl RawStream {
 
 impl CudaBackend for RawCuda {
     type Context = Self;
+
+    fn owns(stream: &RawStream) -> bool {
+        stream.owner.is_some()
+    }
 
     fn for_context(context: &Self) -> Self {
         context.clone()

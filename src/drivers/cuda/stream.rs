@@ -175,10 +175,15 @@ impl<'a> Stream<'a> {
     /// does the legacy stream while a stream that it would synchronize with is capturing.
     #[inline]
     pub(crate) fn capture_id(self) -> Result<Option<u64>, Error> {
+        if self.is_capturing()? { self.describe_capture(None) } else { Ok(None) }
+    }
+
+    #[inline]
+    pub(crate) fn is_capturing(self) -> Result<bool, Error> {
         let mut status = CAPTURE_NONE;
         // SAFETY: the stream is valid, and `status` is ours.
         self.with_handle(|handle| unsafe { DRIVER.cuStreamIsCapturing(handle, &mut status) })?;
-        if status == CAPTURE_NONE { Ok(None) } else { self.describe_capture(None) }
+        Ok(status != CAPTURE_NONE)
     }
 
     /// The graph that the stream is capturing. Only a thread that is adding to the capture may ask:

@@ -67,6 +67,19 @@ pub struct Steps {
     pub(super) graph: Mutex<Vec<Box<dyn Send>>>,
 }
 
+/// What a capture keeps. The driver lets go of that on a thread of its own, where it may not be called.
+pub struct Graph(pub Vec<Box<dyn Send>>);
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        let values = std::mem::take(&mut self.0);
+        let let_go = move || drop(values);
+        #[cfg(feature = "cuda-raw")]
+        let let_go = || gpu_event_pool::cuda_raw::in_host_function(let_go);
+        std::thread::spawn(let_go).join().unwrap();
+    }
+}
+
 fn failure() -> Result<(), Error> {
     Err(Error::driver("audited call", -2, INJECTED))
 }
@@ -77,12 +90,12 @@ impl Steps {
     }
 
     /// Runs `code` in a capture. Dropping the result destroys the graph.
-    pub fn capture(&self, code: impl FnOnce()) -> Vec<Box<dyn Send>> {
+    pub fn capture(&self, code: impl FnOnce()) -> Graph {
         self.is_capturing.store(true, Relaxed);
         code();
         self.is_capturing.store(false, Relaxed);
         self.captures.raise();
-        std::mem::take(&mut *self.graph.lock().unwrap())
+        Graph(std::mem::take(&mut *self.graph.lock().unwrap()))
     }
 
     /// How often `code` makes such a call.
