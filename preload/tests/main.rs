@@ -234,6 +234,7 @@ mod gpu {
         Driver::Real, [ignore = "needs an NVIDIA GPU"];
         events_of_graphs_are_not_reissued saves events,
         a_graph_does_not_wait_for_an_earlier_owner saves events,
+        another_process_can_open_a_recycled_block saves plain,
         interprocess_events_are_the_drivers saves events,
         a_graph_owns_what_its_capture_allocates saves ordered,
         green_contexts_are_left_to_the_driver saves events and ordered => "cuGreenCtxCreate",

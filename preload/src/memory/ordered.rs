@@ -25,6 +25,7 @@ const STALE_TICKS: u64 = 1024;
 /// Goes up when a pool's handle, or the lack of one, may come to mean another pool. Relaxed: the program
 /// orders such a change against the allocations that it should affect.
 static POOL_AGE: AtomicUsize = AtomicUsize::new(0);
+
 #[inline]
 fn is_on() -> bool {
     settings::ORDERED_MEMORY.is_on() && driver::can_record_contexts()

@@ -44,6 +44,7 @@ typedef struct {
     unsigned attribute_count;
 } LaunchConfig;
 typedef struct { unsigned kind, reserved[3]; Handle event; long long rest[29]; } NodeParams;
+typedef struct { char bytes[64]; } Export;
 typedef struct { unsigned kind, handle_kinds, location_kind, location; char rest[72]; } PoolProperties;
 
 // Each row has a name, its symbol's suffix, a CUDA version that selects that symbol, and the parameters.
@@ -109,6 +110,7 @@ typedef struct { unsigned kind, handle_kinds, location_kind, location; char rest
 #define GPU_CALLS(X) \
     X(cuEventRecordWithFlags, , 12000, (Handle, Handle, unsigned)) \
     X(cuIpcGetEventHandle, , 12000, (void *, Handle)) \
+    X(cuIpcOpenMemHandle, _v2, 12000, (Address *, Export, unsigned)) \
     X(cuGraphCreate, , 12000, (Handle *, unsigned)) \
     X(cuGraphAddEventRecordNode, , 12000, (Handle *, Handle, Handle *, size_t, Handle)) \
     X(cuGraphAddEventWaitNode, , 12000, (Handle *, Handle, Handle *, size_t, Handle)) \

@@ -1,6 +1,8 @@
 // A recycled block of `cuMemAlloc` or of pinned memory must act as a new one, and its free as a real one.
 
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "rig.h"
 
@@ -31,7 +33,10 @@ static void expect_zeros(Handle stream, Word word, Address block, size_t bytes) 
 SCENARIO(a_plain_free_waits_for_the_whole_device) {
     Handle stream = new_stream();
     cycle_plain(4096);
-    for (int is_pinned = 0; is_pinned < 2; is_pinned++) {
+    for (int round = 0; round < 4; round++) {
+        bool is_pinned = round % 2;
+        // Even where another block keeps the page in use.
+        if (round >= 2) allocate_plain(is_pinned, 512);
         Address block = allocate_plain(is_pinned, 4096);
         Word result = new_word(), gate = hold(stream);
         set(stream, (Address)result, 7);
@@ -152,6 +157,39 @@ SCENARIO(a_block_inherits_no_id_attribute_or_export) {
         }
         OK(cu.cuMemFree(block));
     }
+}
+
+// The child's half of the next scenario.
+SCENARIO(read_the_export_on_stdin) {
+    enum { LAZY_PEER_ACCESS = 1 };
+    Export export;
+    Address block;
+    Word result = new_word();
+    EXPECT(read(STDIN_FILENO, &export, sizeof export), sizeof export);
+    OK(cu.cuIpcOpenMemHandle(&block, export, LAZY_PEER_ACCESS));
+    copy(NULL, result, block);
+    OK(cu.cuCtxSynchronize());
+    EXPECT(*result, 7);
+}
+
+SCENARIO(another_process_can_open_a_recycled_block) {
+    cycle_plain(4 * MIB);
+    Address block = allocate_plain(false, 4 * MIB);
+    set(NULL, block, 7);
+    OK(cu.cuCtxSynchronize());
+    Export export;
+    int ends[2], status;
+    OK(cu.cuIpcGetMemHandle(&export, block));
+    OK(pipe(ends));
+    EXPECT(write(ends[1], &export, sizeof export), sizeof export);
+    unsetenv("GPU_EVENT_POOL_REPORT");
+    if (fork() == 0) {
+        dup2(ends[0], STDIN_FILENO);
+        _exit(execl("/proc/self/exe", "child", "dlsym", "read_the_export_on_stdin", NULL));
+    }
+    wait(&status);
+    EXPECT(status, 0);
+    OK(cu.cuMemFree(block));
 }
 
 SCENARIO(plain_blocks_go_back_before_a_failure) {
