@@ -98,7 +98,7 @@ impl<T: Send + 'static> Line<T> {
     }
 
     /// Ends a taker's wait.
-    pub(super) fn grant(&mut self, serial: u64, grant: Grant<T>, wakers: &mut Vec<Arc<Waker>>) {
+    fn grant(&mut self, serial: u64, grant: Grant<T>, wakers: &mut Vec<Arc<Waker>>) {
         let taker = self.waiting.remove(&serial).expect("only those in line get grants");
         if let Grant::Permit(_) = grant {
             let is_task = matches!(taker.wake_up, WakeUp::Task(..));

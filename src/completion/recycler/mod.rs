@@ -26,13 +26,14 @@
 //! record nor drop a timeline's values, so when that is needed it wakes the task to do it.
 
 mod held;
+mod lender;
 mod line;
 mod plain;
 mod recycled;
 mod sized;
 mod stock;
 mod store;
-mod taking;
+mod waiting;
 
 pub use plain::Recycler;
 pub use recycled::Recycled;

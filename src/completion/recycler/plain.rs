@@ -4,9 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::lender::{Lender, Patience};
 use super::recycled::Recycled;
 use super::stock::RecyclerStats;
-use super::taking::{Lender, Patience};
 use crate::completion::reactor::Reactor;
 use crate::error::Error;
 

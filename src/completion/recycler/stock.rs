@@ -46,10 +46,10 @@ pub(super) struct QueueId(usize, Order);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Order {
-    Stream(StreamId, u32),
     /// A fence that is in no stream's order, or is failing, must hold back no other. So its value has
     /// a queue to itself, named by the time of its release.
     Alone(u64),
+    Stream(StreamId, u32),
 }
 
 impl QueueId {
@@ -162,8 +162,9 @@ impl<T> Stock<T> {
         &self,
         sizes: RangeInclusive<usize>,
     ) -> impl Iterator<Item = (&QueueId, &VecDeque<Fenced<T>>)> {
-        let queues = self.fenced.iter().map(|(id, queue)| (id, &**queue));
-        queues.filter(move |(id, _)| sizes.contains(&id.0))
+        let (first, last) = sizes.into_inner();
+        let queues = self.fenced.range(QueueId(first, Order::Alone(0))..);
+        queues.map(|(id, queue)| (id, &**queue)).take_while(move |(id, _)| id.0 <= last)
     }
 
     /// About how many values of that size this thread has released and not got back.

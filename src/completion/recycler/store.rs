@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use crossbeam_utils::CachePadded;
+use crossbeam_utils::{Backoff, CachePadded};
 
 use super::held::{Awaited, Held};
-use super::line::{Grant, Line, WakeUp};
+use super::line::{Line, WakeUp};
 use super::stock::{Completed, Question, Stock};
 use crate::completion::fence::Effort;
 use crate::completion::fn_fence::FnFence;
@@ -20,10 +20,15 @@ use crate::deferred::{
 use crate::error::Error;
 use crate::pool::{EventHolder, Holders};
 use crate::sync::Ordering::Relaxed;
-use crate::sync::{AtomicBool, AtomicU64, Instant, Mutex, Origin, lock, thread_local};
+use crate::sync::{
+    AtomicBool, AtomicU64, Instant, Mutex, MutexGuard, Origin, lock, thread_local, try_lock,
+};
 
 /// The shortest time between two wake-ups that only ask a task to look for itself.
 const REMINDER_INTERVAL: Duration = Duration::from_micros(200);
+
+/// Tries at the lock, which together take some tens of microseconds.
+const SPINS: usize = 24;
 
 pub(super) const ALL_SIZES: RangeInclusive<usize> = 0..=usize::MAX;
 
@@ -32,7 +37,7 @@ pub(super) type Factory<T> = Box<dyn FnMut(usize) -> Result<T, FactoryError> + S
 
 pub(super) struct Store<T: Send + 'static> {
     /// Padded, so that reading the other fields costs no cache miss.
-    pub(super) state: CachePadded<Mutex<State<T>>>,
+    state: CachePadded<Mutex<State<T>>>,
     /// Written under the lock. It only tells a release to record at once.
     has_waiters: AtomicBool,
     /// The id of the holders that we last joined. It only saves taking their lock again.
@@ -122,6 +127,20 @@ impl<T: Send + 'static> Store<T> {
         }
     }
 
+    /// The lock is held for well under a microsecond, so we outwait its holder before we sleep. Once one
+    /// thread sleeps on a standard mutex, the others stop spinning too, and each pays for a system call.
+    #[inline]
+    pub(super) fn lock(&self) -> MutexGuard<'_, State<T>> {
+        let backoff = Backoff::new();
+        for _ in 0..SPINS {
+            match try_lock(&self.state) {
+                Some(state) => return state,
+                None => backoff.spin(),
+            }
+        }
+        lock(&self.state)
+    }
+
     /// Runs `change` under the lock, and then serves the line.
     #[inline]
     pub(super) fn update<R>(
@@ -130,7 +149,7 @@ impl<T: Send + 'static> Store<T> {
     ) -> R {
         // Declared before the guard, so that it is dropped after it.
         let mut afterwards = Afterwards::default();
-        let state = &mut *lock(&self.state);
+        let state = &mut *self.lock();
         let result = change(state, &mut afterwards);
         if !state.line.waiting.is_empty() || self.has_waiters.load(Relaxed) {
             state.line.serve(&mut state.stock, &mut afterwards.wakers);
@@ -183,7 +202,7 @@ impl<T: Send + 'static> Store<T> {
         effort: Effort,
         is_wanted: impl Fn(&Awaited) -> bool,
     ) -> bool {
-        let state = lock(&self.state);
+        let state = self.lock();
         let (mut questions, now) = (state.stock.questions(sizes), state.stock.clock);
         drop(state);
         let mut has_met_unrecorded = false;
@@ -250,29 +269,22 @@ impl<T: Send + 'static> Store<T> {
 
     /// Serves the line from a reactor's thread.
     fn poll_for_tasks(self: &Arc<Self>) {
-        let has_met_unrecorded =
-            catch_panic(|| self.ask_fences(ALL_SIZES, Effort::AskEvent, |_| true));
-        let is_due =
-            |last: Option<Instant>| last.is_none_or(|it| it.elapsed() >= REMINDER_INTERVAL);
-        if has_met_unrecorded.is_some() && !is_due(lock(&self.state).last_reminder) {
+        // After a panic, too, a task must look for itself, so that the panic reaches somebody.
+        let needs_task = catch_panic(|| self.ask_fences(ALL_SIZES, Effort::AskEvent, |_| true));
+        let mut state = self.lock();
+        if state.last_reminder.is_some_and(|last| last.elapsed() < REMINDER_INTERVAL) {
             return;
         }
-        let needs_taker = has_met_unrecorded != Some(false) || is_anything_kept();
-        self.update(|State { line, last_reminder, .. }, Afterwards { wakers, .. }| {
-            *last_reminder = Some(Instant::now());
-            match (has_met_unrecorded, line.waiting.keys().next()) {
-                (None, Some(&first)) => {
-                    line.grant(first, Grant::Failure(Error::backend_panicked()), wakers);
-                }
+        state.last_reminder = Some(Instant::now());
+        drop(state);
+        if needs_task != Some(false) || is_anything_kept() {
+            self.update(|state, Afterwards { wakers, .. }| {
                 // The first may be a task that nobody is polling, so the last is woken too.
-                _ if needs_taker => {
-                    let mut takers = line.waiting.values();
-                    let ends = [takers.next(), takers.next_back()];
-                    ends.into_iter().flatten().for_each(|taker| taker.wake_up.wake(wakers));
-                }
-                _ => {}
-            }
-        });
+                let mut takers = state.line.waiting.values();
+                let ends = [takers.next(), takers.next_back()];
+                ends.into_iter().flatten().for_each(|taker| taker.wake_up.wake(wakers));
+            });
+        }
     }
 }
 

@@ -1,25 +1,24 @@
 //! Taking a value: at once if one is ready, and otherwise through the line.
 
-use std::any::TypeId;
 use std::future::poll_fn;
 use std::mem;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use super::held::Held;
 use super::line::{FactoryUser, Grant, Line, Taker, WakeUp};
 use super::recycled::Recycled;
 use super::stock::{QueueId, RecyclerStats};
 use super::store::{ALL_SIZES, Factory, State, Store, last_stream};
+use super::waiting::{Permit, Take};
 use crate::completion::fence::Effort;
 use crate::completion::reactor::Reactor;
 use crate::deferred::{
-    Disposable, ThreadRole, collect_finished, finish_or_defer, for_each_despite_panics,
-    retry_cleanup_thread, sparing_captures,
+    Disposable, ThreadRole, finish_or_defer, for_each_despite_panics, retry_cleanup_thread,
+    sparing_captures,
 };
 use crate::error::Error;
-use crate::sync::{Condvar, Instant, Pace, lock, sleep_on, thread_index};
+use crate::sync::thread_index;
 
 /// Enough values for a lazy timeline's batch, and the wait for its event.
 const PIPELINE: usize = 64;
@@ -129,7 +128,7 @@ impl<T: Send + 'static> Lender<T> {
     fn search(&self, size: usize) -> Start<'_, T> {
         retry_cleanup_thread();
         let (store, own) = (&self.store, last_stream().map(|it| QueueId::on_stream(size, it)));
-        let own = own.and_then(|own| lock(&store.state).stock.question(own));
+        let own = own.and_then(|own| store.lock().stock.question(own));
         match own.as_ref().map(|own| (own, own.fence.check(Effort::AskEvent))) {
             None | Some((_, Ok(false))) => {}
             // A mark shows its answer by itself. Its batch stays in our queue for our next takes.
@@ -142,7 +141,7 @@ impl<T: Send + 'static> Lender<T> {
         // A thread needs enough values to keep launching until its oldest comes back. Until it has those,
         // it gets new ones if there is plenty of room. Taking another thread's finished values would only
         // make that one come here next.
-        let state = lock(&store.state);
+        let state = store.lock();
         let room = (self.budget - state.stock.used).checked_sub(size);
         let should_grow = room.is_some_and(|room| room >= self.budget / 2)
             && own.as_ref().is_some_and(|own| !own.fence.is_passed_mark())
@@ -172,7 +171,7 @@ impl<T: Send + 'static> Lender<T> {
                 return value.map_or(Start::Reentered, Start::Ended);
             }
             let serial = line.join(Taker { size, thread, wake_up: WakeUp::None });
-            Start::Queued(Take { lender: self, size, serial, has_left: false })
+            Start::Queued(Take::new(&self.store, size, serial))
         });
         if let Start::Queued(take) = &mut start
             && let Some(grant) = take.pick_up()
@@ -204,7 +203,7 @@ impl<T: Send + 'static> Lender<T> {
         if self.store.origin.is_inherited() {
             return RecyclerStats::default();
         }
-        let State { stock, line, .. } = &*lock(&self.store.state);
+        let State { stock, line, .. } = &*self.store.lock();
         let waiting = line.waiting.values().filter(|it| !matches!(it.wake_up, WakeUp::None));
         RecyclerStats { waiting: waiting.count(), ..stock.stats() }
     }
@@ -222,7 +221,7 @@ impl<T: Send + 'static> Lender<T> {
             return 0;
         }
         self.store.settle_fences();
-        let idle = lock(&self.store.state).stock.take_idle();
+        let idle = self.store.lock().stock.take_idle();
         let size = idle.iter().map(|(size, _)| size).sum();
         let _freed = Freed(&self.store, idle.len(), size);
         Disposable::new(idle).dispose_here();
@@ -245,147 +244,5 @@ impl<T: Send + 'static> Drop for Lender<T> {
         // Dropping a value reports nothing.
         for_each_despite_panics(fenced, |held| _ = finish_or_defer(store.origin, held));
         drop(rest);
-    }
-}
-
-/// A take's place in the line. Dropping it passes on whatever was granted.
-struct Take<'a, T: Send + 'static> {
-    lender: &'a Lender<T>,
-    size: usize,
-    serial: u64,
-    has_left: bool,
-}
-
-impl<T: Send + 'static> Take<'_, T> {
-    fn pick_up(&mut self) -> Option<Grant<T>> {
-        let grant = lock(&self.lender.store.state).line.grants.remove(&self.serial);
-        grant.inspect(|_| self.has_left = true)
-    }
-
-    /// Leaves `wake_up` in the line, and collects all that has finished. With no `wake_up`, this is the
-    /// take's only look.
-    fn look(&mut self, wake_up: Option<WakeUp>) -> Option<Grant<T>> {
-        let store = &self.lender.store;
-        let will_wait = wake_up.is_some();
-        let replace = |state: &mut State<T>, wake_up| match state.line.waiting.get_mut(&self.serial)
-        {
-            Some(taker) => mem::replace(&mut taker.wake_up, wake_up),
-            None => wake_up,
-        };
-        drop(wake_up.map(|wake_up| store.update(|state, _| replace(state, wake_up))));
-        self.pick_up()
-            .or_else(|| {
-                match will_wait {
-                    true => _ = store.ask_fences(ALL_SIZES, Effort::Record, |_| true),
-                    false => store.settle_fences(),
-                }
-                self.pick_up()
-            })
-            .or_else(|| self.collect_loans(will_wait))
-    }
-
-    /// Loans may have been given to timelines, which nobody else polls while we wait.
-    fn collect_loans(&mut self, will_wait: bool) -> Option<Grant<T>> {
-        let RecyclerStats { total, lent, .. } = lock(&self.lender.store.state).stock.stats();
-        let kept = (lent > 0).then(|| collect_finished(TypeId::of::<Recycled<T>>()))?;
-        let would_hang = will_wait && kept.behind_capture >= total;
-        self.pick_up().or(would_hang.then_some(Grant::Failure(Error::Captured)))
-    }
-
-    fn wait_for_factory(&mut self) -> Option<Grant<T>> {
-        /// A taker is woken when it is served, but not when those ahead use up the room that it was
-        /// counting on. So it checks again this often whether to go on waiting.
-        const RECHECK: Duration = Duration::from_millis(1);
-        let mut grant = self.look(None);
-        while grant.is_none() {
-            let state = lock(&self.lender.store.state);
-            let is_worth_waiting = state.line.grants.contains_key(&self.serial)
-                || state.line.lacks_only_factory(self.serial, state.stock.room_for(self.size));
-            drop(state);
-            is_worth_waiting.then_some(())?;
-            grant = self.wait(RECHECK);
-        }
-        grant
-    }
-
-    /// Gives `None` if the time runs out.
-    fn wait(&mut self, limit: Duration) -> Option<Grant<T>> {
-        let (store, began) = (&self.lender.store, Instant::now());
-        let (condition, mut pace) = (Arc::new(Condvar::new()), Pace::new());
-        loop {
-            if let Some(grant) = self.look(Some(WakeUp::Thread(Arc::clone(&condition)))) {
-                return Some(grant);
-            }
-            let left =
-                Some(limit.saturating_sub(began.elapsed())).filter(|left| !left.is_zero())?;
-            let mut state = lock(&store.state);
-            let is_first = state.poller == Some(self.serial);
-            if state.line.grants.contains_key(&self.serial) {
-                continue;
-            }
-            if !is_first {
-                drop(sleep_on(&condition, state, (limit < Duration::MAX).then_some(left)));
-            } else if mem::take(&mut state.has_news) {
-                pace.restart();
-            } else if let Some(nap) = pace.nap() {
-                drop(sleep_on(&condition, state, Some(nap.min(left))));
-            } else {
-                drop(state);
-                pace.pause();
-            }
-        }
-    }
-}
-
-impl<T: Send + 'static> Drop for Take<'_, T> {
-    fn drop(&mut self) {
-        let store = &self.lender.store;
-        if self.has_left || store.origin.is_inherited() {
-            return;
-        }
-        let (_taker, evicted) = store.update(|State { stock, line, .. }, _| {
-            let mut evicted = None;
-            match line.grants.remove(&self.serial) {
-                Some(Grant::Value(value)) => stock.put(self.size, Held::new(value)),
-                Some(Grant::Permit(values)) => evicted = Some(values),
-                // A failure is reported only once, and this take never reported it.
-                Some(Grant::Failure(_)) => stock.has_new_failure = true,
-                None => {}
-            }
-            (line.waiting.remove(&self.serial), evicted)
-        });
-        if let Some(evicted) = evicted {
-            let _permit = Permit::take_up(store, self.size);
-            drop(evicted);
-        }
-    }
-}
-
-/// The use of the factory. Its end frees that, and gives the room back unless a value was made.
-struct Permit<'a, T: Send + 'static> {
-    store: &'a Arc<Store<T>>,
-    factory: Option<Factory<T>>,
-    size: usize,
-    is_used: bool,
-}
-
-impl<'a, T: Send + 'static> Permit<'a, T> {
-    fn take_up(store: &'a Arc<Store<T>>, size: usize) -> Self {
-        let mut state = lock(&store.state);
-        state.line.factory_user = FactoryUser::Thread(thread_index());
-        Self { store, factory: state.factory.take(), size, is_used: false }
-    }
-}
-
-impl<T: Send + 'static> Drop for Permit<'_, T> {
-    fn drop(&mut self) {
-        self.store.update(|State { stock, line, factory, .. }, _| {
-            (*factory, line.factory_user) = (self.factory.take(), FactoryUser::Nobody);
-            if self.is_used {
-                stock.created += 1;
-            } else {
-                stock.count_out(1, self.size);
-            }
-        });
     }
 }
