@@ -1,24 +1,32 @@
 //! A tokio server that uploads, computes and downloads each request on three CUDA streams.
 //!
-//! Some requests time out while the device is still using their buffers, and no code here guards
-//! against that: `used_on` and `Tracked` do. Every answer that arrives is checked.
+//! Some requests time out while the device is still using their slices, and no code here guards against
+//! that: the slices do. Every answer that arrives is checked. In a package of your own, it needs:
+//!
+//! ```toml
+//! [dependencies]
+//! gpu-event-pool = "0.4"
+//! # `nvrtc` brings `Ptx` and `load_module`. Loading PTX text needs no toolkit.
+//! cudarc = { version = "0.19", default-features = false, features = ["nvrtc"] }
+//! tokio = { version = "1", features = ["rt-multi-thread", "macros", "time"] }
+//! clap = { version = "4", features = ["derive"] }
+//! fastrand = "2"
+//! ```
 
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use cudarc::driver::{CudaContext, CudaFunction, CudaSlice, PinnedHostSlice};
-use cudarc::driver::{LaunchConfig, PushKernelArg};
+use cudarc::driver::{CudaContext, CudaFunction, LaunchConfig, PushKernelArg};
 use cudarc::nvrtc::Ptx;
 use gpu_event_pool::cuda::Cuda;
-use gpu_event_pool::{EventPool, Reactor, SizedRecycler, Timeline, Tracked, wait_for_cleanup};
+use gpu_event_pool::{Allocator, EventPool, MemoryPool, Reactor, Timeline, wait_for_cleanup};
 use tokio::task::JoinSet;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 const CLIENTS: usize = 32;
-const PINNED_BYTES: usize = 32 << 20;
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(10);
 
 /// Stalls for a time, then turns each `x` into `3x + 1`. The driver compiles PTX without a toolkit.
@@ -51,82 +59,53 @@ stall:
 }";
 
 struct Server {
-    upload: Timeline<Cuda>,
+    /// Its stream does the uploads.
+    allocator: Allocator<Cuda>,
     compute: Timeline<Cuda>,
     download: Timeline<Cuda>,
     kernel: CudaFunction,
-    staging: SizedRecycler<PinnedHostSlice<u32>>,
-    timers: EventPool<Cuda>,
     reactor: Reactor,
 }
 
 impl Server {
     fn new() -> Result<Self> {
         let context = CudaContext::new(0)?;
-        // SAFETY: `Tracked` orders the device's buffers, and `used_on` protects the pinned ones.
-        unsafe { context.disable_event_tracking() };
         let pool = EventPool::new(Cuda::new(context.clone()))?;
-        let timeline = || -> Result<_> { Ok(pool.lazy_timeline(context.new_stream()?)?) };
         Ok(Self {
-            upload: timeline()?,
-            compute: timeline()?,
-            download: timeline()?,
+            allocator: MemoryPool::new(&pool)?.allocator(context.new_stream()?)?,
+            compute: pool.lazy_timeline(context.new_stream()?)?,
+            download: pool.lazy_timeline(context.new_stream()?)?,
             kernel: context.load_module(Ptx::from_src(KERNEL))?.load_function("answer")?,
-            timers: EventPool::builder(Cuda::new(context.clone())).timing(true).build()?,
             reactor: Reactor::new()?,
-            staging: SizedRecycler::new(PINNED_BYTES, move |bytes| {
-                // SAFETY: a request reads only the part that it has written.
-                Ok(unsafe { context.alloc_pinned_with_flags(bytes.div_ceil(4), 0) }?)
-            }),
         })
     }
 
-    /// Gives the answer and the kernel's time. The future may be dropped at any `await`.
-    async fn serve(&self, input: &[u32], stall: Duration) -> Result<(Vec<u32>, Duration)> {
-        let Self { upload, compute, download, .. } = self;
-
-        // While the budget is spent, this waits without blocking the executor.
-        let mut buffer = self.staging.take_async(size_of_val(input), &self.reactor).await?;
-        // However the buffer is dropped from here on, nobody else gets it while these streams use it.
-        buffer.used_on(upload);
-        buffer.used_on(download);
-        let pinned = &mut buffer.as_mut_slice()?[..input.len()];
-        pinned.copy_from_slice(input);
-
-        // SAFETY: the upload fills the slice before anything reads it.
-        let mut values = Tracked::new(unsafe { upload.stream().alloc(input.len()) }?, upload);
-        upload.stream().memcpy_htod(&*pinned, values.write(upload)?)?;
-
-        // Each `write` and `read` makes its stream wait for the last one's use.
-        let (on_compute, mut timer) = (values.write(compute)?, self.timers.timer()?);
-        timer.start(compute.stream())?;
-        self.launch(on_compute, stall)?;
-        timer.stop(compute.stream())?;
-
-        download.stream().memcpy_dtoh(values.read(download)?, pinned)?;
-        self.reactor.wait(download.mark()?).await?;
-        Ok((pinned.to_vec(), timer.elapsed()?))
-    }
-
-    fn launch(&self, values: &mut CudaSlice<u32>, stall: Duration) -> Result<()> {
-        let (len, stall) = (values.len() as u32, stall.as_nanos() as u64);
-        let mut launch = self.compute.stream().launch_builder(&self.kernel);
-        // SAFETY: the arguments match the kernel, which stays within `len`.
-        unsafe {
-            launch.arg(values).arg(&len).arg(&stall).launch(LaunchConfig::for_num_elems(len))
-        }?;
-        Ok(())
-    }
-
-    /// Returns once the device is done with every buffer, and the crate's threads are joined.
-    fn shutdown(self) -> Result<()> {
-        let Self { upload, compute, download, staging, timers, reactor, .. } = self;
-        reactor.shutdown(SHUTDOWN_LIMIT)?;
-        drop((staging, upload, compute, download));
-        if !wait_for_cleanup(SHUTDOWN_LIMIT) {
-            return Err("the device is still busy".into());
+    /// The future may be dropped at any `await`. Each step waits on the device for the one before it.
+    async fn serve(&self, input: &[u32], stall: Duration) -> Result<Vec<u32>> {
+        let mut host = self.allocator.pinned_from(input)?;
+        let mut values = self.allocator.clone_htod(&host)?;
+        {
+            let (len, stall) = (input.len() as u32, stall.as_nanos() as u64);
+            let mut launch = self.compute.stream().launch_builder(&self.kernel);
+            launch.arg(values.write(&self.compute)?).arg(&len).arg(&stall);
+            // SAFETY: the arguments match the kernel, which stays within `len`.
+            unsafe { launch.launch(LaunchConfig::for_num_elems(len)) }?;
         }
-        Ok(timers.close()?)
+        self.download.stream().memcpy_dtoh(&values, &mut host)?;
+        self.reactor.wait(host.fence()?).await?;
+        Ok(host.as_slice()?.to_vec())
+    }
+
+    /// Returns once the device is done with every slice, and the crate's threads are joined.
+    fn shutdown(self) -> Result<()> {
+        let Self { allocator, compute, download, reactor, .. } = self;
+        reactor.shutdown(SHUTDOWN_LIMIT)?;
+        drop((allocator, compute, download));
+        if wait_for_cleanup(SHUTDOWN_LIMIT) {
+            Ok(())
+        } else {
+            Err("the device is still busy".into())
+        }
     }
 }
 
@@ -135,7 +114,6 @@ struct Tally {
     correct: u32,
     wrong: u32,
     timed_out: u32,
-    kernel_time: Duration,
 }
 
 /// Sends its requests one after another. A few are slow, and some are too impatient for those.
@@ -152,9 +130,7 @@ async fn client(server: Arc<Server>, ids: impl Iterator<Item = u32>) -> Result<T
             tally.timed_out += 1;
             continue;
         };
-        let (answer, kernel_time) = reply?;
-        tally.kernel_time += kernel_time;
-        if answer.into_iter().eq(input.iter().map(|x| x.wrapping_mul(3).wrapping_add(1))) {
+        if reply?.into_iter().eq(input.iter().map(|x| x.wrapping_mul(3).wrapping_add(1))) {
             tally.correct += 1;
         } else {
             tally.wrong += 1;
@@ -171,19 +147,17 @@ struct Options {
     requests: u32,
 }
 
-// One thread submits, so no other request's kernel gets between a timer's start and its stop.
-#[tokio::main(flavor = "current_thread")]
+#[tokio::main(worker_threads = 4)]
 async fn run_clients(server: &Arc<Server>, requests: u32) -> Result<Tally> {
     let clients: JoinSet<_> = (0..CLIENTS as u32)
         .map(|first| client(server.clone(), (first..requests).step_by(CLIENTS)))
         .collect();
     let mut total = Tally::default();
     for tally in clients.join_all().await {
-        let Tally { correct, wrong, timed_out, kernel_time } = tally?;
+        let Tally { correct, wrong, timed_out } = tally?;
         total.correct += correct;
         total.wrong += wrong;
         total.timed_out += timed_out;
-        total.kernel_time += kernel_time;
     }
     Ok(total)
 }
@@ -195,12 +169,11 @@ fn run(Options { requests }: Options) -> Result<()> {
         );
     }
     let (server, begun) = (Arc::new(Server::new()?), Instant::now());
-    let Tally { correct, wrong, timed_out, kernel_time } = run_clients(&server, requests)?;
+    let Tally { correct, wrong, timed_out } = run_clients(&server, requests)?;
     let seconds = begun.elapsed().as_secs_f64();
     println!(
         "{requests} requests in {seconds:.2} s: {correct} correct, {wrong} wrong, {timed_out} timed out"
     );
-    println!("mean kernel time: {:.1?}", kernel_time / (correct + wrong).max(1));
 
     Arc::into_inner(server).ok_or("a client is still running")?.shutdown()?;
     println!("shut down cleanly");

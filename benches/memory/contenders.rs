@@ -56,29 +56,27 @@ impl Contender for Nothing {
 pub struct Ours {
     allocators: [Allocator<Cuda>; 2],
     timelines: [Timeline<Cuda>; 2],
-    /// The driver's pool beneath, where a new one has been made current so as to measure it.
-    beneath: Option<DriverPool>,
+    memory: MemoryPool<Cuda>,
+    /// What the device had free when this was made.
+    free_before: usize,
 }
 
 impl Ours {
     pub fn new(events: &EventPool<Cuda>, memory: &MemoryPool<Cuda>, streams: &Streams) -> Self {
+        streams[0].context().bind_to_thread().unwrap();
         Self {
             allocators: streams.clone().map(|stream| memory.allocator(stream).unwrap()),
             timelines: streams.clone().map(|stream| events.lazy_timeline(stream).unwrap()),
-            beneath: None,
+            memory: memory.clone(),
+            free_before: result::mem_get_info().unwrap().0,
         }
     }
 
-    /// With new pools of its own, down to the driver's.
+    /// With new pools of its own, once earlier ones have given their memory back.
     pub fn alone(gpu: &Gpu, streams: &Streams) -> Self {
+        assert!(gpu_event_pool::wait_for_cleanup(std::time::Duration::from_secs(10)));
         let events = EventPool::new(Cuda::new(gpu.context.clone())).unwrap();
-        let beneath = DriverPool::new(streams);
-        // SAFETY: the pool is this device's. Destroying it makes the default one current again.
-        unsafe { sys::cuDeviceSetMemPool(gpu.context.cu_device(), beneath.pool) }.result().unwrap();
-        Self {
-            beneath: Some(beneath),
-            ..Self::new(&events, &MemoryPool::new(&events).unwrap(), streams)
-        }
+        Self::new(&events, &MemoryPool::new(&events).unwrap(), streams)
     }
 }
 
@@ -104,8 +102,10 @@ impl Contender for Ours {
         block.used_on(&self.timelines[last_user]);
     }
 
+    /// What the device lacks now, page tables and all, and what the pool has freed since its peak.
     fn peak_reserved(&self) -> usize {
-        self.beneath.as_ref().unwrap().peak_reserved()
+        let (stats, free) = (self.memory.stats(), result::mem_get_info().unwrap().0);
+        self.free_before - free + stats.peak_held - (stats.in_use + stats.cached)
     }
 }
 

@@ -6,6 +6,7 @@
 mod common;
 mod contenders;
 mod footprint;
+mod server;
 mod speed;
 mod traces;
 
@@ -24,8 +25,12 @@ fn main() {
     common::run_sections(&[
         ("pairs", &|| speed::run(gpu, speed::Loop::Pair)),
         ("steps", &|| speed::run(gpu, speed::Loop::Step)),
+        ("large-steps", &|| speed::run(gpu, speed::Loop::LargeStep)),
         ("chains", &|| speed::run(gpu, speed::Loop::Chain)),
         ("hand-overs", &|| speed::run(gpu, speed::Loop::HandOver)),
+        ("holes", &|| speed::holes(gpu)),
+        ("misses", &|| speed::misses(gpu)),
+        ("server", &|| server::run(gpu)),
         ("our-traces", &|| footprint::run(gpu, "ours", |streams| Ours::alone(gpu, streams))),
         ("driver-traces", &|| footprint::run(gpu, "driver", DriverPool::new)),
         ("torch-traces", &|| {

@@ -1,18 +1,21 @@
 //! What allocation costs by itself, and what it adds to a launch.
 
+use std::cell::RefCell;
 use std::ffi::c_void;
 use std::hint::black_box;
 
 use cudarc::driver::{CudaFunction, result};
 use cudarc::nvrtc::Ptx;
 use gpu_event_pool::cuda::Cuda;
-use gpu_event_pool::{EventPool, MemoryPool};
+use gpu_event_pool::{Allocation, Allocator, EventPool, MemoryPool};
 
 use crate::common::gpu::Gpu;
 use crate::common::{paired, publish, time_each};
 use crate::contenders::{Contender, DriverPool, Nothing, Ours, Streams, Torch};
 
 const BYTES: usize = 1024;
+const LARGE_BYTES: usize = 64 << 20;
+const HOLES: usize = 100_000;
 const STEPS_ON_A_STREAM: usize = 16;
 /// Thread counts, each with its steps in a turn and the seconds that give it 100 rounds or more.
 const SCHEDULE: [(usize, usize, f64); 3] = [(1, 256, 0.8), (4, 64, 1.2), (16, 32, 2.5)];
@@ -31,6 +34,8 @@ pub enum Loop {
     /// Allocate, launch with the newest three blocks and free the oldest. The two streams take turns,
     /// and each has blocks of its own.
     Step,
+    /// The same steps, with blocks so large that each drop records an event.
+    LargeStep,
     /// The same steps, with one chain of blocks that moves from stream to stream.
     Chain,
     /// Allocate and launch on one stream, have the other wait and launch, and free.
@@ -69,14 +74,15 @@ impl Launcher<'_> {
     }
 
     fn turn<C: Contender>(&self, kind: Loop, steps: usize, contender: &C) -> f64 {
-        let alloc = |stream| contender.alloc(BYTES, stream).unwrap();
+        let bytes = if kind == Loop::LargeStep { LARGE_BYTES } else { BYTES };
+        let alloc = |stream| contender.alloc(bytes, stream).unwrap();
         let stream_of = |step| step / STEPS_ON_A_STREAM % 2;
         match kind {
             Loop::Pair => {
                 let pair = |_| contender.free(black_box(alloc(0)), 0);
                 time_each(2 * steps, || (0..2 * steps).for_each(pair))
             }
-            Loop::Step => {
+            Loop::Step | Loop::LargeStep => {
                 let mut chains = [0, 1].map(|stream| [alloc(stream), alloc(stream)]);
                 let time = self.time(steps, || {
                     for stream in (0..steps).map(stream_of) {
@@ -127,12 +133,13 @@ pub fn run(gpu: &Gpu, kind: Loop) {
     let group = match kind {
         Loop::Pair => "memory-pair",
         Loop::Step => "memory-step",
+        Loop::LargeStep => "memory-large-step",
         Loop::Chain => "memory-chain",
         Loop::HandOver => "memory-hand-over",
     };
     let module = gpu.context.load_module(Ptx::from_src(KERNEL)).unwrap();
     let kernel = &module.load_function("ignore_three").unwrap();
-    let events = &EventPool::builder(Cuda::new(gpu.context.clone())).prewarm(1024).build().unwrap();
+    let events = &gpu_events(gpu);
     for (threads, steps, seconds) in SCHEDULE {
         let memory = MemoryPool::new(events).unwrap();
         let rounds = paired(threads, seconds, |turns| {
@@ -149,6 +156,53 @@ pub fn run(gpu: &Gpu, kind: Loop) {
             turns.take(&variants[usize::from(kind == Loop::Pair)..3 + usize::from(torch.is_some())])
         });
         rounds.publish(group);
-        publish(group, "blocks-held", threads, (memory.stats().peak_held / BYTES) as f64);
+        publish(group, "mebibytes-held", threads, (memory.stats().peak_held >> 20) as f64);
     }
+}
+
+/// Allocating and freeing blocks of random sizes, with no holes in the arena and with very many.
+pub fn holes(gpu: &Gpu) {
+    let events = &gpu_events(gpu);
+    for (threads, steps, seconds) in SCHEDULE {
+        let memory = MemoryPool::new(events).unwrap();
+        let rounds = paired(threads, seconds / 4.0, |turns| {
+            let [plain, riddled] =
+                [(); 2].map(|()| memory.allocator(gpu.context.new_stream().unwrap()).unwrap());
+            let size = || 256 * fastrand::usize(1..=8);
+            let pair = |_| [(); 2].map(|()| riddled.alloc(size()).unwrap());
+            let _walls = Vec::from_iter(
+                Vec::from_iter((0..HOLES).map(pair)).into_iter().map(|[wall, _]| wall),
+            );
+            let turn = |allocator: &Allocator<Cuda>| {
+                let pair = |_| drop(black_box(allocator.alloc(size()).unwrap()));
+                time_each(8 * steps, || (0..8 * steps).for_each(pair))
+            };
+            turns.take(&[("none", &|| turn(&plain)), ("many", &|| turn(&riddled))])
+        });
+        rounds.publish("memory-holes");
+    }
+}
+
+/// A miss that maps one page, in a pool where that many other streams each hold a block.
+pub fn misses(gpu: &Gpu) {
+    let events = &gpu_events(gpu);
+    let rounds = paired(1, 0.1, |turns| {
+        let [few, many] = [100, 1000].map(|count| {
+            let memory = MemoryPool::new(events).unwrap();
+            let block = |_| {
+                memory.allocator(gpu.context.new_stream().unwrap()).unwrap().alloc(BYTES).unwrap()
+            };
+            RefCell::new(Vec::from_iter((0..count).map(block)))
+        });
+        let turn = |blocks: &RefCell<Vec<Allocation<Cuda>>>| {
+            let allocator = blocks.borrow()[0].allocator().clone();
+            time_each(1, || blocks.borrow_mut().push(allocator.alloc(2 << 20).unwrap()))
+        };
+        turns.take(&[("100", &|| turn(&few)), ("1000", &|| turn(&many))])
+    });
+    rounds.publish("memory-miss");
+}
+
+fn gpu_events(gpu: &Gpu) -> EventPool<Cuda> {
+    EventPool::builder(Cuda::new(gpu.context.clone())).prewarm(1024).build().unwrap()
 }

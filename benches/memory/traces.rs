@@ -1,4 +1,5 @@
-//! Three sequences of allocations and frees. The first two follow a 16-layer transformer in bf16.
+//! Sequences of allocations and frees. Three were recorded from PyTorch models by `traces/record.py`.
+//! Three are made up here, of which the first two follow a 16-layer transformer in bf16.
 
 use std::collections::VecDeque;
 
@@ -109,7 +110,27 @@ fn random_sizes(random: &mut Rng) -> Trace {
     trace
 }
 
-pub fn all() -> [(&'static str, Trace); 3] {
+fn recorded(mut compressed: &[u8]) -> Trace {
+    let (mut trace, mut text) = (Trace::default(), Vec::new());
+    lzma_rs::xz_decompress(&mut compressed, &mut text).unwrap();
+    for line in String::from_utf8(text).unwrap().lines() {
+        match line.split_once(' ').map(|(sign, number)| (sign, number.parse().unwrap())) {
+            Some(("+", bytes)) => _ = trace.alloc(bytes),
+            Some(("-", index)) => trace.free([index]),
+            _ => panic!("{line} is no operation"),
+        }
+    }
+    trace
+}
+
+pub fn all() -> [(&'static str, Trace); 6] {
     let random = &mut Rng::with_seed(3);
-    [("kv", growing_cache()), ("prefill", prefill(random)), ("random", random_sizes(random))]
+    [
+        ("generate", recorded(include_bytes!("traces/generate.txt.xz"))),
+        ("finetune", recorded(include_bytes!("traces/finetune.txt.xz"))),
+        ("resnet", recorded(include_bytes!("traces/resnet.txt.xz"))),
+        ("kv", growing_cache()),
+        ("prefill", prefill(random)),
+        ("random", random_sizes(random)),
+    ]
 }

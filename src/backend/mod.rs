@@ -1,6 +1,7 @@
 //! What a driver must offer to be pooled. Only authors of back ends need this module.
 
 mod stream_id;
+mod virtual_memory;
 
 use std::fmt::Debug;
 use std::hash::Hash;
@@ -8,6 +9,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use stream_id::StreamId;
+#[doc(hidden)]
+pub use virtual_memory::{MemoryKind, VirtualMemory};
 
 use crate::Error;
 use crate::sync::Pace;
@@ -131,8 +134,8 @@ impl StreamInfo {
 /// - [`may_destroy`](Self::may_destroy) and [`shares_context`](Self::shares_context) give `true`
 ///   only when that is so.
 /// - A block from [`allocate_memory`](Self::allocate_memory) is aligned and large enough, and no
-///   other use of its bytes overlaps with the stream's later work. A
-///   [`free_memory`](Self::free_memory) that fails leaves the block allocated.
+///   other use of its bytes overlaps with the stream's later work. A pinned one has no other use at
+///   all. A free that fails leaves the block allocated.
 /// - The reuse rule never changes, and every method may be called from any thread.
 #[allow(clippy::missing_errors_doc, reason = "the trait states one rule for all")]
 pub unsafe trait Backend: Clone + Send + Sync + 'static {
@@ -308,10 +311,9 @@ pub unsafe trait Backend: Clone + Send + Sync + 'static {
         Err(not_implemented("elapsed"))
     }
 
-    /// Allocates device memory for the stream's later work, for a [`MemoryPool`](crate::MemoryPool).
-    /// Gives its address, or `None` if the device has no room. The default is `Unsupported`.
-    ///
-    /// In a graph capture, the memory belongs to the graph. No other capture may be invalidated.
+    /// Allocates device memory for the stream's later work, which a [`MemoryPool`](crate::MemoryPool)
+    /// cuts into blocks. Gives its address, or `None` if the device has no room. It must invalidate no
+    /// capture. The default is `Unsupported`.
     ///
     /// # Safety
     /// `bytes` is a multiple of [`MEMORY_ALIGNMENT`] above zero. The stream is not foreign.
@@ -323,12 +325,12 @@ pub unsafe trait Backend: Clone + Send + Sync + 'static {
         Err(no_memory())
     }
 
-    /// Frees a block. It may be tried again after an error.
+    /// Frees a block. It may be tried again after an error. The stream is any one of this context, for a
+    /// driver whose free needs one, and another thread may be using it.
     ///
     /// # Safety
     /// The block came from [`allocate_memory`](Self::allocate_memory) with this size, and is freed
-    /// once. If [`frees_in_stream_order`](Self::frees_in_stream_order), all work that uses it comes
-    /// before the stream's later work. Otherwise that work has finished.
+    /// once. All work that used it has finished.
     unsafe fn free_memory(
         &self,
         _address: u64,
@@ -338,15 +340,36 @@ pub unsafe trait Backend: Clone + Send + Sync + 'static {
         Err(no_memory())
     }
 
-    /// Whether [`free_memory`](Self::free_memory) takes effect only after the work that the stream
-    /// holds, and does not wait for it. If not, the pool holds each free back until then. The answer
-    /// never changes.
-    fn frees_in_stream_order(&self) -> bool {
-        false
+    /// Like [`allocate_memory`](Self::allocate_memory), for pinned host memory.
+    ///
+    /// # Safety
+    /// `bytes` is a multiple of [`MEMORY_ALIGNMENT`] above zero.
+    unsafe fn allocate_pinned(&self, _bytes: usize) -> Result<Option<u64>, Error> {
+        Err(not_implemented("allocate_pinned"))
+    }
+
+    /// Like [`free_memory`](Self::free_memory), for pinned host memory.
+    ///
+    /// # Safety
+    /// As for `free_memory`, with a block from [`allocate_pinned`](Self::allocate_pinned).
+    unsafe fn free_pinned(&self, _address: u64, _bytes: usize) -> Result<(), Error> {
+        Err(not_implemented("free_pinned"))
+    }
+
+    /// The most that could be allocated now, if that is known. It spares a hopeless request a wait.
+    #[doc(hidden)]
+    fn available_memory(&self, _kind: MemoryKind) -> Option<usize> {
+        None
+    }
+
+    /// What a memory pool uses in the place of plain allocations, if the driver has it.
+    #[doc(hidden)]
+    fn virtual_memory(&self, _kind: MemoryKind) -> Option<Box<dyn VirtualMemory>> {
+        None
     }
 
     /// Given a per-thread stream, a stream that any thread may use, and whose work always comes after
-    /// the earlier work of that one. Other threads free its cached memory there.
+    /// the earlier work of that one. Other threads record there in its place.
     fn stream_after_all_threads(&self, _stream: &Self::Stream) -> Result<Arc<Self::Stream>, Error> {
         Err(Error::unsupported(
             "this back end has no memory for per-thread streams; create a stream",

@@ -14,6 +14,8 @@ pub(crate) use fence::{Private, Sealed};
 pub use fn_fence::FnFence;
 pub use reactor::{Completion, Reactor, ReactorBuilder, ReactorStats};
 pub use recycler::{Recycled, Recycler, RecyclerStats, SizedRecycler};
-pub(crate) use timeline::Follower;
+#[allow(unused_imports, reason = "only some back ends have typed slices")]
+pub(crate) use timeline::{AllOf, Follower, Marks};
 pub use timeline::{Mark, Timeline};
 pub use tracked::Tracked;
+pub(crate) use uses::Use;

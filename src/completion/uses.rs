@@ -20,16 +20,22 @@ pub(crate) struct Use<B: Backend> {
 }
 
 impl<B: Backend> Use<B> {
-    fn on(follower: &Arc<Follower<B>>) -> Self {
+    pub(crate) fn on(follower: &Arc<Follower<B>>) -> Self {
         Self { follower: Arc::clone(follower), number: None }
     }
 
     /// The number that covers it. The caller knows that the launch is queued.
-    fn end(&mut self) -> Result<u64, Error> {
+    pub(crate) fn end(&mut self) -> Result<u64, Error> {
         match self.number {
             Some(number) => Ok(number),
             None => Ok(*self.number.insert(self.follower.issue()?)),
         }
+    }
+
+    /// Whether its stream has finished, and can be given no more work. We may ask about a stream only
+    /// if every handle to it is ours, since anybody else might launch on it or begin a capture.
+    pub(crate) fn is_over_for_good(&self) -> bool {
+        self.follower.is_abandoned() && matches!(self.follower.is_idle(), Ok(true))
     }
 
     /// Makes later work on `then` wait for it.
@@ -106,12 +112,9 @@ impl<B: Backend> Uses<B> {
     }
 
     /// A value that is read on one short-lived stream after another would otherwise keep them all.
-    /// We may ask about a stream only if every handle to it is ours, since anybody else might launch
-    /// on it or begin a capture.
     fn forget_finished_streams(&mut self, left: &mut Left<B>) {
-        let (finished, mut rest): (Vec<_>, Vec<_>) = (self.reads.drain(..)).partition(|it| {
-            it.follower.is_abandoned() && matches!(it.follower.is_idle(), Ok(true))
-        });
+        let (finished, mut rest): (Vec<_>, Vec<_>) =
+            self.reads.drain(..).partition(Use::is_over_for_good);
         left.0.extend(finished.into_iter().map(|read| read.follower));
         // Room for as many again keeps the pruning linear overall.
         rest.reserve(rest.len());

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
+use smallvec::SmallVec;
+
 use crate::sync::{AtomicBool, Mutex, lock};
 
 /// A stream's id and generation, or an address and 0.
@@ -59,6 +61,13 @@ impl<T: ?Sized> WeakMap<T> {
     /// Adds an object under its own address, which its entry keeps from being reused.
     pub(crate) fn add(&self, object: Arc<T>) {
         self.get_or_add((Arc::as_ptr(&object).addr() as u64, 0), || Arc::clone(&object));
+    }
+
+    /// The live objects whose names start with `first`, to be visited with no lock held.
+    pub(crate) fn with_first_name(&self, first: u64) -> SmallVec<[Weak<T>; 2]> {
+        let entries = lock(&self.entries);
+        let named = entries.by_name.range((first, 0)..=(first, u32::MAX)).map(|(_, entry)| entry);
+        named.filter(|entry| entry.strong_count() > 0).cloned().collect()
     }
 
     /// Every object, to be visited with no lock held.

@@ -1,63 +1,160 @@
-//! The handle to one block, and what its drop does.
+//! The handle to one block: getting it, noting its uses, and its drop.
 
-use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::any::TypeId;
+use std::sync::{Arc, PoisonError};
+use std::{fmt, mem};
 
-use super::allocator::{Allocator, OpenCache};
-use super::bins::{Cached, Eligible, Marks, MemoryBlock};
-use super::closing::Closing;
-use crate::backend::Backend;
-use crate::completion::{Follower, Mark, Timeline};
-use crate::deferred::ThreadRole;
+use super::allocator::{Allocator, OpenArena};
+use super::arena::{Arena, Request};
+use super::fit::{Block, TOO_LARGE, UNIT};
+use super::returns::InGraphs;
+use super::store::Store;
+use super::uses::{Access, Kind, Target, Uses};
+use crate::backend::{Backend, MEMORY_ALIGNMENT};
+use crate::completion::{Follower, Timeline};
 use crate::error::Error;
+use crate::sync::Ordering::Relaxed;
+use crate::sync::{Mutex, MutexGuard, lock};
 
-/// A block of device memory, from [`Allocator::alloc`].
+/// A block of memory, from [`Allocator::alloc`] or [`Allocator::alloc_pinned`].
 ///
-/// Drop it as soon as the work that uses it is queued: its own stream may have it again at once, and
-/// any other use comes after that work. The drop does not wait, and may happen on any thread or in a
-/// callback, also after the allocator and the pools have gone. The exception is the last hold on a Level
-/// Zero list or context that was lent with no owner, whose drop waits for the stream.
+/// Drop it as soon as the work that uses it is queued: its next owner comes after that work. The drop
+/// does not wait, and may happen on any thread or in a callback, also after the allocator and the pools
+/// have gone. The exception is the last hold on a stream or context that was lent with no owner.
 ///
-/// A graph's replays are work that no drop can see. So if a capture uses an allocation that was made
-/// before it, keep that allocation for as long as the graph. One that you drop during the capture is
-/// leaked, and stays counted as in use.
+/// A graph keeps a block that was allocated in its capture, or given to [`used_on`](Self::used_on)
+/// there. It cannot know of a bare address, so keep any other block for as long as the graph.
 #[must_use = "dropping it gives the memory back"]
 pub struct Allocation<B: Backend> {
-    block: MemoryBlock,
-    returns_to: ReturnsTo,
-    /// The other streams that use it.
-    users: Mutex<Vec<Arc<Follower<B>>>>,
+    block: Block,
+    requested: usize,
+    /// Set for pinned memory and a capture's, which are not from the allocator's own arena.
+    other_arena: Option<Arc<Arena<B>>>,
+    users: Mutex<Users<B>>,
     allocator: Allocator<B>,
 }
 
-/// Where a block goes when its allocation is dropped.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum ReturnsTo {
-    Cache,
-    /// It was allocated in a capture, so the graph owns it and the pool does not count it.
-    Driver,
-    /// `into_raw` has given it away.
-    Nobody,
+pub(crate) struct Users<B: Backend> {
+    pub(crate) uses: Uses<B>,
+    /// What it shares with the graphs that keep it, and the capture of the latest.
+    graphs: Option<(Arc<InGraphs<B>>, u64)>,
+}
+
+impl<B: Backend> Users<B> {
+    #[allow(dead_code, reason = "only some back ends have typed slices")]
+    pub(crate) fn has_met_graphs(&self) -> bool {
+        self.graphs.is_some() || self.uses.replayed_on().next().is_some()
+    }
+}
+
+impl<B: Backend> Allocator<B> {
+    /// Allocates at least `bytes` of device memory, with unspecified contents, for work queued on the
+    /// stream from now on. A request for 0 gets the smallest block, of 256 bytes.
+    ///
+    /// It waits for the device only where it would otherwise refuse, and never in a callback. While the
+    /// stream is capturing, the graph keeps the memory too.
+    ///
+    /// # Errors
+    /// [`Error::OutOfMemory`] if the budget or the device has no room, even without the idle pages of
+    /// every stream. [`Error::Unsupported`] on a back end with no memory, or for another thread's
+    /// per-thread stream. [`Error::Captured`] in a capture on a back end whose graphs keep nothing.
+    /// [`Error::Unavailable`] in a forked child, and the driver's errors.
+    #[inline]
+    pub fn alloc(&self, bytes: usize) -> Result<Allocation<B>, Error> {
+        let OpenArena { arena, own, pool, .. } = &*self.open;
+        if let Some(capture) = self.capture()? {
+            let arena = self.open.arena_for(capture)?;
+            return Ok(self.wrap(take(&pool.device, &arena, bytes)?, bytes, Some(arena)));
+        }
+        if own.owes_record.load(Relaxed) {
+            own.record();
+        }
+        Ok(self.wrap(take(&pool.device, arena, bytes)?, bytes, None))
+    }
+
+    /// Allocates at least `bytes` of pinned host memory, with unspecified contents. The host may use it
+    /// at once, and the stream's copies from now on. It is reused only after they have finished.
+    ///
+    /// # Errors
+    /// As for [`alloc`](Self::alloc), with [`pinned_budget`](crate::MemoryPoolBuilder::pinned_budget).
+    pub fn alloc_pinned(&self, bytes: usize) -> Result<Allocation<B>, Error> {
+        let (own, capture) = (self.own_stream(), self.capture()?);
+        let block = self.alloc_pinned_for_no_stream(bytes)?;
+        let on = Target { stream: &**self.stream(), id: own.id(), capture };
+        block.name(own.for_any_thread(), &on).map(|()| block)
+    }
+
+    /// For a caller that notes every use itself.
+    pub(crate) fn alloc_pinned_for_no_stream(&self, bytes: usize) -> Result<Allocation<B>, Error> {
+        let pool = &*self.open.pool;
+        pool.pinned.origin.check("memory pool")?;
+        let block = take(&pool.pinned, &pool.pinned_arena, bytes)?;
+        Ok(self.wrap(block, bytes, Some(Arc::clone(&pool.pinned_arena))))
+    }
+
+    /// Checks that this thread may allocate, and gives the stream's capture.
+    #[inline]
+    fn capture(&self) -> Result<Option<u64>, Error> {
+        let store = &self.open.pool.device;
+        store.origin.check("memory pool")?;
+        if !self.own_stream().is_reachable() {
+            return Err(Error::unsupported(
+                "this allocator is for another thread's per-thread stream; make one on this thread",
+            ));
+        }
+        store.backend.capture(self.stream())
+    }
+
+    #[inline]
+    fn wrap(&self, block: Block, requested: usize, arena: Option<Arc<Arena<B>>>) -> Allocation<B> {
+        let users = Mutex::new(Users { uses: Uses::none(), graphs: None });
+        Allocation { block, requested, other_arena: arena, users, allocator: self.clone() }
+    }
+}
+
+#[inline(always)]
+fn take<B: Backend>(store: &Store<B>, arena: &Arc<Arena<B>>, bytes: usize) -> Result<Block, Error> {
+    const { assert!(UNIT == MEMORY_ALIGNMENT as u64) };
+    let requested = bytes as u64;
+    let in_use = requested.clamp(1, TOO_LARGE).next_multiple_of(UNIT);
+    let request = Request { requested, in_use };
+    let block = arena.state().take(request, false);
+    block.map_or_else(|| miss(store, arena, request), Ok)
+}
+
+#[inline(never)]
+fn miss<B: Backend>(
+    store: &Store<B>,
+    arena: &Arc<Arena<B>>,
+    request: Request,
+) -> Result<Block, Error> {
+    if request.in_use <= store.budget && request.in_use < TOO_LARGE / 2 {
+        let make_room = || store.make_room(arena, request, TypeId::of::<Allocation<B>>());
+        if let Some(block) =
+            store.miss(arena, request)?.map_or_else(make_room, |it| Ok(Some(it)))?
+        {
+            return Ok(block);
+        }
+    }
+    let (stats, budget) =
+        (store.stats(), Some(store.budget as usize).filter(|&it| it != usize::MAX));
+    let requested = request.requested as usize;
+    Err(Error::OutOfMemory { requested, in_use: stats.in_use, cached: stats.cached, budget })
 }
 
 impl<B: Backend> Allocation<B> {
-    #[inline]
-    pub(super) fn new(allocator: Allocator<B>, block: MemoryBlock, returns_to: ReturnsTo) -> Self {
-        Self { block, returns_to, users: Mutex::default(), allocator }
-    }
-
-    /// The device address, a multiple of 256. On the host back end it is that of heap memory, whose
-    /// provenance is exposed.
+    /// The address, a multiple of 256. The host can reach pinned memory there, and all memory of the
+    /// host back end. Its provenance is exposed.
     #[inline]
     pub fn address(&self) -> u64 {
-        self.block.address
+        self.block.span.start
     }
 
     /// The block's size in bytes, all of which you may use. It is at least what was asked for.
     #[inline]
     #[allow(clippy::len_without_is_empty, reason = "a block is never empty")]
     pub fn len(&self) -> usize {
-        self.block.size
+        self.block.span.len() as usize
     }
 
     /// The allocator that made it.
@@ -67,117 +164,127 @@ impl<B: Backend> Allocation<B> {
     }
 
     /// Notes that the timeline's stream uses this memory too. The block is then not reused before
-    /// the work that that stream holds at the drop. One call is enough for each stream.
+    /// the work that that stream holds at the drop. One call is enough for each stream, and one more in
+    /// each capture, whose graph then keeps the block.
     ///
     /// It orders nothing else. That stream must still wait for the allocator's before its first use,
     /// because the block's previous user may be at work there.
     pub fn used_on(&self, timeline: &Timeline<B>) {
-        if Arc::ptr_eq(timeline.stream(), self.allocator.stream()) {
+        let follower = &timeline.follower;
+        if follower.origin().is_inherited() {
             return;
         }
         // A callback's drop cannot record its mark, and this may be the timeline's only call.
-        timeline.follower.catch_up();
-        let mut users = self.users.lock().unwrap_or_else(PoisonError::into_inner);
-        if !users.iter().any(|user| Arc::ptr_eq(user, &timeline.follower)) {
-            users.push(Arc::clone(&timeline.follower));
+        follower.catch_up();
+        let (stream, id, capture) = (&**timeline.stream(), follower.info.id, follower.capture());
+        let on = Target { stream, id, capture: *capture.as_ref().unwrap_or(&None) };
+        // There is nobody to tell of an error. If a graph may then use the block unseen, it is leaked.
+        let _ = self.name(follower, &on);
+        if capture.is_err() {
+            mem::forget(Arc::clone(self.share_with_graphs(&mut self.users(), 0)));
         }
     }
 
-    /// The streams that `used_on` has named.
-    #[allow(dead_code, reason = "only some back ends have typed slices")]
-    pub(crate) fn other_streams(&self) -> Vec<Arc<B::Stream>> {
-        let users = self.users.lock().unwrap_or_else(PoisonError::into_inner);
-        users.iter().map(|user| Arc::clone(user.stream())).collect()
-    }
-
-    /// Takes the block out of the pool for good, and gives its address. It is one whole allocation
-    /// of the driver's, which is now yours to free there, after all the work that uses it.
-    #[must_use = "a lost address leaks the memory"]
-    pub fn into_raw(mut self) -> u64 {
-        let OpenCache { cache, ledger } = &*self.allocator.open;
-        if self.returns_to == ReturnsTo::Cache && !ledger.origin.is_inherited() {
-            cache.bins().usage.in_use -= self.block.size;
-            ledger.disown(self.block);
-        }
-        self.returns_to = ReturnsTo::Nobody;
-        self.block.address
+    /// Notes a stream that may use any of the block at any time.
+    pub(crate) fn name(
+        &self,
+        follower: &Arc<Follower<B>>,
+        on: &Target<'_, B>,
+    ) -> Result<(), Error> {
+        let mut users = self.users();
+        users.uses.note(follower, on, &Access::ANY, Kind::Named);
+        self.keep_for_graph(&mut users, on, true)
     }
 
     #[inline]
-    fn is_own_stream_capturing(&self) -> bool {
-        let cache = &self.allocator.open.cache;
-        cache.is_reachable() && matches!(cache.backend().capture(&cache.stream), Ok(Some(_)))
+    pub(crate) fn users(&self) -> MutexGuard<'_, Users<B>> {
+        lock(&self.users)
     }
 
-    /// Caches the block, unless a graph that is being captured may have its address.
-    ///
-    /// A drop in a callback skips that check. It may be forbidden to call the driver, and the work
-    /// that it waited for was queued before any capture that is going on now.
-    #[inline(always)]
-    fn return_to_cache(&self, users: &[Arc<Follower<B>>]) {
-        let OpenCache { cache, ledger } = &*self.allocator.open;
-        let is_callback = !ThreadRole::may_record();
-        if !is_callback
-            && (self.is_own_stream_capturing()
-                || users.iter().any(|user| !matches!(user.capture(), Ok(None))))
-        {
-            return;
+    #[allow(dead_code, reason = "only some back ends have typed slices")]
+    pub(crate) fn requested(&self) -> usize {
+        self.requested
+    }
+
+    /// The capture that it was allocated in.
+    #[inline]
+    pub(crate) fn capture(&self) -> Option<u64> {
+        self.other_arena.as_ref()?.capture
+    }
+
+    /// If `on` is capturing, has its graph keep the block. Call it on the thread that adds the work.
+    /// `is_noted` says that the use is among `users`.
+    #[inline]
+    pub(crate) fn keep_for_graph(
+        &self,
+        users: &mut Users<B>,
+        on: &Target<'_, B>,
+        is_noted: bool,
+    ) -> Result<(), Error> {
+        let Some(capture) = on.capture else { return Ok(()) };
+        // That graph has the block's whole arena, and its capture may use the block again.
+        let is_kept = (is_noted && self.capture() == on.capture)
+            || users.graphs.as_ref().is_some_and(|(shared, latest)| {
+                *latest == capture && Arc::strong_count(shared) > 1
+            });
+        if is_kept {
+            return Ok(());
         }
-        let marks = users.iter().map(Mark::at_drop).collect();
-        let mut bins = cache.bins();
-        bins.usage.in_use -= self.block.size;
-        bins.put(Cached { block: self.block, dropped_at: ledger.now(), marks });
-        let cached = bins.cached_bytes();
-        drop(bins);
-        if cached > ledger.max_cached && !is_callback {
-            let excess = cached - ledger.max_cached;
-            ledger.free_without_waiting(
-                std::slice::from_ref(cache),
-                Eligible::IdleOrWaiting,
-                excess,
-            );
-        }
+        let shared = Box::new(Arc::clone(self.share_with_graphs(users, capture)));
+        self.allocator.events().backend().keep_in_capture(on.stream, shared)
+    }
+
+    fn share_with_graphs<'a>(&self, users: &'a mut Users<B>, capture: u64) -> &'a Arc<InGraphs<B>> {
+        let (store, arena) = home(&self.allocator, &self.other_arena);
+        let earlier = users.graphs.take().map(|(shared, _)| shared);
+        let shared = earlier.unwrap_or_else(|| Arc::new(InGraphs::new(store, arena)));
+        &users.graphs.insert((shared, capture)).0
     }
 
     #[inline(never)]
-    fn drop_unusual(&mut self) {
-        let users = std::mem::take(self.users.get_mut().unwrap_or_else(PoisonError::into_inner));
-        match self.returns_to {
-            _ if self.allocator.open.ledger.origin.is_inherited() => std::mem::forget(users),
-            ReturnsTo::Cache => self.return_to_cache(&users),
-            // A drop has nobody to tell, and the block then stays with its graph.
-            ReturnsTo::Driver => _ = self.free_graph_block(&users),
-            ReturnsTo::Nobody => {}
+    fn drop_shared(&mut self, block: Block, request: Request) {
+        let Self { users, allocator, other_arena, .. } = self;
+        let Users { uses, graphs } = users.get_mut().unwrap_or_else(PoisonError::into_inner);
+        let ((store, arena), own) = (home(allocator, other_arena), allocator.own_stream());
+        let is_all_captured = arena.capture.is_some() && own.capture_here() == arena.capture;
+        if is_all_captured {
+            let then = Target { stream: &**own.stream(), id: own.id(), capture: arena.capture };
+            uses.join(&then, allocator.events());
+        }
+        let covered_by_order = arena.own.as_ref().map(|own| own.id());
+        let marks = uses.marks_at_drop(covered_by_order, arena.capture.is_none());
+        if marks.is_empty() && graphs.is_none() && !is_all_captured {
+            store.put(arena, block, request);
+        } else {
+            let graphs = graphs.take().map(|(shared, _)| shared);
+            store.put_after(arena, (block, request), marks, graphs, is_all_captured);
         }
     }
+}
 
-    #[cold]
-    fn free_graph_block(&self, users: &[Arc<Follower<B>>]) -> Result<(), Error> {
-        let OpenCache { cache, ledger } = &*self.allocator.open;
-        if !(ThreadRole::may_record() && self.is_own_stream_capturing()) {
-            let marks: Marks<B> = users.iter().map(Mark::at_drop).collect();
-            Closing::GraphBlock(Arc::clone(cache), self.block, marks).start(ledger.origin);
-            return Ok(());
-        }
-        // The free becomes a node of the graph. Marks cannot be made in a capture, but `order` works.
-        for user in users {
-            cache.events.order(user.stream(), &cache.stream)?;
-        }
-        // SAFETY: the block is ours alone, and the stream is now behind all work that uses it.
-        unsafe { cache.backend().free_memory(self.block.address, self.block.size, &cache.stream) }
-    }
+#[inline]
+fn home<'a, B: Backend>(
+    allocator: &'a Allocator<B>,
+    other_arena: &'a Option<Arc<Arena<B>>>,
+) -> (&'a Arc<Store<B>>, &'a Arc<Arena<B>>) {
+    let OpenArena { arena, pool, .. } = &*allocator.open;
+    let arena = other_arena.as_ref().unwrap_or(arena);
+    (if arena.own.is_some() { &pool.device } else { &pool.pinned }, arena)
 }
 
 impl<B: Backend> Drop for Allocation<B> {
     #[inline]
     fn drop(&mut self) {
-        if self.returns_to == ReturnsTo::Cache
-            && self.users.get_mut().is_ok_and(|users| users.is_empty())
-            && !self.allocator.open.ledger.origin.is_inherited()
-        {
-            self.return_to_cache(&[]);
+        let block = mem::take(&mut self.block);
+        let request = Request { requested: self.requested as u64, in_use: block.span.len() };
+        let OpenArena { arena, pool, .. } = &*self.allocator.open;
+        let users = self.users.get_mut().unwrap_or_else(PoisonError::into_inner);
+        if pool.device.origin.is_inherited() {
+            mem::forget(mem::replace(users, Users { uses: Uses::none(), graphs: None }));
+        } else if users.uses.is_empty() && users.graphs.is_none() && self.other_arena.is_none() {
+            pool.device.put(arena, block, request);
         } else {
-            self.drop_unusual();
+            self.drop_shared(block, request);
         }
     }
 }

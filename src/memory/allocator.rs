@@ -1,138 +1,172 @@
-//! One stream's handle on a memory pool.
+//! One stream's handle on a memory pool, and what a pool's handles share.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use super::allocation::{Allocation, ReturnsTo};
-use super::bins::MemoryBlock;
-use super::cache::Cache;
-use super::closing::Closing;
-use super::ledger::Ledger;
-use super::sizes;
-use crate::backend::Backend;
-use crate::deferred::ThreadRole;
+use super::arena::Arena;
+use super::own_stream::OwnStream;
+use super::returns::GraphArena;
+use super::store::Store;
+use super::thread_exit;
+use crate::backend::{Backend, MemoryKind};
+use crate::deferred::{Disposable, WeakMap};
 use crate::error::Error;
 use crate::pool::EventPool;
+use crate::sync::{Mutex, lock};
 
-/// Allocates device memory for the work of one stream. From
+/// Allocates memory for the work of one stream. From
 /// [`MemoryPool::allocator`](crate::MemoryPool::allocator).
 ///
-/// All of a pool's allocators for one stream share a cache. It is freed, and the stream let go, when
+/// All of a pool's allocators for one stream share an arena. It is freed, and the stream let go, when
 /// the last of them and the last of their allocations have been dropped. So keep one for as long as
 /// you use the stream.
 #[derive(Clone)]
 pub struct Allocator<B: Backend> {
-    pub(super) open: Arc<OpenCache<B>>,
+    pub(super) open: Arc<OpenArena<B>>,
 }
 
-/// A cache as its allocators and allocations share it. The drop closes the cache.
-pub(super) struct OpenCache<B: Backend> {
-    pub(super) cache: Arc<Cache<B>>,
-    pub(super) ledger: Arc<Ledger<B>>,
+/// An arena as its allocators and allocations share it. The drop closes it.
+pub(super) struct OpenArena<B: Backend> {
+    pub(super) arena: Arc<Arena<B>>,
+    pub(super) own: Arc<OwnStream<B>>,
+    /// The arena of the stream's latest capture.
+    captured: Mutex<Weak<Arena<B>>>,
+    pub(super) pool: Arc<OpenPool<B>>,
+    /// A handle that no mark shares, which shows that the stream may still be given work.
+    stream: Disposable<Arc<B::Stream>>,
+}
+
+/// A pool as its handles and allocators share it. The drop closes all that is left.
+pub(super) struct OpenPool<B: Backend> {
+    pub(super) device: Arc<Store<B>>,
+    pub(super) pinned: Arc<Store<B>>,
+    pub(super) pinned_arena: Arc<Arena<B>>,
+    by_stream: WeakMap<OpenArena<B>>,
+    most_cached: u64,
+    pub(super) events: Disposable<EventPool<B>>,
+}
+
+impl<B: Backend> OpenPool<B> {
+    pub(super) fn new(
+        events: EventPool<B>,
+        [budget, pinned_budget, most_cached]: [u64; 3],
+    ) -> Self {
+        let backend = events.backend();
+        let pinned = Arc::new(Store::new(backend, MemoryKind::Pinned, pinned_budget, u64::MAX));
+        Self {
+            device: Arc::new(Store::new(backend, MemoryKind::Device, budget, most_cached)),
+            pinned_arena: pinned.add_arena(None, None, u64::MAX),
+            pinned,
+            by_stream: WeakMap::default(),
+            most_cached,
+            events: Disposable::handle(events),
+        }
+    }
+
+    /// The stream's allocator, which is new unless the stream still has one.
+    pub(super) fn open(self: &Arc<Self>, stream: Arc<B::Stream>) -> Result<Allocator<B>, Error> {
+        self.device.origin.check("memory pool")?;
+        let own = Arc::new(OwnStream::new(&self.events, &stream)?);
+        let hold = if own.is_lent() { Disposable::handle } else { Disposable::new };
+        let open = self.by_stream.get_or_add((own.id().bits(), 0), || {
+            Arc::new(OpenArena {
+                arena: self.device.add_arena(Some(Arc::clone(&own)), None, self.most_cached),
+                own: Arc::clone(&own),
+                captured: Mutex::new(Weak::new()),
+                pool: Arc::clone(self),
+                stream: hold(Arc::clone(&stream)),
+            })
+        });
+        if Arc::ptr_eq(&open.own, &own) && own.is_per_thread() {
+            thread_exit::wait_for(&own);
+        }
+        Ok(Allocator { open })
+    }
+}
+
+impl<B: Backend> OpenArena<B> {
+    /// The arena for that capture of our stream, which its graph holds.
+    #[cold]
+    pub(super) fn arena_for(&self, capture: u64) -> Result<Arc<Arena<B>>, Error> {
+        let latest = lock(&self.captured).upgrade();
+        if let Some(arena) = latest.filter(|it| it.capture == Some(capture) && it.state().is_graphs)
+        {
+            return Ok(arena);
+        }
+        let store = &self.pool.device;
+        // A failure leaks what it is given, so the graph gets its hold only once it has a place for it.
+        let place = Arc::new(Mutex::new(None));
+        store.backend.keep_in_capture(&self.stream, Box::new(Arc::clone(&place)))?;
+        let hold = GraphArena::new(store, Arc::clone(&self.own), capture);
+        let arena = Arc::clone(&hold.arena);
+        *lock(&place) = Some(hold);
+        *lock(&self.captured) = Arc::downgrade(&arena);
+        Ok(arena)
+    }
 }
 
 impl<B: Backend> Allocator<B> {
-    /// Allocates at least `bytes`, with unspecified contents, for work queued on the stream from now
-    /// on. A request for 0 gets the smallest block, of 256 bytes.
-    ///
-    /// It does not wait for the device, except on Level Zero and HIP when it has to make room. While the
-    /// stream is capturing, the memory comes straight from the driver and belongs to the graph.
-    ///
-    /// # Errors
-    /// [`Error::OutOfMemory`] if the budget or the driver has no room, even without the cached
-    /// memory of every stream. [`Error::Unsupported`] on a back end with no memory, or for another
-    /// thread's per-thread stream. [`Error::Exhausted`] if making room needs an event and none is to
-    /// be had. [`Error::Unavailable`] in a forked child, and the driver's errors.
-    #[inline]
-    pub fn alloc(&self, bytes: usize) -> Result<Allocation<B>, Error> {
-        let OpenCache { cache, ledger } = &*self.open;
-        ledger.origin.check("memory pool")?;
-        if !cache.is_reachable() {
-            return Err(Error::unsupported(
-                "this allocator is for another thread's per-thread stream; make one on this thread",
-            ));
-        }
-        let size = sizes::smallest_block(bytes).ok_or_else(|| self.refusal(bytes))?;
-        let (block, returns_to) = if cache.backend().capture(&cache.stream)?.is_some() {
-            (self.alloc_for_graph(size)?, ReturnsTo::Driver)
-        } else if let Some(block) = cache.take(size) {
-            (Some(block), ReturnsTo::Cache)
-        } else {
-            (ledger.miss(cache, size)?, ReturnsTo::Cache)
-        };
-        let block = block.ok_or_else(|| self.refusal(bytes))?;
-        Ok(Allocation::new(self.clone(), block, returns_to))
-    }
-
-    #[cold]
-    fn alloc_for_graph(&self, size: usize) -> Result<Option<MemoryBlock>, Error> {
-        let cache = &self.open.cache;
-        if !cache.backend().frees_in_stream_order() {
-            return Err(Error::Captured);
-        }
-        // SAFETY: `sizes` gives only valid sizes, and a cache's stream is not foreign.
-        let address = unsafe { cache.backend().allocate_memory(size, &cache.stream) }?;
-        Ok(address.map(|address| MemoryBlock { address, size }))
-    }
-
-    #[cold]
-    fn refusal(&self, requested: usize) -> Error {
-        let ledger = &self.open.ledger;
-        let (stats, budget) = (ledger.survey(), Some(ledger.budget).filter(|&n| n != usize::MAX));
-        Error::OutOfMemory { requested, in_use: stats.in_use, cached: stats.cached, budget }
-    }
-
     /// The stream that this allocates for.
-    pub fn stream(&self) -> &Arc<B::Stream> {
-        &self.open.cache.stream
-    }
-
-    /// Like [`MemoryPool::trim`](crate::MemoryPool::trim), for this stream alone.
-    pub fn trim(&self) -> usize {
-        let OpenCache { cache, ledger } = &*self.open;
-        if ledger.origin.is_inherited() { 0 } else { ledger.trim(std::slice::from_ref(cache)) }
-    }
-}
-
-#[allow(dead_code, reason = "only some back ends have typed slices")]
-impl<B: Backend> Allocator<B> {
-    pub(crate) fn events(&self) -> &EventPool<B> {
-        &self.open.cache.events
-    }
-
-    /// False for another thread's per-thread stream.
     #[inline]
-    pub(crate) fn is_reachable(&self) -> bool {
-        self.open.cache.is_reachable()
+    pub fn stream(&self) -> &Arc<B::Stream> {
+        &self.open.stream
     }
 
-    /// A stream on which this thread can queue work behind all of the allocator's.
-    pub(crate) fn stream_from_here(&self) -> &B::Stream {
-        self.open.cache.stream_from_here()
+    /// Like [`MemoryPool::trim`](crate::MemoryPool::trim), for this stream's device memory alone. It
+    /// may record on the stream, so it leaves no idle page behind.
+    pub fn trim(&self) -> usize {
+        let OpenArena { arena, pool, .. } = &*self.open;
+        if pool.device.origin.is_inherited() {
+            return 0;
+        }
+        arena.settle_pages();
+        pool.device.trim(std::slice::from_ref(arena)) as usize
+    }
+
+    #[inline]
+    pub(crate) fn events(&self) -> &EventPool<B> {
+        &self.open.pool.events
+    }
+
+    #[inline]
+    pub(crate) fn own_stream(&self) -> &OwnStream<B> {
+        &self.open.own
     }
 }
 
-impl<B: Backend> Drop for OpenCache<B> {
+impl<B: Backend> Drop for OpenArena<B> {
     fn drop(&mut self) {
-        let Self { cache, ledger } = self;
-        if ledger.origin.is_inherited() {
-            return;
+        let Self { arena, own, pool, .. } = &*self;
+        if pool.device.origin.is_inherited() {
+            return std::mem::forget((Arc::clone(arena), Arc::clone(pool)));
         }
-        if !cache.backend().frees_in_stream_order() {
-            // These frees wait for the device, which only the cleanup thread will watch.
-            Closing::Cache(Arc::clone(cache), Arc::downgrade(ledger)).start(ledger.origin);
-        } else if ThreadRole::may_record() {
-            ledger.close(cache);
+        own.follower.lose_allocator();
+        arena.settle_pages();
+        pool.device.close(arena);
+        // Pinned blocks may be waiting for the stream, and would keep it until the next one is dropped.
+        if pool.pinned_arena.state().waiting_blocks() > 0 {
+            pool.pinned.start_errand(&pool.pinned_arena, u64::MAX, false);
         }
-        // Otherwise the pool's next call closes it. A free that the cleanup thread queued on the
-        // stream could race with the start of a capture, at a moment that the user did not choose.
+    }
+}
+
+impl<B: Backend> Drop for OpenPool<B> {
+    fn drop(&mut self) {
+        for store in [&self.device, &self.pinned] {
+            if store.origin.is_inherited() {
+                // The parent's threads may have held any lock, and its pages are not ours to free.
+                std::mem::forget(Arc::clone(store));
+            } else {
+                store.arenas().iter().for_each(|arena| store.close(arena));
+            }
+        }
     }
 }
 
 impl<B: Backend> fmt::Debug for Allocator<B> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         (formatter.debug_struct("Allocator"))
-            .field("stream", &self.open.cache.id)
+            .field("stream", &self.open.own.id())
             .finish_non_exhaustive()
     }
 }

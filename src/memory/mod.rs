@@ -1,33 +1,57 @@
-//! Device memory, recycled in stream order.
+//! Device memory and pinned host memory, recycled in stream order.
 //!
-//! Work on a stream runs in order, so a block that is dropped after one launch can serve the next
-//! launch on that stream at once. Each stream therefore has a cache of its own, and a block always
-//! goes back to the cache that it came from. Memory moves between streams only through the driver.
+//! The policy:
+//!
+//! - Each stream has an arena. A request gets the smallest hole that fits, and a dropped block joins its
+//!   neighbours. Blocks of up to half a page are kept apart, or one could pin down a large hole.
+//! - Work on a stream runs in order, so a dropped block serves its own stream at once. If other streams
+//!   used it too, it first waits for them. Once much is waiting, our stream waits for the oldest instead.
+//! - An idle page may leave its arena once an event shows that the stream has passed its last drop. The
+//!   drop that leaves more than a few pages without such an event records one. Nobody else may: CUDA
+//!   can crash if one thread uses a stream while another begins to capture it.
+//! - A miss takes finished idle pages from other arenas. All arenas share one address space, so that
+//!   takes no driver call. If the pieces are too small it frees them, and maps new pages at its own top.
+//! - With no room left, a miss collects the blocks that timelines keep, and waits for the events of
+//!   idle pages. It refuses at once if that could not help. The few pages that have no event are then
+//!   left out of the budget.
+//! - A graph keeps what it uses. Each capture allocates from an arena of its own, which is held until
+//!   the graph has gone. An older block that it uses comes back after both its handle and the graph.
+//! - Pinned memory is one more arena. It has no stream, so a block waits for every stream that used it.
+//! - Without virtual memory, the pages are parts of plain allocations, which are freed only whole.
+//!
+//! A drop may run in a driver's callback, so it waits only for locks that are never held across a
+//! driver call. Whatever else it needs is an errand for the cleanup thread.
 //!
 //! | File | Job |
 //! |---|---|
 //! | `pool`, `allocator`, `allocation` | The public handles |
-//! | `sizes`, `bins` | Which sizes exist, and one stream's blocks by size. Neither calls a driver |
-//! | `cache` | One stream's hits, and its frees |
-//! | `ledger` | All streams together: misses, the bounds, and whose blocks to free |
-//! | `closing` | Frees that a drop cannot finish |
+//! | `uses` | The streams that use a block, and the waits between them |
+//! | `fit` | Which addresses a request gets |
+//! | `arena`, `own_stream`, `usage` | One stream's blocks, what they wait for, and their counts |
+//! | `store`, `shortage` | All arenas together: a miss, and a miss with no room |
+//! | `source`, `addresses` | Pages from the driver, and where they are mapped |
+//! | `returns`, `errand` | What a drop does, and what it leaves for later |
 //! | `thread_exit` | Memory that outlives the thread of its per-thread stream |
-//!
-//! Two rules shape the rest. A drop in a driver's callback must not wait for the driver, so it takes
-//! only the lock on its stream's bins, which nobody holds across a driver call. And CUDA can crash
-//! if one thread uses a stream while another begins to capture it. So until memory is short, a thread
-//! frees only on the streams where it was the last to allocate.
 
+mod addresses;
 mod allocation;
 mod allocator;
-mod bins;
-mod cache;
-mod closing;
-mod ledger;
+mod arena;
+mod errand;
+mod fit;
+mod own_stream;
 mod pool;
-mod sizes;
+mod returns;
+mod shortage;
+mod source;
+mod store;
 mod thread_exit;
+mod usage;
+mod uses;
 
 pub use allocation::Allocation;
 pub use allocator::Allocator;
-pub use pool::{MemoryPool, MemoryPoolBuilder, MemoryStats};
+pub use pool::{MemoryPool, MemoryPoolBuilder};
+pub use usage::MemoryStats;
+#[allow(unused_imports, reason = "only some back ends have typed slices")]
+pub(crate) use uses::{Access, Kind, Target};

@@ -3,17 +3,17 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::allocator::Allocator;
-use super::ledger::Ledger;
+use super::allocator::{Allocator, OpenPool};
+use super::store::Store;
+use super::usage::MemoryStats;
 use crate::backend::{Backend, MEMORY_ALIGNMENT};
 use crate::error::Error;
 use crate::pool::EventPool;
 
-/// Device memory, with a cache for each stream in front of the driver's allocator. Clones share it.
+/// Device memory with an arena for each stream, and pinned host memory. Clones share it.
 ///
-/// A block that is dropped can serve its own stream again at once, with no event and no wait. Old
-/// blocks are freed when new ones are needed, so each thread's streams hold about 1.25 times the
-/// most that they have had in use.
+/// A block that is dropped can serve its own stream again at once, with no event and no wait. Idle
+/// pages move to the streams that need them, so the pool holds little more than it has had in use.
 ///
 /// ```
 /// use gpu_event_pool::{EventPool, MemoryPool, host::Host};
@@ -32,7 +32,7 @@ use crate::pool::EventPool;
 /// ```
 #[derive(Clone)]
 pub struct MemoryPool<B: Backend> {
-    ledger: Arc<Ledger<B>>,
+    open: Arc<OpenPool<B>>,
 }
 
 /// The settings of a [`MemoryPool`], from [`MemoryPool::builder`].
@@ -41,27 +41,8 @@ pub struct MemoryPool<B: Backend> {
 pub struct MemoryPoolBuilder<B: Backend> {
     events: EventPool<B>,
     budget: usize,
+    pinned_budget: usize,
     max_cached: usize,
-}
-
-/// A [`MemoryPool`]'s counts. Sizes are those of whole blocks, in bytes, and leave out the memory of
-/// graphs. The counts may disagree while other threads use the pool.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct MemoryStats {
-    /// Held by allocations.
-    pub in_use: usize,
-    /// Held by the pool, and by no allocation.
-    pub cached: usize,
-    /// The most that was in use at once. It is exact for one stream. Several are added up only at
-    /// each miss and each call of `stats`, so that their hits share no counter.
-    pub peak_in_use: usize,
-    /// The most that was in use and cached together.
-    pub peak_held: usize,
-    /// Allocations that a cache served.
-    pub hits: u64,
-    /// Allocations that the driver served.
-    pub misses: u64,
 }
 
 impl<B: Backend> MemoryPool<B> {
@@ -75,7 +56,8 @@ impl<B: Backend> MemoryPool<B> {
 
     /// Starts from the settings of [`new`](Self::new).
     pub fn builder(events: &EventPool<B>) -> MemoryPoolBuilder<B> {
-        MemoryPoolBuilder { events: events.clone(), budget: usize::MAX, max_cached: usize::MAX }
+        let [budget, pinned_budget, max_cached] = [usize::MAX; 3];
+        MemoryPoolBuilder { events: events.clone(), budget, pinned_budget, max_cached }
     }
 
     /// The allocator for `stream`. One for CUDA's per-thread stream serves only the calling thread,
@@ -85,41 +67,55 @@ impl<B: Backend> MemoryPool<B> {
     /// [`Error::WrongContext`] for another context's stream, [`Error::Unavailable`] in a forked
     /// child, and the driver's errors.
     pub fn allocator(&self, stream: Arc<B::Stream>) -> Result<Allocator<B>, Error> {
-        self.ledger.open(stream)
+        self.open.open(stream)
     }
 
-    /// Gives every stream's cached memory back to the driver, and returns how many bytes that was.
+    /// Gives idle pages back to the driver, pinned ones too, and returns how many bytes that was.
     ///
-    /// It does not wait: each free is queued behind the work that may still use the block. Blocks of
-    /// a stream that is capturing, and any that the driver fails to free, stay cached.
+    /// It touches no stream, so it leaves the few pages of each that have no event yet. It gives
+    /// pending work 10 ms. Pages that are still in use then go back when that work has finished.
     pub fn trim(&self) -> usize {
-        if self.ledger.origin.is_inherited() {
-            return 0;
-        }
-        let freed = self.ledger.trim(&self.ledger.caches());
-        self.ledger.close_abandoned();
-        freed
+        self.stores().map(|store| store.trim(&store.arenas()) as usize).sum()
     }
 
-    /// Counts the pool's memory. It calls no driver. In a forked child every count is 0.
+    /// Counts the device memory. It calls no driver. In a forked child every count is 0.
     pub fn stats(&self) -> MemoryStats {
-        if self.ledger.origin.is_inherited() {
-            MemoryStats::default()
-        } else {
-            self.ledger.survey()
-        }
+        self.stores().next().map_or_else(MemoryStats::default, |device| device.stats())
+    }
+
+    /// Like [`stats`](Self::stats), for the pinned memory.
+    pub fn pinned_stats(&self) -> MemoryStats {
+        self.stores().last().map_or_else(MemoryStats::default, |pinned| pinned.stats())
+    }
+
+    /// Starts every peak again from what is in use or held now.
+    pub fn reset_peak(&self) {
+        self.stores().for_each(|store| store.reset_peak());
+    }
+
+    /// The device memory and the pinned, or nothing in a forked child.
+    fn stores(&self) -> impl Iterator<Item = &Arc<Store<B>>> {
+        let stores = [&self.open.device, &self.open.pinned];
+        stores.into_iter().filter(|store| !store.origin.is_inherited())
     }
 }
 
 impl<B: Backend> MemoryPoolBuilder<B> {
-    /// The most bytes that the pool may hold, in use and cached together. The default is no limit.
+    /// The most device memory that the pool may hold, in use and cached together. The default is no
+    /// limit. Sooner than refuse, it leaves out each stream's few idle pages that have no event yet.
     pub fn budget(mut self, bytes: usize) -> Self {
         self.budget = bytes;
         self
     }
 
-    /// The most bytes that each stream may keep cached. A drop that passes it frees the least
-    /// recently used blocks, unless it runs in a callback. By default only a miss frees blocks.
+    /// Like [`budget`](Self::budget), for pinned memory.
+    pub fn pinned_budget(mut self, bytes: usize) -> Self {
+        self.pinned_budget = bytes;
+        self
+    }
+
+    /// The most bytes that each stream may keep cached. A drop that passes it has idle pages freed as
+    /// soon as their work has finished. The default is no limit.
     pub fn max_cached_per_stream(mut self, bytes: usize) -> Self {
         self.max_cached = bytes;
         self
@@ -128,15 +124,18 @@ impl<B: Backend> MemoryPoolBuilder<B> {
     /// Makes the pool.
     ///
     /// # Errors
-    /// [`Error::InvalidConfig`] if the budget is too small for any block.
+    /// [`Error::InvalidConfig`] if a budget is too small for any block.
     pub fn build(self) -> Result<MemoryPool<B>, Error> {
-        let Self { events, budget, max_cached } = self;
-        if budget < MEMORY_ALIGNMENT {
-            let reason =
-                format!("budget is {budget}, and must be at least {MEMORY_ALIGNMENT} bytes");
-            return Err(Error::InvalidConfig { reason });
+        let Self { events, budget, pinned_budget, max_cached } = self;
+        for (name, bytes) in [("budget", budget), ("pinned_budget", pinned_budget)] {
+            if bytes < MEMORY_ALIGNMENT {
+                let reason =
+                    format!("{name} is {bytes}, and must be at least {MEMORY_ALIGNMENT} bytes");
+                return Err(Error::InvalidConfig { reason });
+            }
         }
-        Ok(MemoryPool { ledger: Arc::new(Ledger::new(events, budget, max_cached)) })
+        let limits = [budget, pinned_budget, max_cached].map(|bytes| bytes as u64);
+        Ok(MemoryPool { open: Arc::new(OpenPool::new(events, limits)) })
     }
 }
 

@@ -26,12 +26,13 @@ need_separate_queues! { $
     a_value_used_on_two_streams_waits_for_both
     an_event_dropped_before_a_blocked_stream_reaches_its_wait_survives_churn
     an_event_stays_parked_until_every_waiting_stream_has_passed
-    an_idle_streams_cache_spares_a_wait_for_a_busy_ones
+    an_idle_streams_pages_spare_a_wait_for_a_busy_ones
     dropping_an_event_whose_stream_is_blocked_completes_no_other_lease
     order_ignores_later_work_on_the_first_stream
     re_recording_an_event_whose_stream_is_blocked_ignores_the_late_signal
     re_recording_leaves_earlier_waits_their_old_meaning
     readers_on_different_streams_do_not_wait_for_each_other
+    the_few_pages_that_have_no_event_cause_no_refusal
 }
 
 macro_rules! level_zero_tests {

@@ -147,6 +147,16 @@ unsafe impl Backend for Outside {
         }))
     }
 
+    unsafe fn allocate_pinned(&self, bytes: usize) -> Result<Option<u64>, Error> {
+        // SAFETY: passed on from the caller.
+        unsafe { self.allocate_memory(bytes, &Queue::new(self.clone())) }
+    }
+
+    unsafe fn free_pinned(&self, _: u64, _: usize) -> Result<(), Error> {
+        self.live_objects.fetch_sub(1, SeqCst);
+        Ok(())
+    }
+
     unsafe fn free_memory(&self, _: u64, _: usize, _: &Queue) -> Result<(), Error> {
         self.live_objects.fetch_sub(1, SeqCst);
         Ok(())

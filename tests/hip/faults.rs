@@ -24,9 +24,10 @@ mod hip_7 {
             let memory = MemoryPool::builder(&pool).budget(1 << 20).build().unwrap();
             let allocators =
                 [&stream, &other].map(|stream| memory.allocator(stream.clone()).unwrap());
-            drop(allocators[0].alloc(1 << 20).unwrap());
+            let block = allocators[0].alloc(1 << 20).unwrap();
             // The work never ends, as on a real GPU.
             std::mem::forget(rig.shut(&stream));
+            drop(block);
             let mut timer = pool.timer().unwrap();
             timer.start(&stream).and_then(|()| timer.stop(&stream)).unwrap();
             let event = pool.record(&stream).unwrap();

@@ -15,18 +15,20 @@ fn free_on_device() -> usize {
     free
 }
 
-fn a_block_is_an_allocation_of_the_pools_device(rig: &HipRig) {
+fn small_blocks_share_an_allocation_of_the_pools_device(rig: &HipRig) {
     let memory = MemoryPool::new(&rig.pool()).unwrap();
     for stream in [rig.stream(), borrow(rig, ptr::null_mut())] {
-        let block = memory.allocator(stream).unwrap().alloc(1000).unwrap();
-        let (address, mut base, mut size) = (block.address() as Handle, ptr::null_mut(), 0);
+        let allocator = memory.allocator(stream).unwrap();
+        let blocks = Vec::from_iter((0..1000).map(|_| allocator.alloc(256).unwrap()));
+        let (address, mut base, mut size) = (blocks[0].address() as Handle, ptr::null_mut(), 0);
         // SAFETY: the outputs are ours.
         unsafe {
             hip!(hipMemGetAddressRange(
                 &mut base => *mut Handle, &mut size => *mut usize, address => Handle
             ));
         }
-        assert_eq!((base, size), (address, block.len()));
+        assert_eq!((base, size), (address, 256 << 10));
+        assert!(blocks.iter().all(|block| block.address() - blocks[0].address() < size as u64));
     }
     assert_error!(memory.allocator(borrow(rig, ptr::without_provenance_mut(2))), Unsupported);
 }
@@ -37,15 +39,10 @@ fn misses_and_frees_wait_for_no_stream(rig: &HipRig) {
     let [on_stuck, on_idle] =
         [&stuck, &idle].map(|stream| memory.allocator(stream.clone()).unwrap());
     let _gates = [rig.shut(&stuck), rig.shut(&default)];
-    for _ in 0..4 {
-        drop(on_stuck.alloc(MIB).unwrap());
-        memory.trim();
-    }
-    let held_back = memory.stats().cached;
-    assert_eq!(held_back, 4 * MIB);
+    drop(on_stuck.alloc(16 * MIB).unwrap());
     drop(on_idle.alloc(128 * MIB).unwrap());
-    memory.trim();
-    assert_eq!(memory.stats().cached, held_back);
+    assert_eq!((on_idle.trim(), memory.trim()), (128 * MIB, 0));
+    assert_eq!(memory.stats().cached, 16 * MIB);
 }
 
 fn a_wait_on_an_old_event_does_not_hand_over_a_busy_block(rig: &HipRig) {
@@ -53,20 +50,20 @@ fn a_wait_on_an_old_event_does_not_hand_over_a_busy_block(rig: &HipRig) {
     let memory = MemoryPool::new(&pool).unwrap();
     let [on_first, on_second] =
         [&first, &second].map(|stream| memory.allocator(stream.clone()).unwrap());
-    let (block, _earlier_work) = (on_first.alloc(MIB).unwrap(), rig.shut(&first));
+    let (block, _earlier_work) = (on_first.alloc(16 * MIB).unwrap(), rig.shut(&first));
     let (old_event, _work_on_the_block) = (pool.record(&first).unwrap(), rig.shut(&first));
     let address = block.address();
     drop(block);
     memory.trim();
     old_event.enqueue_wait(&second).unwrap();
-    assert_ne!(on_second.alloc(MIB).unwrap().address(), address);
+    assert_ne!(on_second.alloc(16 * MIB).unwrap().address(), address);
 }
 
 fn a_small_block_does_not_keep_a_freed_large_one(rig: &HipRig) {
     let memory = MemoryPool::new(&rig.pool()).unwrap();
     let (allocator, before) = (memory.allocator(rig.stream()).unwrap(), free_on_device());
     drop(allocator.alloc(1024 * MIB).unwrap());
-    memory.trim();
+    allocator.trim();
     let _small: Vec<_> = (0..1000).map(|_| allocator.alloc(256).unwrap()).collect();
     assert!(free_on_device() + SLACK > before);
 }
@@ -98,7 +95,7 @@ fn memory_spares_a_capture_and_refuses_its_stream(rig: &HipRig) {
         let [inside, outside] =
             [&capturing, &other].map(|stream| memory.allocator(stream.clone()).unwrap());
         let use_other = || {
-            drop(outside.alloc(MIB).unwrap());
+            drop(outside.alloc(16 * MIB).unwrap());
             memory.trim();
         };
         capture(&capturing, || {
@@ -106,7 +103,7 @@ fn memory_spares_a_capture_and_refuses_its_stream(rig: &HipRig) {
             use_other();
             thread::scope(|scope| scope.spawn(use_other).join().unwrap());
         });
-        memory.trim();
+        outside.trim();
         assert_eq!(memory.stats().cached, 0);
     }
 }
@@ -141,7 +138,7 @@ fn two_gpus_each_give_their_own_memory(rig: &HipRig) {
 }
 
 crate::on_hip!(
-    a_block_is_an_allocation_of_the_pools_device,
+    small_blocks_share_an_allocation_of_the_pools_device,
     misses_and_frees_wait_for_no_stream,
     a_wait_on_an_old_event_does_not_hand_over_a_busy_block,
     a_small_block_does_not_keep_a_freed_large_one,

@@ -1,5 +1,6 @@
 //! Tests that need the host back end's failure injection, call counts or faults.
 
+mod best_fit;
 mod call_counts;
 mod callbacks;
 mod cleanup;
@@ -12,6 +13,7 @@ mod lab;
 mod last_drop;
 mod lazy;
 mod memory;
+mod memory_in_graphs;
 mod messages;
 mod model;
 mod panics;

@@ -7,9 +7,10 @@ use std::time::Duration;
 use gpu_event_pool::host::{Call, Host, HostStream};
 use gpu_event_pool::{Allocation, Allocator, Error, EventPool, MemoryPool, Reactor};
 
-use crate::lab::{PATIENCE, on_threads, shut};
+use crate::lab::{PATIENCE, blocks_until_open, eventually, on_threads, shut};
 
 const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
 
 fn pools(budget: usize) -> (Host, EventPool<Host>, MemoryPool<Host>) {
     let host = Host::new();
@@ -44,98 +45,149 @@ fn a_hit_and_its_drop_make_no_call() {
     assert_eq!(kinds.map(|call| host.calls(call)), [1, 0, 0, 0, 0]);
 }
 
+/// Pages that are freed or reused too early make this crash, or find another block's bytes.
 #[test]
 fn contents_survive_hand_overs_trims_and_a_tight_budget() {
-    let (host, events, memory) = pools(4 * 16 * KIB);
-    let checked = Arc::new(AtomicUsize::new(0));
-    on_threads(4, |thread| {
-        let (allocator, mut random) =
-            (allocator(&host, &memory), fastrand::Rng::with_seed(thread as u64));
-        let consumer = events.lazy_timeline(host.stream().unwrap()).unwrap();
-        for _ in 0..20 {
-            // The consumer falls behind, so that blocks are dropped long before they are read.
-            let _gate = shut(consumer.stream());
-            for _ in 0..25 {
-                let (block, value) =
-                    (allocator.alloc(random.usize(..=16 * KIB)).unwrap(), random.u8(..));
-                launch_on(allocator.stream(), &block, move |bytes| bytes.fill(value));
-                events.order(allocator.stream(), consumer.stream()).unwrap();
-                block.used_on(&consumer);
-                let checked = Arc::clone(&checked);
-                launch_on(consumer.stream(), &block, move |bytes| {
-                    assert!(*bytes == *vec![value; bytes.len()]);
-                    checked.fetch_add(1, Relaxed);
-                });
+    for (largest, budget) in [(16 * KIB, 6 * 16 * KIB), (256 * KIB, 8 * MIB), (KIB, usize::MAX)] {
+        let (host, events, memory) = pools(budget);
+        let checked = Arc::new(AtomicUsize::new(0));
+        on_threads(4, |thread| {
+            let mut random = fastrand::Rng::with_seed(thread as u64);
+            let consumer = events.lazy_timeline(host.stream().unwrap()).unwrap();
+            for _ in 0..10 {
+                let allocator = allocator(&host, &memory);
+                for _ in 0..50 {
+                    let (block, value) =
+                        (allocator.alloc(random.usize(..=largest)).unwrap(), random.u8(..));
+                    launch_on(allocator.stream(), &block, move |bytes| bytes.fill(value));
+                    let reader = if random.bool() { allocator.stream() } else { consumer.stream() };
+                    if Arc::ptr_eq(reader, consumer.stream()) {
+                        events.order(allocator.stream(), reader).unwrap();
+                        block.used_on(&consumer);
+                    }
+                    let checked = Arc::clone(&checked);
+                    launch_on(reader, &block, move |bytes| {
+                        // It falls behind, so that blocks are dropped long before they are read.
+                        std::thread::yield_now();
+                        checked
+                            .fetch_add(usize::from(*bytes == *vec![value; bytes.len()]), Relaxed);
+                    });
+                }
+                memory.trim();
             }
-            memory.trim();
-        }
-        consumer.stream().synchronize().unwrap();
-    });
-    assert_eq!(checked.load(Relaxed), 2000);
-    memory.trim();
-    assert_eq!(host.calls(Call::Free), host.calls(Call::Allocate));
+        });
+        eventually(|| checked.load(Relaxed) == 2000 && memory.stats().cached == 0);
+    }
 }
 
 #[test]
-fn blocks_of_many_sizes_behind_a_stuck_stream_stay_under_the_ceiling() {
+fn blocks_of_many_sizes_behind_a_stuck_stream_take_bounded_memory() {
     let (host, events, memory) = pools(usize::MAX);
     let (allocator, stuck) =
         (allocator(&host, &memory), events.timeline(host.stream().unwrap()).unwrap());
     let _gate = shut(stuck.stream());
     for mebibytes in (1..=64).flat_map(|size| [size; 2]) {
-        allocator.alloc(mebibytes << 20).unwrap().used_on(&stuck);
+        allocator.alloc(mebibytes * MIB).unwrap().used_on(&stuck);
     }
+    (0..10_000).for_each(|_| allocator.alloc(64 * KIB).unwrap().used_on(&stuck));
     let stats = memory.stats();
-    assert!(stats.peak_in_use == 64 << 20 && stats.peak_held <= 8 * stats.peak_in_use, "{stats:?}");
+    assert!(
+        stats.peak_in_use == 64 * MIB && stats.peak_held <= 10 * stats.peak_in_use,
+        "{stats:?}"
+    );
 }
 
 #[test]
-fn finished_blocks_of_old_sizes_do_not_wait_for_the_ceiling() {
+fn finished_blocks_of_old_sizes_serve_new_ones() {
     let (host, events, memory) = pools(usize::MAX);
     let (allocator, other) =
         (allocator(&host, &memory), events.timeline(host.stream().unwrap()).unwrap());
     for mebibytes in 1..=32 {
-        allocator.alloc(mebibytes << 20).unwrap().used_on(&other);
+        allocator.alloc(mebibytes * MIB).unwrap().used_on(&other);
         other.stream().synchronize().unwrap();
     }
-    assert!(memory.stats().peak_held <= 40 << 20, "{:?}", memory.stats());
+    assert!(memory.stats().peak_held <= 34 * MIB, "{:?}", memory.stats());
 }
 
 #[test]
-fn an_ordinary_miss_leaves_other_threads_streams_alone() {
-    let (host, _events, memory) = pools(usize::MAX);
+fn the_weights_of_a_7b_model_fit_a_budget_of_16_gib() {
+    // Only a page that is touched takes real memory.
+    let (host, _events, memory) = pools(16 << 30);
+    let (allocator, [width, inner, keys, words]) =
+        (allocator(&host, &memory), [3584, 18_944, 512, 152_064]);
+    let layer = [width, keys, keys, width, inner, inner, inner, 1, 1];
+    let rows = [words, words].into_iter().chain(layer.repeat(28));
+    let _weights = Vec::from_iter(rows.map(|rows| allocator.alloc(rows * width * 2).unwrap()));
+    let stats = memory.stats();
+    assert!(
+        stats.requested > 14 << 30 && stats.peak_held <= stats.requested + 8 * MIB,
+        "{stats:?}"
+    );
+}
+
+#[test]
+fn trims_and_misses_neither_record_nor_wait_for_other_streams() {
+    let (host, _events, memory) = pools(64 * MIB);
     let [theirs, ours] = [(); 2].map(|()| allocator(&host, &memory));
-    on_threads(1, |_| drop(theirs.alloc(32 << 20).unwrap()));
-    drop(ours.alloc(32 << 20).unwrap());
-    assert_eq!(host.calls(Call::Free), 0);
+    drop([KIB, 32 * MIB].map(|bytes| theirs.alloc(bytes).unwrap()));
+    let calls = || [Call::Record, Call::EnqueueWait].map(|call| host.calls(call));
+    let before = calls();
+    let _block = ours.alloc(60 * MIB).unwrap();
+    memory.trim();
+    assert_eq!(calls(), before);
+}
+
+#[test]
+fn a_miss_asks_a_few_streams_however_many_there_are() {
+    let (host, _events, memory) = pools(usize::MAX);
+    let busy = [(); 200].map(|()| allocator(&host, &memory));
+    let blocks = busy.each_ref().map(|allocator| allocator.alloc(10 * MIB).unwrap());
+    let _gates = busy.each_ref().map(|allocator| shut(allocator.stream()));
+    drop(blocks);
+    let (needy, before) = (allocator(&host, &memory), host.calls(Call::Query));
+    let _block = needy.alloc(10 * MIB).unwrap();
+    assert!(host.calls(Call::Query) - before <= 8);
+}
+
+#[test]
+fn streams_that_take_turns_pass_pages_with_no_call_to_the_driver() {
+    let (host, _events, memory) = pools(usize::MAX);
+    let allocators = [(); 2].map(|()| allocator(&host, &memory));
+    for allocator in allocators.iter().cycle().take(20) {
+        drop(allocator.alloc(64 * MIB).unwrap());
+        allocator.stream().synchronize().unwrap();
+    }
+    assert_eq!([Call::Allocate, Call::Free].map(|call| host.calls(call)), [1, 0]);
 }
 
 #[test]
 fn a_failure_of_any_call_loses_nothing() {
     for call in [Call::Allocate, Call::Free, Call::Record, Call::Query, Call::EnqueueWait] {
-        for nth in 1.. {
-            let (host, events, memory) = pools(12 * KIB);
-            let [first, second] = [(); 2].map(|()| allocator(&host, &memory));
+        // Polls make any number of queries, so we stop somewhere.
+        for nth in 1..=30 {
+            let (host, events, memory) = pools(3 * MIB);
+            let allocators = [(); 2].map(|()| allocator(&host, &memory));
             let other = events.timeline(host.stream().unwrap()).unwrap();
-            let gate = shut(other.stream());
+            let mut gate = Some(shut(other.stream()));
             host.fail_nth(call, nth);
-            for (allocator, kibibytes) in
-                [(&first, 1); 10].into_iter().chain([(&second, 12), (&first, 4)])
-            {
-                let block = allocator.alloc(kibibytes * KIB).or_else(|error| {
-                    assert!(matches!(error, Error::Driver { .. }), "{call:?} {nth}: {error}");
-                    allocator.alloc(kibibytes * KIB)
+            for (index, mebibytes) in [(0, 1); 5].into_iter().chain([(1, 3), (0, 2)]) {
+                gate = gate.filter(|_| index == 0);
+                // A mark whose record has failed gets its event from the stream's next call.
+                let alloc = || allocators[index].alloc(mebibytes * MIB);
+                let block = alloc().or_else(|_| {
+                    other.flush().unwrap();
+                    allocators.iter().for_each(|allocator| _ = allocator.trim());
+                    alloc()
                 });
-                block.unwrap().used_on(&other);
+                block.unwrap_or_else(|error| panic!("{call:?} {nth}: {error}")).used_on(&other);
             }
+            other.flush().or_else(|_| other.flush()).unwrap();
+            eventually(|| {
+                allocators.iter().for_each(|allocator| _ = allocator.trim());
+                [memory.stats().in_use, memory.stats().cached] == [0, 0]
+            });
             let has_failed = host.calls(call) >= nth;
             host.fail_nth(call, 0);
-            gate.open();
-            memory.trim();
-            let stats = memory.stats();
-            assert_eq!([stats.in_use, stats.cached], [0, 0], "{call:?} {nth}");
-            let failed_frees = u64::from(has_failed && call == Call::Free);
-            assert_eq!(host.calls(Call::Free) - failed_frees, stats.misses, "{call:?} {nth}");
             if !has_failed {
                 assert!(nth > 1, "{call:?} was never made");
                 break;
@@ -152,7 +204,7 @@ fn a_streams_own_work_may_drop_the_last_handle() {
     drop((memory, events));
     stream.launch(move || drop(block)).unwrap();
     stream.synchronize().unwrap();
-    crate::lab::eventually(|| host.calls(Call::Free) == 1);
+    eventually(|| host.calls(Call::Free) == 1);
 }
 
 /// Runs `code` as a reactor's callback, and gives its result.
@@ -167,13 +219,13 @@ fn in_callback<R: Send + 'static>(
 }
 
 #[test]
-fn a_callback_may_allocate_from_blocks_that_wait_for_another_stream() {
+fn a_callback_is_refused_sooner_than_wait() {
     let (host, events, memory) = pools(4 * KIB);
     let [first, second] = [(); 2].map(|()| allocator(&host, &memory));
-    let other = events.timeline(host.stream().unwrap()).unwrap();
-    let _gate = shut(other.stream());
-    first.alloc(4 * KIB).unwrap().used_on(&other);
-    assert_eq!(in_callback(&events, move || second.alloc(4 * KIB)).unwrap().len(), 4 * KIB);
+    let _gate = shut(first.stream());
+    drop(first.alloc(4 * KIB).unwrap());
+    let outcome = in_callback(&events, move || second.alloc(4 * KIB).map(drop));
+    assert!(matches!(outcome, Err(Error::OutOfMemory { .. })));
 }
 
 #[test]
@@ -190,25 +242,18 @@ fn the_cleanup_thread_records_nothing_to_free_a_block() {
     assert!(!gpu_event_pool::wait_for_cleanup(Duration::from_millis(20)));
     assert_eq!(host.calls(Call::Free), 0);
     gate.open();
-    crate::lab::eventually(|| host.calls(Call::Free) == 1);
+    eventually(|| host.calls(Call::Free) == 1);
     // That one record is the callback's own fence.
     assert_eq!(host.calls(Call::Record), 1);
 }
 
 #[test]
-fn blocks_of_old_sizes_that_callbacks_dropped_do_not_wait_for_the_ceiling() {
-    let (host, events, memory) = pools(usize::MAX);
-    let (allocator, other) =
-        (allocator(&host, &memory), events.lazy_timeline(host.stream().unwrap()).unwrap());
-    // Each size is too large for the blocks before it.
-    for mebibytes in [8, 10, 12, 14, 16, 20, 24, 28, 32] {
-        let block = allocator.alloc(mebibytes << 20).unwrap();
-        block.used_on(&other);
-        other.stream().synchronize().unwrap();
-        in_callback(&events, move || drop(block));
-    }
-    // Only the block before the last still waits.
-    assert!(memory.stats().peak_held <= (40 + 28) << 20, "{:?}", memory.stats());
+fn a_request_waits_for_what_a_callback_has_dropped_on_a_quiet_stream() {
+    let (host, events, memory) = pools(MIB);
+    let [quiet, needy] = [(); 2].map(|()| allocator(&host, &memory));
+    let (block, gate) = (quiet.alloc(MIB).unwrap(), shut(quiet.stream()));
+    in_callback(&events, move || drop(block));
+    drop(blocks_until_open(gate, || needy.alloc(MIB).unwrap()));
 }
 
 #[test]
@@ -224,27 +269,19 @@ fn a_block_that_is_its_busy_streams_last_owner_drops_at_once() {
 }
 
 #[test]
-fn a_threads_streams_keep_their_own_peaks_where_the_pools_is_higher() {
-    let (host, _events, memory) = pools(usize::MAX);
-    let _weights = on_threads(1, |_| allocator(&host, &memory).alloc(256 << 20).unwrap());
-    let allocators = [(); 4].map(|()| allocator(&host, &memory));
-    for mebibytes in 1..=16 {
-        allocators.iter().for_each(|allocator| drop(allocator.alloc(mebibytes << 20).unwrap()));
-    }
-    let held = memory.stats().peak_held - (256 << 20);
-    assert!((64 << 20..=80 << 20).contains(&held), "{held}");
-}
-
-#[test]
-fn a_thousand_threads_share_a_budget_that_just_fits() {
-    let (host, _events, memory) = pools(1000 * 2 * KIB);
+fn a_thousand_threads_share_a_budget_with_a_page_to_spare_for_each_stream() {
+    const BUDGET: usize = 1000 * 2 * KIB + 8 * 4 * KIB;
+    let (host, _events, memory) = pools(BUDGET);
     let (shared, together) = ([(); 8].map(|()| allocator(&host, &memory)), Barrier::new(1000));
     on_threads(1000, |thread| {
-        for (turn, bytes) in [2 * KIB, KIB, 2 * KIB].into_iter().enumerate() {
-            let _block = shared[thread % (8 >> turn)].alloc(bytes).unwrap();
+        for turn in 0..3 {
+            let block = shared[thread % (8 >> turn)].alloc(2 * KIB).unwrap();
+            together.wait();
+            drop(block);
             together.wait();
         }
     });
     let stats = memory.stats();
-    assert_eq!((stats.in_use, stats.peak_held, stats.hits + stats.misses), (0, 2000 * KIB, 3000));
+    assert_eq!((stats.in_use, stats.hits + stats.misses), (0, 3000));
+    assert!(stats.peak_held <= BUDGET + BUDGET / 8, "{stats:?}");
 }

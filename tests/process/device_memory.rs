@@ -12,7 +12,7 @@ fn a_hit_and_its_drop_never_call_the_heap() {
     let memory = MemoryPool::new(&EventPool::new(host.clone()).unwrap()).unwrap();
     let allocator = memory.allocator(host.stream().unwrap()).unwrap();
     let round =
-        || drop([0, 1000, 1000, 5000, 1 << 20].map(|bytes| allocator.alloc(bytes).unwrap()));
+        || drop([0, 1000, 1000, 5000, 2 << 20].map(|bytes| allocator.alloc(bytes).unwrap()));
     round();
     assert_eq!(calls_in(|| (0..100).for_each(|_| round())), 0);
 }
@@ -30,14 +30,12 @@ fn streams_that_come_and_go_leave_nothing_on_the_heap() {
         };
         let bytes_after = |requests| {
             (0..requests).for_each(request);
-            eventually(|| memory.stats().cached <= 1 << 20);
-            memory.trim();
+            eventually(|| memory.stats().cached == 0);
             assert!(gpu_event_pool::wait_for_cleanup(PATIENCE));
             live_bytes()
         };
         let warm = bytes_after(20);
         assert!(bytes_after(300) <= warm + 8192);
-        assert!(memory.stats().peak_held <= 2 << 20);
     });
 }
 
@@ -64,6 +62,6 @@ fn a_forked_child_is_refused_and_frees_nothing() {
                 assert_eq!([Call::Free, Call::Record].map(|call| host.calls(call)), [0, 0]);
             });
         drop(allocator.alloc(1024).unwrap());
-        assert_eq!(memory.stats().hits, 1);
+        assert_eq!(memory.stats().hits, 2);
     });
 }

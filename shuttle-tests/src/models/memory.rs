@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Mutex;
 
 use super::{PLENTY, any_reactor, any_timeline};
+use crate::EventPool;
 use crate::completion::Timeline;
 use crate::memory::{Allocation, Allocator, MemoryPool};
 use crate::rig::{Device, below, explore, in_threads, one_in, one_of, race, reached, spin_until};
-use crate::{Backend, EventPool};
 
 const LARGEST: usize = 1024;
 
@@ -38,12 +38,12 @@ impl Program {
         let block = allocator.alloc(bytes).unwrap();
         let (heap, address) = (&self.events.backend().heap, block.address());
         assert!(self.live.lock().unwrap().insert(address), "two allocations share a block");
-        heap.note_use(address, allocator.stream().launch_after(heap.uses(address)));
+        heap.note_use(address, bytes, &allocator.stream().launch_after(heap.uses(address, bytes)));
         if one_in(2) {
             let other = &self.timelines[below(2)];
             self.events.order(allocator.stream(), other.stream()).unwrap();
             block.used_on(other);
-            heap.note_use(address, other.stream().launch_after(heap.uses(address)));
+            heap.note_use(address, bytes, &other.stream().launch_after(heap.uses(address, bytes)));
         }
         self.live.lock().unwrap().remove(&address);
         block
@@ -52,7 +52,7 @@ impl Program {
     /// Runs the streams dry, so that the device sees every use, and checks that nothing is held.
     fn finish(&self) {
         spin_until(|| {
-            self.memory.trim();
+            (0..2).for_each(|index| _ = self.allocator(index).trim());
             self.memory.stats().cached == 0
         });
         for timeline in &self.timelines {
@@ -63,8 +63,9 @@ impl Program {
 }
 
 #[test]
-fn a_budget_that_just_fits_refuses_nobody_and_reuses_nothing_early() {
+fn a_tight_budget_refuses_nobody_and_reuses_nothing_early() {
     let outcomes = explore(100, || {
+        // Each of three blocks may keep a whole allocation of the largest size.
         let program = Program::new(3 * LARGEST, one_of(&[LARGEST, usize::MAX]));
         let allocators = [0, 1].map(|index| program.allocator(index));
         in_threads(3, |_| {
@@ -84,20 +85,18 @@ fn a_budget_that_just_fits_refuses_nobody_and_reuses_nothing_early() {
 }
 
 #[test]
-fn a_stream_waits_for_a_stuck_one_rather_than_take_a_ninth_block() {
+fn at_the_budget_a_stream_waits_for_a_stuck_one_and_the_host_goes_on() {
     explore(30, || {
-        let program = Program::new(usize::MAX, usize::MAX);
+        let program = Program::new(4 * 256, usize::MAX);
         let (allocator, stuck) = (program.allocator(0), &program.timelines[1]);
         let (gate, heap) = (stuck.stream().shut(), &program.events.backend().heap);
         in_threads(2, |_| {
-            for _ in 0..7 {
+            for _ in 0..5 {
                 let block = program.step(&allocator, 256);
                 block.used_on(stuck);
-                heap.note_use(block.address(), stuck.stream().launch());
+                heap.note_use(block.address(), 256, &stuck.stream().launch());
             }
         });
-        // Each thread may have one more in hand.
-        assert!(program.memory.stats().peak_held <= (8 + 2) * 256);
         gate.finish();
         program.finish();
     });
@@ -118,13 +117,10 @@ fn allocators_that_come_and_go_lose_nothing() {
 
 #[test]
 fn the_last_handles_may_go_in_a_callback() {
-    let outcomes = explore(100, || {
+    explore(100, || {
         let (program, reactor) = (Program::new(usize::MAX, usize::MAX), any_reactor());
         let block = program.step(&program.allocator(0), LARGEST);
         let fence = program.events.record(program.timelines[0].stream()).unwrap();
-        let is_ordered = program.events.backend().frees_in_stream_order();
-        reached(if is_ordered { "ordered" } else { "unordered" });
         race(|| reactor.on_complete(fence, |_| drop(block)).unwrap(), || drop(program));
     });
-    assert_eq!(outcomes, ["ordered", "unordered"]);
 }

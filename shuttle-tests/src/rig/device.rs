@@ -214,18 +214,8 @@ unsafe impl Backend for Device {
         Ok(self.call(|| self.heap.allocate(bytes)))
     }
 
-    unsafe fn free_memory(&self, address: u64, _: usize, stream: &Stream) -> Result<(), Error> {
-        let uses = self.call(|| self.heap.free(address));
-        if self.frees_in_stream_order() {
-            stream.launch_after(uses);
-        } else {
-            assert!(uses.iter().all(Work::is_finished), "memory was freed while in use");
-        }
+    unsafe fn free_memory(&self, address: u64, bytes: usize, _: &Stream) -> Result<(), Error> {
+        self.call(|| self.heap.free(address, bytes));
         Ok(())
-    }
-
-    /// As on CUDA and Level Zero, this goes with the reuse rule.
-    fn frees_in_stream_order(&self) -> bool {
-        self.rule == ReuseRule::Immediate
     }
 }

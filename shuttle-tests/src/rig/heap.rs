@@ -1,9 +1,10 @@
-//! The device's memory: which blocks exist, and the work that has used each.
+//! The device's memory: which bytes exist, and the work that has used each unit of them.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use super::device::Work;
+use crate::backend::MEMORY_ALIGNMENT;
 
 /// Shuttle does not see this lock. It fails the model if a block is left when the device goes.
 #[derive(Default)]
@@ -16,27 +17,37 @@ struct Blocks {
     bytes_given_out: u64,
 }
 
+fn units(address: u64, bytes: usize) -> impl Iterator<Item = u64> {
+    (address..address + bytes as u64).step_by(MEMORY_ALIGNMENT)
+}
+
 impl Heap {
     pub(super) fn allocate(&self, bytes: usize) -> Option<u64> {
         let mut blocks = self.0.lock().unwrap();
+        let address = MEMORY_ALIGNMENT as u64 + blocks.bytes_given_out;
         blocks.bytes_given_out += bytes as u64;
-        let address = blocks.bytes_given_out;
-        blocks.uses_by_address.insert(address, Vec::new());
+        blocks.uses_by_address.extend(units(address, bytes).map(|unit| (unit, Vec::new())));
         Some(address)
     }
 
-    /// Gives the work that must come before the free.
-    pub(super) fn free(&self, address: u64) -> Vec<Work> {
-        self.0.lock().unwrap().uses_by_address.remove(&address).expect("a block was freed twice")
+    pub(super) fn free(&self, address: u64, bytes: usize) {
+        for unit in units(address, bytes) {
+            let uses = self.0.lock().unwrap().uses_by_address.remove(&unit).expect("freed twice");
+            assert!(uses.iter().all(Work::is_finished), "memory was freed while in use");
+        }
     }
 
-    /// The work that any new use of the block must follow.
-    pub(crate) fn uses(&self, address: u64) -> Vec<Work> {
-        self.0.lock().unwrap().uses_by_address[&address].clone()
+    /// The work that any new use of these bytes must follow.
+    pub(crate) fn uses(&self, address: u64, bytes: usize) -> Vec<Work> {
+        let blocks = self.0.lock().unwrap();
+        units(address, bytes).flat_map(|unit| blocks.uses_by_address[&unit].clone()).collect()
     }
 
-    pub(crate) fn note_use(&self, address: u64, work: Work) {
-        self.0.lock().unwrap().uses_by_address.get_mut(&address).unwrap().push(work);
+    pub(crate) fn note_use(&self, address: u64, bytes: usize, work: &Work) {
+        let mut blocks = self.0.lock().unwrap();
+        for unit in units(address, bytes) {
+            blocks.uses_by_address.get_mut(&unit).unwrap().push(work.clone());
+        }
     }
 }
 

@@ -29,6 +29,8 @@ pub(crate) struct Follower<B: Backend> {
     /// The stream outside any capture.
     pub(crate) info: StreamInfo,
     pub(super) is_lazy: bool,
+    /// It marks the work of per-thread streams, so its own stream's being idle proves nothing.
+    pub(super) is_stand_in: bool,
     /// The stream or context was lent with no owner, and may be destroyed once we let go.
     pub(super) borrows_handles: bool,
     /// The number of the newest value kept through this timeline, which its drop waits for.
@@ -61,6 +63,7 @@ impl<B: Backend> Follower<B> {
             device: hold((shared_handle(stream), backend.clone())),
             info,
             is_lazy,
+            is_stand_in: false,
             borrows_handles,
             newest_kept: AtomicU64::new(0),
         }
@@ -92,7 +95,7 @@ impl<B: Backend> Follower<B> {
 
     /// Whether only followers hold the stream, so that nobody can launch on it or capture it again.
     pub(crate) fn is_abandoned(&self) -> bool {
-        Arc::strong_count(self.stream()) == 1
+        Arc::strong_count(self.stream()) == 1 && !self.is_stand_in
     }
 
     /// Whether the user may have destroyed the stream, if a graph is all that still holds this.

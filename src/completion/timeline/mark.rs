@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::follower::Follower;
 use crate::backend::Backend;
 use crate::completion::fence::{Effort, Fence, Private, Sealed};
-use crate::deferred::{StreamPosition, ThreadRole};
+use crate::deferred::StreamPosition;
 use crate::error::Error;
 
 /// A point on a [`Timeline`](crate::Timeline): the work that its stream held when the mark was made.
@@ -20,7 +20,7 @@ use crate::error::Error;
 #[derive(Clone)]
 pub struct Mark<B: Backend> {
     pub(crate) follower: Arc<Follower<B>>,
-    pub(super) number: u64,
+    pub(crate) number: u64,
 }
 
 impl<B: Backend> Mark<B> {
@@ -30,19 +30,8 @@ impl<B: Backend> Mark<B> {
         Self { follower: Arc::clone(follower), number: follower.issue_for_loan() }
     }
 
-    /// Whether an event shows that the work has finished. It leaves the stream alone.
-    pub(crate) fn has_finished_event(&self) -> bool {
-        matches!(self.follower.check(self.number, Effort::AskEvent), Ok(true))
-    }
-
-    /// Like `is_complete`, but never put off, and fit for the crate's own threads.
-    pub(crate) fn has_finished(&self) -> Result<bool, Error> {
-        let effort = if ThreadRole::may_record() { Effort::Record } else { Effort::AskStream };
-        self.follower.check(self.number, effort)
-    }
-
     #[inline]
-    fn has_passed(&self) -> bool {
+    pub(crate) fn has_passed(&self) -> bool {
         self.follower.progress().passed() >= self.number
     }
 

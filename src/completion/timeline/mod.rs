@@ -10,11 +10,14 @@
 //! | `stream_state` | Those three, as all timelines on a stream share them |
 //! | `follower` | One timeline's means to record and ask |
 //! | `keeper`, `drops` | Freeing values from outside the stream's calls, and inside them |
-//! | `mark`, and this file | The public handles |
+//! | `mark` | The handle to one number |
+//! | `for_memory` | What a memory pool needs besides |
+//! | This file | The handle to a stream |
 
 mod batching;
 mod drops;
 mod follower;
+mod for_memory;
 mod keeper;
 mod kept;
 mod mark;
@@ -27,6 +30,8 @@ use std::sync::Arc;
 
 pub(crate) use follower::Follower;
 use follower::uncaptured;
+#[allow(unused_imports, reason = "only some back ends have typed slices")]
+pub(crate) use for_memory::{AllOf, Marks};
 use keeper::StreamKeeper;
 pub(crate) use kept::KeptValue;
 pub use mark::Mark;
@@ -107,6 +112,7 @@ impl<B: Backend> Timeline<B> {
         }
         pool.own.prewarm()?;
         let follower = Arc::new(Follower::new(pool, &stream, info, is_lazy));
+        follower.list();
         let keeper = StreamKeeper::enlist(&follower);
         let hold = if follower.borrows_handles { Disposable::handle } else { Disposable::new };
         Ok(Self {

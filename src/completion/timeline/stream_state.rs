@@ -52,6 +52,8 @@ pub(super) struct StreamState<B: Backend> {
     pub(super) last_record: AtomicU64,
     /// The drop of a kept value has added another, which that one owned.
     pub(super) has_nested_values: AtomicBool,
+    /// About how much pooled memory waits for numbers that have no event.
+    pub(super) unrecorded_bytes: AtomicU64,
     /// After a poll that could not clear the backlog, the next waits for this many calls, or for this
     /// number to be issued.
     pause: (AtomicU64, AtomicU64),
@@ -68,6 +70,7 @@ impl<B: Backend> StreamState<B> {
             left_behind: AtomicU64::new(0),
             last_record: AtomicU64::new(0),
             has_nested_values: AtomicBool::new(false),
+            unrecorded_bytes: AtomicU64::new(0),
             pause: (AtomicU64::new(0), AtomicU64::new(0)),
             sightings: Mutex::new(Sightings::default()),
         }

@@ -61,8 +61,10 @@ macro_rules! impl_backend {
         const _: () = {
             use std::time::Duration;
 
-            use $crate::backend::{BlockSpec, StreamInfo, WaitSpec};
-            use $crate::drivers::cuda::{CudaBackend, driver::is_fault, event::Event, graph};
+            use $crate::backend::{BlockSpec, MemoryKind, StreamInfo, VirtualMemory, WaitSpec};
+            use $crate::drivers::cuda::{
+                CudaBackend, driver::is_fault, event::Event, graph, memory,
+            };
             use $crate::{Backend, Error};
 
             // SAFETY: streams are in order, and each method reports what the driver call of that
@@ -74,7 +76,7 @@ macro_rules! impl_backend {
                 type Ticket = ();
                 type Raw = $raw;
 
-                $crate::drivers::cuda::memory::memory_methods!();
+                memory::memory_methods!();
 
                 fn shares_context(&self, other: &Self) -> bool {
                     self.core_context().shares_events(other.core_context())

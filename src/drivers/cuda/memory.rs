@@ -1,26 +1,28 @@
-//! The driver's stream-ordered allocator. Blocks come from the device's current memory pool.
+//! The driver's plain allocations, for a device with no virtual memory, and how much room is left.
+//!
+//! The stream-ordered allocator would spare their frees a stall, but the devices that lack virtual
+//! memory mostly lack that too.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_uint, c_void};
+use std::ptr;
 use std::sync::LazyLock;
-use std::time::Duration;
 
 use super::context::Context;
-use super::driver::{DRIVER, Handle, LIBRARY, has_code};
-use super::event::Event;
-use super::stream::Stream;
-use crate::backend::{BlockSpec, WaitSpec};
+use super::driver::{DRIVER, LIBRARY, has_code};
+use crate::backend::MemoryKind;
 use crate::drivers::symbols::driver_functions;
 use crate::error::Error;
 
 const OUT_OF_MEMORY: u32 = 2;
-const TIME_FOR_FREES: Duration = Duration::from_millis(1);
+const HOST_ALLOC_PORTABLE_AND_MAPPED: c_uint = 1 | 2;
 
 driver_functions!(MemoryDriver {
-    fn cuMemAllocAsync(address: *mut u64, bytes: usize, stream: Handle);
-    fn cuMemFreeAsync(address: u64, stream: Handle);
     fn cuCtxGetDevice(device: *mut c_int);
-    fn cuDeviceGetMemPool(pool: *mut Handle, device: c_int);
-    fn cuMemPoolTrimTo(pool: Handle, bytes_to_keep: usize);
+    fn cuMemGetInfo_v2(free: *mut usize, total: *mut usize);
+    fn cuMemAlloc_v2(address: *mut u64, bytes: usize);
+    fn cuMemFree_v2(address: u64);
+    fn cuMemHostAlloc(address: *mut *mut c_void, bytes: usize, flags: c_uint);
+    fn cuMemFreeHost(address: *mut c_void);
 });
 
 // SAFETY: the declarations follow `cuda.h`.
@@ -32,13 +34,7 @@ impl MemoryDriver {
     }
 }
 
-/// Our error for a result code that cudarc has met.
-#[cfg(feature = "cuda")]
-pub(crate) fn error(call: &'static str, code: u32) -> Error {
-    DRIVER.error(call, code)
-}
-
-/// Runs `call` with the context current. Outside relaxed mode, any of these calls would invalidate
+/// Runs `call` with the context current. Outside relaxed mode, most of these calls would invalidate
 /// another thread's capture.
 fn in_context<R>(context: &Context, call: impl FnOnce() -> Result<R, Error>) -> Result<R, Error> {
     context.check_alive()?;
@@ -46,93 +42,113 @@ fn in_context<R>(context: &Context, call: impl FnOnce() -> Result<R, Error>) -> 
     unsafe { DRIVER.in_context(context.handle, || DRIVER.relaxed(call)) }
 }
 
-pub(crate) fn allocate(
-    context: &Context,
-    bytes: usize,
-    stream: Stream<'_>,
-) -> Result<Option<u64>, Error> {
-    let ask = || {
-        let mut address = 0;
-        // SAFETY: the stream is valid, and `address` is ours.
-        let call = |stream| unsafe { MEMORY.cuMemAllocAsync(&mut address, bytes, stream) };
-        match stream.with_handle(call) {
-            Err(error) if has_code(&error, OUT_OF_MEMORY) => Ok(None),
-            outcome => outcome.map(|()| Some(address)),
-        }
-    };
-    in_context(context, || match ask()? {
-        // The driver's pool may have enough memory in pieces. It can join them only after a trim,
-        // and trims only those whose frees the host has seen finish.
-        None if stream.capture_id()?.is_none() => {
-            let_frees_finish(context, stream)?;
-            trim_current_pool().and_then(|()| ask())
-        }
-        address => Ok(address),
-    })
-}
-
-/// Gives the stream a moment, which is enough for its frees unless it has other work.
-fn let_frees_finish(context: &Context, stream: Stream<'_>) -> Result<(), Error> {
-    let event = Event::create(context, &BlockSpec { len: 1, timing: false, blocking_sync: false })?;
-    // SAFETY: the event is from this context, and is destroyed last.
-    let wait =
-        |timeout| unsafe { event.wait(context, &WaitSpec { timeout, blocking_sync: false }) };
-    // SAFETY: as above.
-    let outcome = unsafe { event.record(context, stream) }.and_then(|()| {
-        // A timed wait only queries. The second is a synchronization, which then returns at once.
-        Ok(wait(Some(TIME_FOR_FREES))? && wait(None)?)
-    });
-    // SAFETY: as above.
-    outcome.and(unsafe { event.destroy(context) })
-}
-
-fn trim_current_pool() -> Result<(), Error> {
-    let (mut device, mut pool) = (0, Handle::NULL);
-    // SAFETY: the outputs are ours, and each is set before it is used.
-    unsafe {
-        MEMORY.cuCtxGetDevice(&mut device)?;
-        MEMORY.cuDeviceGetMemPool(&mut pool, device)?;
-        MEMORY.cuMemPoolTrimTo(pool, 0)
+pub(super) fn unless_full<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
+    match outcome {
+        Err(error) if has_code(&error, OUT_OF_MEMORY) => Ok(None),
+        outcome => outcome.map(Some),
     }
 }
 
-/// # Safety
-/// The block came from `allocate`, and nothing uses it after the stream's work so far.
-pub(crate) unsafe fn free(
+pub(super) fn device_of(context: &Context) -> Result<c_int, Error> {
+    let mut device = 0;
+    // SAFETY: `device` is ours.
+    in_context(context, || unsafe { MEMORY.cuCtxGetDevice(&mut device) }).map(|()| device)
+}
+
+/// The most that could be allocated now.
+pub(crate) fn available(context: &Context, kind: MemoryKind) -> Option<usize> {
+    if kind == MemoryKind::Pinned {
+        return host_memory();
+    }
+    let (mut free, mut total) = (0, 0);
+    // SAFETY: the outputs are ours.
+    in_context(context, || unsafe { MEMORY.cuMemGetInfo_v2(&mut free, &mut total) }).ok()?;
+    Some(free)
+}
+
+/// All that the machine has, since the system can empty its caches for us.
+fn host_memory() -> Option<usize> {
+    #[cfg(unix)]
+    {
+        // SAFETY: it takes any name.
+        let ask = |name| usize::try_from(unsafe { libc::sysconf(name) }).ok();
+        ask(libc::_SC_PHYS_PAGES)?.checked_mul(ask(libc::_SC_PAGESIZE)?)
+    }
+    #[cfg(not(unix))]
+    None
+}
+
+pub(crate) fn allocate(
     context: &Context,
-    address: u64,
-    stream: Stream<'_>,
-) -> Result<(), Error> {
+    kind: MemoryKind,
+    bytes: usize,
+) -> Result<Option<u64>, Error> {
+    let (mut address, mut pointer) = (0, ptr::null_mut());
+    // SAFETY: the outputs are ours.
+    unless_full(in_context(context, || unsafe {
+        match kind {
+            MemoryKind::Device => MEMORY.cuMemAlloc_v2(&mut address, bytes).map(|()| address),
+            MemoryKind::Pinned => MEMORY
+                .cuMemHostAlloc(&mut pointer, bytes, HOST_ALLOC_PORTABLE_AND_MAPPED)
+                .map(|()| pointer.expose_provenance() as u64),
+        }
+    }))
+}
+
+/// # Safety
+/// The block came from `allocate`, and all work that used it has finished.
+pub(crate) unsafe fn free(context: &Context, kind: MemoryKind, address: u64) -> Result<(), Error> {
+    // A reset has freed it for us.
+    if context.check_alive().is_err() {
+        return Ok(());
+    }
     // SAFETY: passed on from the caller.
-    let call = |stream| unsafe { MEMORY.cuMemFreeAsync(address, stream) };
-    in_context(context, || stream.with_handle(call))
+    in_context(context, || unsafe {
+        match kind {
+            MemoryKind::Device => MEMORY.cuMemFree_v2(address),
+            MemoryKind::Pinned => {
+                MEMORY.cuMemFreeHost(ptr::with_exposed_provenance_mut(address as usize))
+            }
+        }
+    })
 }
 
 /// The memory methods of `Backend`, for a `CudaBackend` that has a `legacy_stream` function.
 macro_rules! memory_methods {
     () => {
-        fn frees_in_stream_order(&self) -> bool {
-            true
-        }
-
         unsafe fn allocate_memory(
             &self,
             bytes: usize,
-            stream: &Self::Stream,
+            _: &Self::Stream,
         ) -> Result<Option<u64>, Error> {
-            use $crate::drivers::cuda::memory::allocate;
-            allocate(self.core_context(), bytes, Self::core_stream(stream))
+            memory::allocate(self.core_context(), MemoryKind::Device, bytes)
         }
 
         unsafe fn free_memory(
             &self,
             address: u64,
             _: usize,
-            stream: &Self::Stream,
+            _: &Self::Stream,
         ) -> Result<(), Error> {
-            use $crate::drivers::cuda::memory::free;
             // SAFETY: passed on from the caller.
-            unsafe { free(self.core_context(), address, Self::core_stream(stream)) }
+            unsafe { memory::free(self.core_context(), MemoryKind::Device, address) }
+        }
+
+        unsafe fn allocate_pinned(&self, bytes: usize) -> Result<Option<u64>, Error> {
+            memory::allocate(self.core_context(), MemoryKind::Pinned, bytes)
+        }
+
+        unsafe fn free_pinned(&self, address: u64, _: usize) -> Result<(), Error> {
+            // SAFETY: passed on from the caller.
+            unsafe { memory::free(self.core_context(), MemoryKind::Pinned, address) }
+        }
+
+        fn available_memory(&self, kind: MemoryKind) -> Option<usize> {
+            memory::available(self.core_context(), kind)
+        }
+
+        fn virtual_memory(&self, kind: MemoryKind) -> Option<Box<dyn VirtualMemory>> {
+            Some(Box::new($crate::drivers::cuda::virtual_memory::Pages::open(self, kind)?))
         }
 
         // Work on the legacy stream waits for every per-thread stream, even one whose thread has ended.

@@ -37,14 +37,17 @@ mod owned;
 mod pools;
 pub(super) mod raw;
 #[cfg(feature = "cuda")]
-mod slice;
+mod slices;
 mod stream;
+mod virtual_memory;
 
 pub use backend::CudaBackend;
 pub use host_function::in_host_function;
 pub use pools::ContextPools;
 #[cfg(feature = "cuda")]
-pub use {cudarc, event_fence::EventFence, owned::Cuda, slice::PooledSlice};
+pub use slices::{PinnedSlice, PinnedView, PinnedViewMut, PooledSlice, PooledView, PooledViewMut};
+#[cfg(feature = "cuda")]
+pub use {cudarc, event_fence::EventFence, owned::Cuda};
 
 /// A pool for each of cudarc's contexts.
 ///

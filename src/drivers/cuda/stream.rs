@@ -112,7 +112,7 @@ impl<'a> Stream<'a> {
     }
 
     #[inline]
-    fn id(self) -> StreamId {
+    pub(super) fn id(self) -> StreamId {
         let id = match Kind::of(self.handle) {
             Kind::Created => NonNull::new(self.handle.0).map(StreamId::from_handle),
             // The context's own address would not do, since a later stream could be allocated there.

@@ -58,6 +58,7 @@ binding! {
     const hipErrorStreamCaptureUnsupported: hipError_t = 900;
     const hipErrorStreamCaptureWrongThread: hipError_t = 908;
     const hipEventDefault: c_uint = 0;
+    const hipHostMallocDefault: c_uint = 0;
     const hipMemAllocationTypePinned: u32 = 1;
     const hipMemHandleTypePosixFileDescriptor: u32 = 1;
     const hipMemHandleTypeWin32: u32 = 2;
@@ -112,6 +113,9 @@ binding! {
         stream: hipStream_t,
     );
     fn hipFreeAsync(block: *mut c_void, stream: hipStream_t);
+    fn hipHostMalloc(block: *mut *mut c_void, bytes: usize, flags: c_uint);
+    fn hipHostFree(block: *mut c_void);
+    fn hipMemGetInfo(free: *mut usize, total: *mut usize);
 }
 
 impl Runtime {

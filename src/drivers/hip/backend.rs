@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::event::Event;
 use super::gpu::{Hip, HipStream};
 use super::{memory, runtime};
-use crate::backend::{Backend, BlockSpec, StreamInfo};
+use crate::backend::{Backend, BlockSpec, MemoryKind, StreamInfo};
 use crate::error::Error;
 
 // SAFETY: streams are in order, and each method reports what the runtime says. It lets an event be
@@ -80,7 +80,20 @@ unsafe impl Backend for Hip {
     }
 
     unsafe fn free_memory(&self, address: u64, _: usize, _: &HipStream) -> Result<(), Error> {
-        // SAFETY: we do not claim to free in stream order, so the block's work has finished.
+        // SAFETY: passed on from the caller.
         unsafe { memory::free(self.device, address) }
+    }
+
+    unsafe fn allocate_pinned(&self, bytes: usize) -> Result<Option<u64>, Error> {
+        memory::allocate_pinned(self.device, bytes)
+    }
+
+    unsafe fn free_pinned(&self, address: u64, _: usize) -> Result<(), Error> {
+        // SAFETY: passed on from the caller.
+        unsafe { memory::free_pinned(self.device, address) }
+    }
+
+    fn available_memory(&self, kind: MemoryKind) -> Option<usize> {
+        (kind == MemoryKind::Device).then(|| memory::available(self.device).ok())?
     }
 }

@@ -6,21 +6,24 @@
 //! work is done, and we make both calls on a stream of our own, which has no other work.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 use std::ptr;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::abi::{self, hipMemLocation, hipMemPool_t, hipMemPoolProps};
 use super::runtime::{has_code, hip};
 use super::stream::Stream;
 use crate::backend::WaitSpec;
 use crate::error::Error;
+use crate::sync::{lock, try_lock};
 
 /// Streams share hardware queues only with others of their priority, and few use this one.
 const LOW_PRIORITY: c_int = 1;
 
-/// A device's pool of the driver's, and our stream. Neither is ever destroyed.
+/// A pool of the driver's, and our stream. Neither is ever destroyed.
+///
+/// One call uses it at a time, so that none finds a block that another has freed and not yet trimmed.
+/// That trim can wait for the whole device, so an allocation that finds every heap busy makes another.
 struct Heap {
     pool: hipMemPool_t,
     stream: Stream,
@@ -29,25 +32,59 @@ struct Heap {
 // SAFETY: only the runtime looks behind the handle, and it takes it from any thread.
 unsafe impl Send for Heap {}
 
-/// Gives `None` if the device has no room.
-pub(super) fn allocate(device: c_int, bytes: usize) -> Result<Option<u64>, Error> {
-    let outcome = with_heap(device, |heap| {
-        let mut block = ptr::null_mut();
-        // SAFETY: the pool and the stream are alive, and `block` is ours.
-        unsafe { hip().hipMallocFromPoolAsync(&mut block, bytes, heap.pool, heap.stream.handle) }?;
-        heap.wait().map(|()| block.expose_provenance() as u64)
-    });
+type SharedHeap = Arc<Mutex<Heap>>;
+
+/// Each heap with its device, and the heap of each block. Neither is held across a call of HIP's.
+static HEAPS: Mutex<Vec<(c_int, SharedHeap)>> = Mutex::new(Vec::new());
+static HOMES: Mutex<BTreeMap<u64, SharedHeap>> = Mutex::new(BTreeMap::new());
+
+fn on_device<R>(device: c_int, call: impl FnOnce() -> Result<R, Error>) -> Result<R, Error> {
+    hip().on_device(device, || hip().relaxed(call))
+}
+
+/// `None` if there was no room. HIP 6.0 and 6.1 can say that with success and a null pointer.
+fn address_of(outcome: Result<*mut c_void, Error>) -> Result<Option<u64>, Error> {
     match outcome {
         Err(error) if has_code(&error, abi::hipErrorOutOfMemory) => Ok(None),
-        outcome => outcome.map(Some),
+        outcome => {
+            outcome.map(|block| (!block.is_null()).then(|| block.expose_provenance() as u64))
+        }
     }
+}
+
+/// Gives `None` if the device has no room.
+pub(super) fn allocate(device: c_int, bytes: usize) -> Result<Option<u64>, Error> {
+    let allocate_from = |shared: &SharedHeap, heap: &Heap| {
+        let mut block = ptr::null_mut();
+        // SAFETY: the pool and the stream are alive, and `block` is ours.
+        let outcome = unsafe {
+            hip().hipMallocFromPoolAsync(&mut block, bytes, heap.pool, heap.stream.handle)
+        };
+        let address = address_of(outcome.and_then(|()| heap.wait()).map(|()| block))?;
+        lock(&HOMES).extend(address.map(|address| (address, Arc::clone(shared))));
+        Ok(address)
+    };
+    on_device(device, || {
+        let heaps = lock(&HEAPS).clone();
+        for (_, shared) in heaps.iter().filter(|(other, _)| *other == device) {
+            if let Some(heap) = try_lock(shared) {
+                return allocate_from(shared, &heap);
+            }
+        }
+        let shared = Arc::new(Mutex::new(Heap::create(device)?));
+        let heap = lock(&shared);
+        lock(&HEAPS).push((device, Arc::clone(&shared)));
+        allocate_from(&shared, &heap)
+    })
 }
 
 /// # Safety
 /// The block came from `allocate` for this device, and all work that used it has finished.
 pub(super) unsafe fn free(device: c_int, address: u64) -> Result<(), Error> {
-    with_heap(device, |heap| {
-        let block = ptr::with_exposed_provenance_mut(address as usize);
+    // It is taken out first, since another heap may have the address as soon as it is free.
+    let shared = lock(&HOMES).remove(&address).expect("the block came from `allocate`");
+    let outcome = on_device(device, || {
+        let (heap, block) = (lock(&shared), ptr::with_exposed_provenance_mut(address as usize));
         // SAFETY: passed on from the caller.
         unsafe { hip().hipFreeAsync(block, heap.stream.handle) }?;
         // HIP would give a block that stayed in its pool to a request of any smaller size. An error
@@ -55,18 +92,32 @@ pub(super) unsafe fn free(device: c_int, address: u64) -> Result<(), Error> {
         // SAFETY: the pool is alive.
         let _ = heap.wait().and_then(|()| unsafe { hip().hipMemPoolTrimTo(heap.pool, 0) });
         Ok(())
+    });
+    outcome.inspect_err(|_| _ = lock(&HOMES).insert(address, shared))
+}
+
+pub(super) fn allocate_pinned(device: c_int, bytes: usize) -> Result<Option<u64>, Error> {
+    let mut block = ptr::null_mut();
+    // SAFETY: `block` is ours.
+    let call = || unsafe { hip().hipHostMalloc(&mut block, bytes, abi::hipHostMallocDefault) };
+    address_of(on_device(device, call).map(|()| block))
+}
+
+/// It waits for every stream of the device.
+///
+/// # Safety
+/// The block came from `allocate_pinned`, and all work that used it has finished.
+pub(super) unsafe fn free_pinned(device: c_int, address: u64) -> Result<(), Error> {
+    // SAFETY: passed on from the caller.
+    on_device(device, || unsafe {
+        hip().hipHostFree(ptr::with_exposed_provenance_mut(address as usize))
     })
 }
 
-/// One call runs at a time, so that none finds a block that another has freed and not yet trimmed.
-fn with_heap<R>(device: c_int, call: impl FnOnce(&Heap) -> Result<R, Error>) -> Result<R, Error> {
-    static HEAPS: Mutex<BTreeMap<c_int, Heap>> = Mutex::new(BTreeMap::new());
-    let mut heaps = HEAPS.lock().unwrap_or_else(PoisonError::into_inner);
-    let call_on_heap = || match heaps.entry(device) {
-        Entry::Occupied(heap) => call(heap.get()),
-        Entry::Vacant(place) => call(place.insert(Heap::create(device)?)),
-    };
-    hip().on_device(device, || hip().relaxed(call_on_heap))
+pub(super) fn available(device: c_int) -> Result<usize, Error> {
+    let (mut free, mut total) = (0, 0);
+    // SAFETY: the outputs are ours.
+    on_device(device, || unsafe { hip().hipMemGetInfo(&mut free, &mut total) }).map(|()| free)
 }
 
 impl Heap {
@@ -100,5 +151,16 @@ impl Heap {
     /// `hipStreamSynchronize` would also trim the application's pools, which can wait for its work.
     fn wait(&self) -> Result<(), Error> {
         WaitSpec { timeout: None, blocking_sync: false }.poll(|| self.stream.is_idle()).map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn success_with_a_null_pointer_means_no_room() {
+        assert_eq!(address_of(Ok(ptr::null_mut())).unwrap(), None);
+        assert_eq!(address_of(Ok(ptr::without_provenance_mut(4096))).unwrap(), Some(4096));
     }
 }

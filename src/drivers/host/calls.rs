@@ -26,9 +26,9 @@ pub enum Call {
     Reset,
     /// Destroying one event. It is freed even if the call fails.
     Destroy,
-    /// Allocating a block of memory.
+    /// Getting pages for a memory pool.
     Allocate,
-    /// Freeing a block of memory. It stays allocated if the call fails.
+    /// Freeing such pages. They stay allocated if the call fails.
     Free,
 }
 

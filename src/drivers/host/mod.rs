@@ -183,18 +183,25 @@ unsafe impl Backend for Host {
         self.calls.make(Call::Allocate).map(|()| memory::allocate(bytes))
     }
 
-    unsafe fn free_memory(
-        &self,
-        address: u64,
-        bytes: usize,
-        stream: &HostStream,
-    ) -> Result<(), Error> {
-        self.calls.make(Call::Free)?;
+    unsafe fn free_memory(&self, address: u64, bytes: usize, _: &HostStream) -> Result<(), Error> {
         // SAFETY: passed on from the caller.
-        unsafe { memory::free(address, bytes, stream) }
+        unsafe { self.free_pinned(address, bytes) }
     }
 
-    fn frees_in_stream_order(&self) -> bool {
-        true
+    unsafe fn allocate_pinned(&self, bytes: usize) -> Result<Option<u64>, Error> {
+        self.calls.make(Call::Allocate).map(|()| memory::allocate(bytes))
+    }
+
+    unsafe fn free_pinned(&self, address: u64, bytes: usize) -> Result<(), Error> {
+        // SAFETY: passed on from the caller.
+        self.calls.make(Call::Free).map(|()| unsafe { memory::free(address, bytes) })
+    }
+
+    #[cfg(all(unix, target_pointer_width = "64", not(miri)))]
+    fn virtual_memory(
+        &self,
+        _: crate::backend::MemoryKind,
+    ) -> Option<Box<dyn crate::backend::VirtualMemory>> {
+        Some(Box::new(memory::mapped::Pages(Arc::clone(&self.calls))))
     }
 }

@@ -60,6 +60,7 @@ constants! {
     ZE_STRUCTURE_TYPE_EVENT_POOL_DESC = 0x10;
     ZE_STRUCTURE_TYPE_EVENT_DESC = 0x11;
     ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC = 0x15;
+    ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC = 0x16;
     ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2 = 0x2_0006;
     ZE_STRUCTURE_TYPE_COUNTER_BASED_EVENT_POOL_EXP_DESC = 0x2_0014;
     ZE_STRUCTURE_TYPE_INIT_DRIVER_TYPE_DESC = 0x2_0021;
@@ -164,6 +165,11 @@ structures! {
         pNext: *const c_void,
         flags: u32,
         ordinal: u32,
+    }
+    ze_host_mem_alloc_desc_t {
+        stype: u32,
+        pNext: *const c_void,
+        flags: u32,
     }
     ze_kernel_timestamp_data_t {
         kernelStart: u64,

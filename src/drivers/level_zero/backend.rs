@@ -179,7 +179,16 @@ unsafe impl Backend for LevelZero {
     }
 
     unsafe fn free_memory(&self, address: u64, _: usize, _: &LevelZeroStream) -> Result<(), Error> {
-        // SAFETY: we do not free in stream order, so the caller has seen the block's work finish.
+        // SAFETY: passed on from the caller.
+        unsafe { memory::free(&self.device, address) }
+    }
+
+    unsafe fn allocate_pinned(&self, bytes: usize) -> Result<Option<u64>, Error> {
+        memory::allocate_pinned(&self.device, bytes)
+    }
+
+    unsafe fn free_pinned(&self, address: u64, _: usize) -> Result<(), Error> {
+        // SAFETY: passed on from the caller.
         unsafe { memory::free(&self.device, address) }
     }
 }

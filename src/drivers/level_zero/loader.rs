@@ -52,6 +52,7 @@ driver_functions!(Loader {
     fn zeCommandListHostSynchronize(list: Handle, nanoseconds: u64);
     fn zeCommandListAppendBarrier(list: Handle, signal: Handle, count: u32, waits: *mut Handle);
     fn zeMemAllocDevice(context: Handle, description: *const ze_device_mem_alloc_desc_t, size: usize, alignment: usize, device: Handle, block: *mut Handle);
+    fn zeMemAllocHost(context: Handle, description: *const ze_host_mem_alloc_desc_t, size: usize, alignment: usize, block: *mut Handle);
     fn zeMemFree(context: Handle, block: *mut c_void);
 });
 

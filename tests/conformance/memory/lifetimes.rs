@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, mpsc};
 
-use gpu_event_pool::Reactor;
+use gpu_event_pool::{Reactor, Tracked};
 
 use super::*;
 
@@ -40,25 +40,45 @@ fn allocations_dropped_in_callbacks_come_back(rig: &impl Rig) {
         is_done.recv_timeout(PATIENCE).unwrap();
     };
     for _ in 0..50 {
-        let block = allocator.alloc(KIB).unwrap();
+        let block = allocator.alloc(4 * MIB).unwrap();
         block.used_on(&timeline);
         drop_in_callback(Box::new(block));
     }
-    assert!(memory.stats().peak_held <= 8 * KIB);
+    assert!(memory.stats().peak_held <= 8 * 4 * MIB);
 
-    // The pool's next call frees what the stream's last handle leaves behind.
+    // No call on the stream follows these drops, so only its being idle can free the pages.
+    drop_in_callback(Box::new(allocator.alloc(64 * MIB).unwrap()));
+    eventually(|| (memory.trim(), memory.stats().cached).1 < 64 * MIB);
     drop_in_callback(Box::new(allocator));
-    let _next = memory.allocator(other).unwrap();
     eventually(|| Arc::strong_count(&own) == 1 && in_use_and_cached(&memory) == [0, 0]);
 }
 
-fn a_raw_block_leaves_the_pool(rig: &impl Rig) {
-    let (memory, [allocator]) = allocators(rig, KIB);
-    let address = allocator.alloc(KIB).unwrap().into_raw();
-    assert_eq!(in_use_and_cached(&memory), [0, 0]);
-    assert_ne!(allocator.alloc(KIB).unwrap().address(), address);
-    // SAFETY: the block is ours, and no work uses it.
-    unsafe { rig.backend().free_memory(address, KIB, allocator.stream()) }.unwrap();
+fn a_block_that_a_timeline_keeps_is_collected_sooner_than_refuse(rig: &impl Rig) {
+    for kind in Kind::BOTH {
+        let (pool, [own, other]) = (rig.pool(), rig.streams());
+        let (memory, timeline) = (memory_of(&pool, MIB), kind.timeline(&pool, &own));
+        for (round, stream) in [&own, &other].repeat(3).into_iter().enumerate() {
+            let block = memory.allocator(stream.clone()).unwrap().alloc(MIB).unwrap();
+            match round / 2 {
+                0 => timeline.keep_until_done(block).unwrap(),
+                1 => drop(Tracked::new(block, &timeline)),
+                _ => timeline.keep_until_done([block]).unwrap(),
+            }
+            rig.synchronize(&own);
+        }
+        let allocator = memory.allocator(own.clone()).unwrap();
+        let (block, gate) = (allocator.alloc(MIB).unwrap(), rig.shut(&own));
+        timeline.keep_until_done(block).unwrap();
+        drop(blocks_until_open(gate, || allocator.alloc(MIB).unwrap()));
+    }
+}
+
+fn an_allocator_works_while_the_user_has_every_event(rig: &impl Rig) {
+    let (pool, streams) = (rig.pool_of(1), rig.streams::<2>());
+    let (memory, _only_event) = (memory_of(&pool, MIB), pool.acquire().unwrap());
+    let allocators = streams.map(|stream| memory.allocator(stream).unwrap());
+    allocators.iter().cycle().take(6).for_each(|allocator| drop(allocator.alloc(MIB).unwrap()));
+    assert_eq!(memory.stats().peak_held, MIB);
 }
 
 fn another_contexts_stream_gets_no_allocator(rig: &impl Rig) {
@@ -70,6 +90,7 @@ on_every_backend! {
     a_stream_that_has_gone_leaves_nothing,
     an_allocation_outlives_everything_and_its_drop_does_not_wait,
     allocations_dropped_in_callbacks_come_back,
-    a_raw_block_leaves_the_pool,
+    a_block_that_a_timeline_keeps_is_collected_sooner_than_refuse,
+    an_allocator_works_while_the_user_has_every_event,
     another_contexts_stream_gets_no_allocator,
 }

@@ -2,6 +2,7 @@
 
 mod bounds;
 mod lifetimes;
+mod pinned;
 mod reuse;
 
 use gpu_event_pool::{Allocation, Allocator, MemoryPool};
@@ -10,6 +11,8 @@ use crate::prelude::*;
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
+/// The idle pages of a stream that may lack an event.
+const FEW_PAGES: usize = 8 * MIB;
 
 fn memory_of<B: Backend>(events: &EventPool<B>, budget: usize) -> MemoryPool<B> {
     MemoryPool::builder(events).budget(budget).build().unwrap()
@@ -38,10 +41,15 @@ fn overlap(one: &std::ops::Range<u64>, other: &std::ops::Range<u64>) -> bool {
     one.start < other.end && other.start < one.end
 }
 
+/// Waits until the device has reached the events that the stream's drops have recorded.
+fn finish<R: Rig>(rig: &R, allocator: &Allocator<R::Backend>) {
+    rig.synchronize(allocator.stream());
+}
+
 /// Trims until nothing is held, which may take the device's progress.
-fn assert_empties<B: Backend>(memory: &MemoryPool<B>) {
+fn assert_empties<B: Backend>(memory: &MemoryPool<B>, allocators: &[Allocator<B>]) {
     eventually(|| {
-        memory.trim();
+        allocators.iter().for_each(|allocator| _ = allocator.trim());
         in_use_and_cached(memory) == [0, 0]
     });
 }

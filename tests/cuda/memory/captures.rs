@@ -1,134 +1,213 @@
-//! Allocating and dropping while a graph is captured.
+//! Memory beside graph captures, and in them.
 
 use super::*;
 use crate::{capture, replay};
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
-fn a_graph_owns_what_is_allocated_in_its_capture() {
+fn a_graph_keeps_what_is_allocated_in_its_capture() {
     run(|gpu: &Gpu| {
         let ((memory, allocator), sum) = (pool_and_allocator(gpu), gpu.word());
-        let stream = allocator.stream();
-        let cached = allocator.alloc(KIB).unwrap().address();
-        let before = memory.stats();
+        let (stream, mut output) = (allocator.stream(), None);
         let graph = capture(stream, || {
-            let block = allocator.alloc(KIB).unwrap();
-            assert_ne!(block.address(), cached);
+            let block = allocator.alloc(4 * MIB).unwrap();
             fill(stream, &block, 1);
             read_into(gpu, stream, &block, sum);
+            drop(block);
+            fill(stream, output.insert(allocator.alloc(KIB).unwrap()), 2);
             assert_eq!(memory.trim(), 0);
         });
-        assert_eq!(memory.stats(), before);
-        let ours = allocator.alloc(KIB).unwrap();
-        fill(stream, &ours, 9);
-        // A graph with no node for the free would refuse a second launch.
-        (0..3).for_each(|_| replay(&graph, stream));
-        read_into(gpu, stream, &ours, sum);
+        let ours = [KIB, 4 * MIB].map(|bytes| allocator.alloc(bytes).unwrap());
+        ours.iter().for_each(|block| fill(stream, block, 9));
+        for _ in 0..3 {
+            replay(&graph, stream);
+            read_into(gpu, stream, output.as_ref().unwrap(), sum);
+        }
+        drop(output);
+        allocator.trim();
+        memory.trim();
+        replay(&graph, stream);
+        ours.iter().for_each(|block| read_into(gpu, stream, block, sum));
         stream.synchronize().unwrap();
-        assert_eq!((ours.address(), sum.load(SeqCst)), (cached, word_of(3 + 9)));
+        assert_eq!(sum.load(SeqCst), word_of(4 + 3 * 2 + 2 * 9));
+        drop(graph);
+        eventually(|| memory.stats().in_use == 4 * MIB + KIB && memory.stats().cached < 2 * MIB);
     });
 }
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
-fn a_graphs_block_may_cross_its_streams_or_outlive_its_capture() {
+fn a_graphs_block_may_cross_its_streams() {
     run(|gpu: &Gpu| {
         let ((_memory, allocator), pool, sum) = (pool_and_allocator(gpu), gpu.pool(), gpu.word());
-        let (stream, side) = (allocator.stream(), pool.timeline(gpu.stream()).unwrap());
-        let mut output = None;
+        let (stream, [side]) = (allocator.stream(), timelines(gpu));
         let graph = capture(stream, || {
             let block = allocator.alloc(KIB).unwrap();
             fill(stream, &block, 1);
             pool.order(stream, side.stream()).unwrap();
             block.used_on(&side);
+            gpu.delay(side.stream(), GLANCE);
             read_into(gpu, side.stream(), &block, sum);
             // This joins the side stream, without which the capture could not end.
             drop(block);
-            fill(stream, output.insert(allocator.alloc(KIB).unwrap()), 2);
+            fill(stream, &allocator.alloc(KIB).unwrap(), 9);
         });
-        replay(&graph, stream);
-        read_into(gpu, stream, output.as_ref().unwrap(), sum);
-        // Only its free allows another launch.
-        drop(output);
-        replay(&graph, stream);
-        assert_eq!(sum.load(SeqCst), word_of(1 + 2 + 1));
+        (0..2).for_each(|_| replay(&graph, stream));
+        assert_eq!(sum.load(SeqCst), word_of(2));
     });
 }
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
-fn an_earlier_block_dropped_in_a_capture_is_left_to_the_replays() {
+fn a_graph_keeps_a_slice_however_it_was_used() {
     run(|gpu: &Gpu| {
-        let ((memory, allocator), pool, sum) = (pool_and_allocator(gpu), gpu.pool(), gpu.word());
-        let other = pool.timeline(gpu.stream()).unwrap();
-        for (round, stream) in [(1, allocator.stream()), (2, other.stream())] {
-            let input = allocator.alloc(KIB).unwrap();
-            input.used_on(&other);
-            fill(allocator.stream(), &input, 1);
-            let graph = capture(stream, move || read_into(gpu, stream, &input, sum));
-            fill(allocator.stream(), &allocator.alloc(KIB).unwrap(), 9);
-            memory.trim();
-            allocator.stream().synchronize().unwrap();
+        let ((memory, allocator), twice, [other]) =
+            (pool_and_allocator(gpu), doubler(gpu), timelines(gpu));
+        let (own, unknown) = (allocator.stream(), gpu.stream());
+        for (way, stream) in
+            [own, own, other.stream(), other.stream(), &unknown].into_iter().enumerate()
+        {
+            let (three, mut x) =
+                (allocator.clone_htod(&[3_u32]).unwrap(), allocator.alloc_zeros::<u32>(1).unwrap());
+            if way == 3 {
+                three.used_on(&other);
+                x.used_on(&other);
+            }
+            own.synchronize().unwrap();
+            let graph = capture(stream, || match way {
+                0 | 3 => double(stream, &twice, &mut x, &three),
+                2 => double(stream, &twice, x.write(&other).unwrap(), three.read(&other).unwrap()),
+                _ => stream.memcpy_dtod(&three, &mut x).unwrap(),
+            });
+            drop(three);
+            let unrelated = allocator.clone_htod(&[50_u32]).unwrap();
+            own.synchronize().unwrap();
+            replay(&graph, stream);
+            assert_eq!(own.clone_dtoh(&x).unwrap(), [if way % 3 == 1 { 3 } else { 6 }], "{way}");
+            drop(x);
+            let another = allocator.clone_htod(&[51_u32]).unwrap();
+            own.synchronize().unwrap();
             replay(&graph, stream);
             assert_eq!(
-                (sum.load(SeqCst), memory.stats().in_use),
-                (word_of(round), round as usize * KIB)
+                [&unrelated, &another].map(|it| own.clone_dtoh(it).unwrap()[0]),
+                [50, 51],
+                "{way}"
             );
+            drop((graph, unrelated, another));
+            eventually(|| memory.stats().in_use == 0);
         }
     });
 }
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
-fn nothing_invalidates_another_threads_capture() {
+fn slices_order_themselves_within_a_capture_and_around_its_replays() {
     run(|gpu: &Gpu| {
-        let pool = gpu.pool();
-        let memory = MemoryPool::builder(&pool).budget(2 * MIB).build().unwrap();
-        let [captured, other] = gpu.streams().map(|stream| memory.allocator(stream).unwrap());
-        let (side, unlimited) =
-            (pool.lazy_timeline(gpu.stream()).unwrap(), pool_and_allocator(gpu).1);
-        drop(captured.alloc(MIB).unwrap());
-        let graph = capture(captured.stream(), || {
-            gpu.empty(captured.stream());
-            on_threads(1, |_| {
-                for kibibytes in [1, 1024, 300, 1024].repeat(10) {
-                    other.alloc(kibibytes * KIB).unwrap().used_on(&side);
-                }
-                // The capturing stream's cache is out of reach for now.
-                assert_error!(other.alloc(2 * MIB), OutOfMemory);
-                assert_error!(unlimited.alloc(1 << 50), OutOfMemory);
-                memory.trim();
-                drop(memory.allocator(side.stream().clone()).unwrap().alloc(KIB).unwrap());
-                assert_eq!(memory.stats().cached, MIB);
-            });
+        let ((_memory, allocator), twice, [side, outside]) =
+            (pool_and_allocator(gpu), doubler(gpu), timelines(gpu));
+        let (stream, pool, mut host) =
+            (allocator.stream(), gpu.pool(), allocator.pinned_zeros::<u32>(1).unwrap());
+        let (mut input, mut output) = (allocator.alloc_zeros::<u32>(1).unwrap(), None);
+        let graph = capture(stream, || {
+            pool.order(stream, side.stream()).unwrap();
+            gpu.delay(stream, GLANCE);
+            let [mut x, mut y] = [(); 2].map(|()| allocator.alloc_zeros::<u32>(1).unwrap());
+            double(stream, &twice, &mut x, &input);
+            double(side.stream(), &twice, y.write(&side).unwrap(), x.read(&side).unwrap());
+            stream.memcpy_dtoh(&y, &mut host).unwrap();
+            output = Some(y);
         });
-        replay(&graph, captured.stream());
-        drop(other.alloc(2 * MIB).unwrap());
+        for value in 1..4 {
+            gpu.delay(outside.stream(), GLANCE);
+            outside
+                .stream()
+                .memcpy_htod(&allocator.pinned_from(&[value]).unwrap(), &mut input)
+                .unwrap();
+            graph.launch().unwrap();
+            if value % 2 == 0 {
+                assert_eq!(
+                    outside.stream().clone_dtoh(output.as_ref().unwrap()).unwrap(),
+                    [4 * value]
+                );
+            }
+            assert_eq!(host.as_slice().unwrap(), [4 * value]);
+        }
     });
 }
 
-/// A free on a stream whose capture is just beginning would crash the driver.
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
-fn one_threads_misses_do_not_race_with_anothers_captures() {
+fn slices_dropped_in_a_hundred_captures_all_come_back() {
     run(|gpu: &Gpu| {
-        let memory = MemoryPool::new(&gpu.pool()).unwrap();
-        let allocators = gpu.streams::<2>().map(|stream| memory.allocator(stream).unwrap());
-        let has_finished = AtomicU32::new(0);
+        let ((memory, allocator), [other]) = (pool_and_allocator(gpu), timelines(gpu));
+        for stream in [allocator.stream(), other.stream()] {
+            for round in 0..100 {
+                let mut older = allocator.alloc_zeros::<u8>(8 * MIB).unwrap();
+                let graph = capture(stream, || {
+                    stream.memset_zeros(&mut older).unwrap();
+                    drop(older);
+                    if Arc::ptr_eq(stream, allocator.stream()) && round % 2 == 0 {
+                        drop(allocator.alloc_zeros::<u8>(8 * MIB).unwrap());
+                    }
+                });
+                replay(&graph, stream);
+            }
+            eventually(|| memory.stats().in_use == 0);
+            memory.trim();
+            eventually(|| memory.stats().cached <= 16 * MIB);
+            eventually(|| (allocator.trim(), memory.stats().cached).1 == 0);
+        }
+        assert!(memory.stats().peak_held < 200 * MIB, "{:?}", memory.stats());
+    });
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn no_call_on_one_thread_breaks_anothers_captures() {
+    run(|gpu: &Gpu| {
+        let memory = MemoryPool::builder(&gpu.pool()).budget(512 * MIB).build().unwrap();
+        let ([captured, other], twice) =
+            (gpu.streams().map(|stream| memory.allocator(stream).unwrap()), doubler(gpu));
+        let (weights, has_finished) = (captured.clone_htod(&[3_u32]).unwrap(), gpu.word());
+        captured.stream().synchronize().unwrap();
         on_threads(2, |thread| {
-            let (allocator, stream) = (&allocators[thread], allocators[thread].stream());
-            for round in 0.. {
-                let block = allocator.alloc((1 + round % 16) * 2 * MIB).unwrap();
-                if thread == 0 {
-                    drop(capture(stream, || fill(stream, &block, 0)));
-                    has_finished.store(u32::from(round == 1000), SeqCst);
-                }
+            let _end = crate::support::Gate::new(|| has_finished.store(1, SeqCst));
+            for round in 0..if thread == 0 { 3000 } else { usize::MAX } {
                 if has_finished.load(SeqCst) == 1 {
                     break;
                 }
+                if thread == 0 {
+                    let (stream, mut x) = (
+                        captured.stream(),
+                        captured.alloc_zeros::<u32>((1 + round % 4) * MIB).unwrap(),
+                    );
+                    drop(capture(stream, || double(stream, &twice, &mut x, &weights)));
+                    continue;
+                }
+                let mut x = other.alloc_zeros::<u32>(1).unwrap();
+                // The slice's own stream may be capturing, and this thread must not add to that.
+                double(other.stream(), &twice, &mut x, &weights);
+                assert_error!(other.alloc(512 * MIB), OutOfMemory);
+                drop(other.alloc((1 + round % 3) * 16 * MIB).unwrap());
+                memory.trim();
             }
         });
-        assert!(memory.stats().misses > 100);
+        assert!(memory.stats().misses > 10);
+    });
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_miss_at_the_budget_takes_a_capturing_streams_finished_pages() {
+    run(|gpu: &Gpu| {
+        let memory = MemoryPool::builder(&gpu.pool()).budget(64 * MIB).build().unwrap();
+        let [captured, other] = gpu.streams().map(|stream| memory.allocator(stream).unwrap());
+        drop(captured.alloc(48 * MIB).unwrap());
+        let graph = capture(captured.stream(), || {
+            gpu.empty(captured.stream());
+            on_threads(1, |_| drop(other.alloc(64 * MIB).unwrap()));
+        });
+        replay(&graph, captured.stream());
     });
 }
 
@@ -141,8 +220,8 @@ fn an_allocator_dropped_in_its_capture_is_closed_after_it() {
             let (stream, memory) = (allocator.stream().clone(), keeps_pool.then_some(memory));
             drop(allocator.alloc(MIB).unwrap());
             let graph = capture(&stream, || (gpu.empty(&stream), drop(allocator)).0);
-            assert_eq!(memory.map(|memory| memory.trim()), keeps_pool.then_some(MIB));
             crate::settle();
+            assert!(memory.is_none_or(|memory| memory.stats().cached == 0));
             replay(&graph, &stream);
             drop(graph);
             assert_eq!(Arc::strong_count(&stream), 1);

@@ -1,6 +1,8 @@
-//! `MemoryPool` with the driver's real allocator.
+//! `MemoryPool` with the driver's real memory.
 
 mod captures;
+mod contexts;
+mod pinned;
 mod pressure;
 mod slices;
 mod threads;
@@ -8,12 +10,14 @@ mod threads;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
-use cudarc::driver::{CudaStream, result};
+use cudarc::driver::{CudaFunction, CudaStream, LaunchConfig, PushKernelArg, result};
+use cudarc::nvrtc::Ptx;
 use gpu_event_pool::cuda::Cuda;
-use gpu_event_pool::{Allocation, Allocator, MemoryPool};
+use gpu_event_pool::{Allocation, Allocator, MemoryPool, Timeline};
 
 use crate::support::Rig;
 use crate::support::checks::*;
+use crate::support::deadline::eventually;
 use crate::support::gpu::Gpu;
 
 const KIB: usize = 1 << 10;
@@ -42,4 +46,68 @@ fn read_into(gpu: &Gpu, stream: &CudaStream, block: &Allocation<Cuda>, sum: &'st
 /// The first word of a block that is filled with `byte`.
 fn word_of(byte: u8) -> u32 {
     u32::from_ne_bytes([byte; 4])
+}
+
+const DOUBLE: &str = r"
+.version 7.0
+.target sm_52
+.address_size 64
+
+// *to = 2 * *from
+.visible .entry twice(.param .u64 to, .param .u64 from) {
+    .reg .b64 %to, %from; .reg .b32 %value;
+    ld.param.u64 %to, [to];
+    ld.param.u64 %from, [from];
+    ld.u32 %value, [%from];
+    add.u32 %value, %value, %value;
+    st.u32 [%to], %value;
+    ret;
+}
+";
+
+/// The kernel of `DOUBLE`. A first launch may wait for the whole context, so this makes one.
+fn doubler(gpu: &Gpu) -> CudaFunction {
+    let kernel =
+        gpu.context.load_module(Ptx::from_src(DOUBLE)).unwrap().load_function("twice").unwrap();
+    let (stream, word) = (gpu.stream(), gpu.word().as_ptr() as u64);
+    double(&stream, &kernel, &word, &word);
+    stream.synchronize().unwrap();
+    kernel
+}
+
+/// Launches that kernel on two slices, views or addresses.
+fn double<'a, To, From>(stream: &'a CudaStream, kernel: &'a CudaFunction, to: To, from: From)
+where
+    cudarc::driver::LaunchArgs<'a>: PushKernelArg<To> + PushKernelArg<From>,
+{
+    let mut launch = stream.launch_builder(kernel);
+    // SAFETY: the kernel takes two addresses, and uses one value at each.
+    unsafe { launch.arg(to).arg(from).launch(LaunchConfig::for_num_elems(1)) }.unwrap();
+}
+
+fn timelines<const N: usize>(gpu: &Gpu) -> [Timeline<Cuda>; N] {
+    let pool = gpu.pool();
+    gpu.streams().map(|stream| pool.lazy_timeline(stream).unwrap())
+}
+
+fn free_on_device() -> usize {
+    result::mem_get_info().unwrap().0
+}
+
+/// Takes all of the device's free memory but `room`, until it is dropped.
+struct Ballast(u64);
+
+impl Ballast {
+    fn leaving(room: usize) -> Self {
+        crate::settle();
+        // SAFETY: nothing reads this memory.
+        Self(unsafe { result::malloc_sync(free_on_device() - room) }.unwrap())
+    }
+}
+
+impl Drop for Ballast {
+    fn drop(&mut self) {
+        // SAFETY: the memory is ours, and unused.
+        unsafe { result::free_sync(self.0) }.unwrap();
+    }
 }

@@ -28,26 +28,24 @@ fn a_per_thread_allocator_serves_its_own_thread_and_takes_drops_from_any() {
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
-fn another_threads_cache_is_freed_behind_its_work_with_no_wait() {
+fn a_per_thread_streams_pages_move_only_after_its_work() {
     run(|gpu: &Gpu| {
         let memory = MemoryPool::builder(&gpu.pool()).budget(MIB).build().unwrap();
         let (ours, sum) = (memory.allocator(gpu.stream()).unwrap(), gpu.word());
         let stream = gpu.context.per_thread_stream();
         let theirs = memory.allocator(stream.clone()).unwrap();
-        let block = theirs.alloc(MIB).unwrap();
-        fill(&stream, &block, 1);
-        let gate = gpu.shut(&stream);
-        read_into(gpu, &stream, &block, sum);
-        drop(block);
-        thread::scope(|scope| {
-            scope.spawn(|| {
-                fill(ours.stream(), &ours.alloc(MIB).unwrap(), 9);
-                gpu.assert_held_back(&gpu.context.default_stream());
-                gate.open();
+        for is_dropped_elsewhere in [false, true] {
+            let block = theirs.alloc(MIB).unwrap();
+            fill(&stream, &block, 1);
+            let gate = gpu.shut(&stream);
+            read_into(gpu, &stream, &block, sum);
+            let block = is_dropped_elsewhere.then_some(block);
+            blocks_until_open(gate, || {
+                (drop(block), fill(ours.stream(), &ours.alloc(MIB).unwrap(), 9))
             });
-        });
+        }
         gpu.context.synchronize().unwrap();
-        assert_eq!((sum.load(SeqCst), theirs.trim()), (word_of(1), 0));
+        assert_eq!(sum.load(SeqCst), word_of(2));
     });
 }
 
@@ -81,13 +79,13 @@ fn host_functions_may_drop_allocations_and_the_whole_pool() {
         let (stream, other) =
             (allocator.stream().clone(), pool.lazy_timeline(gpu.stream()).unwrap());
         for _ in 0..50 {
-            let block = allocator.alloc(KIB).unwrap();
+            let block = allocator.alloc(4 * MIB).unwrap();
             block.used_on(&other);
             drop_in_host_function(&stream, Box::new(block));
             stream.synchronize().unwrap();
         }
         let stats = memory.stats();
-        assert!(stats.in_use == 0 && stats.peak_held <= 8 * KIB, "{stats:?}");
+        assert!(stats.in_use == 0 && stats.peak_held <= 8 * 4 * MIB, "{stats:?}");
         drop_in_host_function(&stream, Box::new((allocator, memory)));
         stream.synchronize().unwrap();
         crate::settle();
@@ -106,6 +104,22 @@ fn a_hit_and_its_drop_never_call_the_heap() {
             let round = || drop(allocator.alloc(KIB).unwrap());
             round();
             assert_eq!(crate::allocator::calls_in(|| (0..100).for_each(|_| round())), 0);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_slice_of_a_per_thread_stream_may_move_to_another_thread() {
+    run(|gpu: &Gpu| {
+        let (memory, stream) =
+            (MemoryPool::new(&gpu.pool()).unwrap(), gpu.context.per_thread_stream());
+        let (allocator, [other]) = (memory.allocator(stream.clone()).unwrap(), timelines(gpu));
+        for reader in [other.stream(), &stream] {
+            let mut x = allocator.clone_htod(&[7_u8; 4]).unwrap();
+            let gate = gpu.shut(&stream);
+            stream.memset_zeros(&mut x).unwrap();
+            assert_eq!(blocks_until_open(gate, || reader.clone_dtoh(&x).unwrap()), [0; 4]);
         }
     });
 }

@@ -106,6 +106,25 @@ unsafe impl Backend for Audited {
         Ok(())
     }
 
+    unsafe fn allocate_memory(
+        &self,
+        bytes: usize,
+        stream: &HostStream,
+    ) -> Result<Option<u64>, Error> {
+        // SAFETY: passed on from the caller.
+        unsafe { self.host.allocate_memory(bytes, stream) }
+    }
+
+    unsafe fn free_memory(
+        &self,
+        address: u64,
+        bytes: usize,
+        stream: &HostStream,
+    ) -> Result<(), Error> {
+        // SAFETY: passed on from the caller.
+        unsafe { self.host.free_memory(address, bytes, stream) }
+    }
+
     fn is_idle(&self, stream: &HostStream) -> Result<bool, Error> {
         self.steps.enter(Step::IsIdle)?;
         self.host.is_idle(stream)

@@ -27,6 +27,7 @@ pub const STYPE_QUEUE_DESC: u32 = 0xe;
 pub const STYPE_POOL_DESC: u32 = 0x10;
 pub const STYPE_EVENT_DESC: u32 = 0x11;
 pub const STYPE_DEVICE_MEMORY_DESC: u32 = 0x15;
+pub const STYPE_HOST_MEMORY_DESC: u32 = 0x16;
 pub const STYPE_DEVICE_PROPERTIES_1_2: u32 = 0x2_0006;
 pub const STYPE_COUNTER_BASED_DESC: u32 = 0x2_0014;
 pub const STYPE_INIT_DRIVER_TYPE_DESC: u32 = 0x2_0021;
@@ -59,6 +60,13 @@ pub struct Header {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct DriverTypeDesc {
+    pub header: Header,
+    pub flags: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct HostMemoryDesc {
     pub header: Header,
     pub flags: u32,
 }

@@ -32,6 +32,7 @@ functions! {
     CommandListAppendWaitOnEvents,
     CommandListAppendLaunchKernel,
     MemAllocDevice,
+    MemAllocHost,
     MemFree,
 }
 

@@ -79,5 +79,6 @@ table!("zeGetCommandListProcAddrTable", list_table, {
 
 table!("zeGetMemProcAddrTable", memory_table, {
     1 => memory::allocate,
+    2 => memory::allocate_host,
     3 => memory::free,
 });

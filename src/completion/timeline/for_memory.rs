@@ -1,0 +1,160 @@
+//! What a memory pool needs of streams and marks, beyond what a timeline gives its users.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use super::follower::{DROPPED, Follower};
+use super::mark::Mark;
+use crate::backend::{Backend, StreamId, StreamInfo};
+use crate::completion::fence::{Effort, Fence, Private, Sealed};
+use crate::deferred::{StreamPosition, ThreadRole, WeakMap};
+use crate::error::Error;
+use crate::pool::EventPool;
+use crate::sync::Ordering::Relaxed;
+use crate::sync::{Instant, PerProcess};
+
+pub(crate) type Marks<B> = SmallVec<[Mark<B>; 2]>;
+
+/// The followers of all timelines and allocators. A copy only lends us its stream, so this is where
+/// a slice finds a hold on it.
+static FOLLOWERS: PerProcess<WeakMap<dyn Any + Send + Sync>> = PerProcess::new();
+
+impl<B: Backend> Follower<B> {
+    /// Unlike a timeline's, it may be made in a capture, and for a per-thread stream. Only that
+    /// stream's own thread may then record through it or ask the stream.
+    pub(crate) fn for_allocator(
+        pool: &EventPool<B>,
+        stream: &Arc<B::Stream>,
+    ) -> Result<Arc<Self>, Error> {
+        let info = StreamInfo { capture: None, ..pool.backend().stream_info(stream)? };
+        if info.is_foreign {
+            return Err(Error::WrongContext);
+        }
+        let follower = Arc::new(Self::new(pool, stream, info, true));
+        if !info.is_per_thread {
+            follower.list();
+        }
+        Ok(follower)
+    }
+
+    /// For a stream whose work comes after that of every per-thread stream. Its being idle would say
+    /// nothing about those, so it shares its numbers with nobody who might ask that.
+    pub(crate) fn standing_in(pool: &EventPool<B>, stream: &Arc<B::Stream>) -> Arc<Self> {
+        let mut follower = Self::new(pool, stream, StreamInfo::new(StreamId::unique()), true);
+        follower.is_stand_in = true;
+        Arc::new(follower)
+    }
+
+    /// Lets `find` find it.
+    pub(super) fn list(self: &Arc<Self>) {
+        let name = (self.info.id.bits(), (Arc::as_ptr(self).addr() >> 3) as u32);
+        FOLLOWERS.get().get_or_add(name, || Arc::clone(self) as _);
+    }
+
+    /// The follower of some live timeline or allocator on that stream.
+    #[allow(dead_code, reason = "only some back ends have typed slices")]
+    pub(crate) fn find(backend: &B, stream: StreamId) -> Option<Arc<Self>> {
+        let listed = FOLLOWERS.get().with_first_name(stream.bits()).into_iter();
+        let mut followers = listed.filter_map(|it| it.upgrade()?.downcast::<Self>().ok());
+        followers.find(|it| !it.has_lost_timeline() && backend.shares_context(it.backend()))
+    }
+
+    /// No more calls will come through it, so each later drop must record its own mark.
+    pub(crate) fn lose_allocator(&self) {
+        self.newest_kept.store(DROPPED, Relaxed);
+    }
+
+    pub(crate) fn has_unpassed_marks(&self) -> bool {
+        self.progress().passed() < self.progress().issued()
+    }
+
+    /// Records an event for every number so far, and keeps finished events from piling up.
+    pub(crate) fn record_marks(&self) -> Result<(), Error> {
+        self.flush().and_then(|()| self.state.poll_backlog())
+    }
+}
+
+impl<B: Backend> Mark<B> {
+    #[inline]
+    pub(crate) fn at(follower: &Arc<Follower<B>>, number: u64) -> Self {
+        Self { follower: Arc::clone(follower), number }
+    }
+
+    /// Whether it will be seen to pass with no further call on its stream.
+    #[inline]
+    pub(crate) fn has_event(&self) -> bool {
+        self.follower.progress().covered() >= self.number
+    }
+
+    /// Counts `bytes` of memory that wait for this mark, and records once more than `allowance` may be
+    /// waiting with no event on its stream. Gives `false` if that record could not be made.
+    pub(crate) fn record_after(&self, bytes: u64, allowance: u64) -> bool {
+        let state = &*self.follower.state;
+        if self.has_event() || state.unrecorded_bytes.fetch_add(bytes, Relaxed) + bytes <= allowance
+        {
+            return true;
+        }
+        let is_recorded = ThreadRole::may_record() && self.follower.flush().is_ok();
+        if is_recorded {
+            state.unrecorded_bytes.store(0, Relaxed);
+        } else {
+            state.left_behind.fetch_max(self.number, Relaxed);
+        }
+        is_recorded
+    }
+
+    /// Learns how far the stream has got, from its events alone unless `may_ask_stream`. That gives
+    /// [`Error::Captured`] if a capture is in the way.
+    pub(crate) fn poll_earlier(&self, may_ask_stream: bool) -> Result<(), Error> {
+        let follower = &*self.follower;
+        follower.progress().release_finished_events()?;
+        if !may_ask_stream || self.has_event() || follower.info.is_per_thread {
+            Ok(())
+        } else if !follower.is_clear_of_captures()? {
+            Err(Error::Captured)
+        } else if follower.is_stand_in {
+            follower.flush()
+        } else {
+            follower.is_idle().map(drop)
+        }
+    }
+}
+
+/// A fence for the work of several marks, each of which has an event.
+pub(crate) struct AllOf<B: Backend>(Marks<B>);
+
+impl<B: Backend> AllOf<B> {
+    #[allow(dead_code, reason = "only some back ends have typed slices")]
+    pub(crate) fn record(marks: Marks<B>) -> Result<Self, Error> {
+        marks.iter().try_for_each(|mark| mark.follower.cover(mark.number)).map(|()| Self(marks))
+    }
+
+    /// All are asked, so that a pending one cannot hide another's fault.
+    fn all(&self, mut ask: impl FnMut(&Mark<B>) -> Result<bool, Error>) -> Result<bool, Error> {
+        self.0.iter().try_fold(true, |all, mark| Ok(ask(mark)? & all))
+    }
+}
+
+impl<B: Backend> Fence for AllOf<B> {
+    fn is_complete(&self) -> Result<bool, Error> {
+        self.all(|mark| mark.follower.check(mark.number, Effort::AskEvent))
+    }
+
+    fn synchronize(&self) -> Result<(), Error> {
+        self.0.iter().try_for_each(Mark::synchronize)
+    }
+
+    fn wait_timeout(&self, timeout: Duration) -> Result<bool, Error> {
+        let began = Instant::now();
+        self.all(|mark| mark.wait_timeout(timeout.saturating_sub(began.elapsed())))
+    }
+}
+
+impl<B: Backend> Sealed for AllOf<B> {
+    fn stream_position(&self, private: Private) -> Option<StreamPosition> {
+        if let [only] = &*self.0 { only.stream_position(private) } else { None }
+    }
+}

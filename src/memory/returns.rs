@@ -1,0 +1,146 @@
+//! A block's way back to its arena, when its handle or its last graph lets go.
+
+use std::sync::Arc;
+
+use super::arena::{Arena, Request, State};
+use super::fit::Block;
+use super::own_stream::OwnStream;
+use super::store::Store;
+use crate::backend::Backend;
+use crate::completion::{Mark, Marks};
+use crate::deferred::ThreadRole;
+use crate::sync::{Mutex, MutexGuard, lock};
+
+/// A waiting block keeps its streams alive, so after this many more we ask whether they have finished.
+const POLL_EVERY: usize = 256;
+
+impl<B: Backend> Store<B> {
+    /// Takes back a block that no other stream may still be using.
+    #[inline(always)]
+    pub(super) fn put(self: &Arc<Self>, arena: &Arc<Arena<B>>, block: Block, request: Request) {
+        let mut state = arena.state();
+        state.stop_counting(request);
+        if state.put(block) && (state.needs_mark() || state.cached() > state.most_cached) {
+            self.after_drop(arena, state, false);
+        }
+    }
+
+    /// Takes back any block. `graphs` is set if a graph may use it, and `is_all_captured` if our own
+    /// stream has used it only in the capture that its arena serves.
+    pub(super) fn put_after(
+        self: &Arc<Self>,
+        arena: &Arc<Arena<B>>,
+        (block, request): (Block, Request),
+        marks: Marks<B>,
+        graphs: Option<Arc<InGraphs<B>>>,
+        is_all_captured: bool,
+    ) {
+        // No later drop is sure to record for a graph's memory.
+        let is_for_graph = graphs.is_some() || arena.capture.is_some();
+        let allowance = if is_for_graph { 0 } else { self.rules.few_pages };
+        let mut is_unrecorded = false;
+        for mark in &marks {
+            is_unrecorded |= !mark.record_after(request.in_use, allowance);
+        }
+        let mut state = arena.state();
+        if !is_all_captured {
+            state.note_touched(block.span);
+        }
+        let is_waiting = !marks.is_empty();
+        let _spent = if let Some(graphs) = &graphs {
+            state.in_graphs += 1;
+            *lock(&graphs.dropped) = Some((block, request, marks));
+            Default::default()
+        } else {
+            state.stop_counting(request);
+            state.put_after(block, marks)
+        };
+        let is_poll_due = is_waiting && state.waiting_blocks() % POLL_EVERY == POLL_EVERY - 1;
+        self.after_drop(arena, state, is_unrecorded);
+        if is_poll_due && ThreadRole::current() != ThreadRole::NoDriverCalls {
+            // The next miss reports an error.
+            let _ = arena.poll_waiting();
+        }
+    }
+
+    /// Records the event that the noted pages need, and starts any errand. `is_unrecorded` says that
+    /// another stream's mark needed an event and got none.
+    #[inline(never)]
+    fn after_drop(
+        self: &Arc<Self>,
+        arena: &Arc<Arena<B>>,
+        state: MutexGuard<'_, State<B>>,
+        is_unrecorded: bool,
+    ) {
+        let excess = (state.cached() > state.most_cached).then_some(state.most_cached);
+        let needs_mark = state.needs_mark() || excess.is_some();
+        if needs_mark {
+            self.offer(arena, state);
+            arena.mark_pages();
+        } else {
+            drop(state);
+        }
+        // In a capture, the stream's next call will record. After a callback there may be none.
+        let is_left_behind = (needs_mark || is_unrecorded) && !ThreadRole::may_record();
+        if excess.is_some() || is_left_behind {
+            self.start_errand(arena, excess.unwrap_or(u64::MAX), is_left_behind);
+        }
+    }
+
+    /// What a graph's end has made idle. It touches no stream, since the next capture may be beginning.
+    fn after_graph(self: &Arc<Self>, arena: &Arc<Arena<B>>, state: MutexGuard<'_, State<B>>) {
+        let keep = state.most_cached;
+        let has_excess = state.cached() > keep || (state.is_closed && !state.is_graphs);
+        self.offer(arena, state);
+        if has_excess {
+            self.start_errand(arena, keep, false);
+        }
+    }
+}
+
+/// Shared by a block's handle and the graphs that use it. The last of them returns the block.
+pub(super) struct InGraphs<B: Backend> {
+    store: Arc<Store<B>>,
+    arena: Arc<Arena<B>>,
+    /// What the handle's drop has left.
+    dropped: Mutex<Option<(Block, Request, Marks<B>)>>,
+}
+
+impl<B: Backend> InGraphs<B> {
+    pub(super) fn new(store: &Arc<Store<B>>, arena: &Arc<Arena<B>>) -> Self {
+        Self { store: Arc::clone(store), arena: Arc::clone(arena), dropped: Mutex::new(None) }
+    }
+}
+
+impl<B: Backend> Drop for InGraphs<B> {
+    fn drop(&mut self) {
+        let Some((block, request, marks)) = lock(&self.dropped).take() else { return };
+        let (_passed, marks): (Marks<B>, _) = marks.into_iter().partition(Mark::has_passed);
+        let mut state = self.arena.state();
+        state.in_graphs -= 1;
+        state.stop_counting(request);
+        let _spent = state.put_after(block, marks);
+        self.store.after_graph(&self.arena, state);
+    }
+}
+
+/// A graph's hold on the arena that its capture allocated from.
+pub(super) struct GraphArena<B: Backend> {
+    store: Arc<Store<B>>,
+    pub(super) arena: Arc<Arena<B>>,
+}
+
+impl<B: Backend> GraphArena<B> {
+    pub(super) fn new(store: &Arc<Store<B>>, own: Arc<OwnStream<B>>, capture: u64) -> Self {
+        Self { store: Arc::clone(store), arena: store.add_arena(Some(own), Some(capture), 0) }
+    }
+}
+
+impl<B: Backend> Drop for GraphArena<B> {
+    fn drop(&mut self) {
+        let Self { store, arena } = self;
+        let mut state = arena.state();
+        state.is_graphs = false;
+        store.after_graph(arena, state);
+    }
+}

@@ -1,0 +1,70 @@
+//! What a graph keeps of a `MemoryPool`, with simulated captures.
+
+use gpu_event_pool::MemoryPool;
+
+use crate::lab::*;
+
+const MIB: usize = 1 << 20;
+
+#[test]
+fn a_capture_reuses_its_own_blocks_and_its_graph_keeps_them_all() {
+    let lab = Lab::new();
+    let memory = MemoryPool::new(&lab.pool()).unwrap();
+    let (allocator, mut output) = (memory.allocator(lab.stream()).unwrap(), None);
+    let warm = allocator.alloc(16 * MIB).unwrap().address();
+    allocator.stream().synchronize().unwrap();
+    let graph = lab.steps.capture(|| {
+        (0..10).for_each(|_| assert_eq!(allocator.alloc(16 * MIB).unwrap().address(), warm));
+        output = Some(allocator.alloc(MIB).unwrap());
+    });
+    assert_eq!((allocator.trim(), memory.trim(), memory.stats().in_use), (0, 0, 16 * MIB + MIB));
+    assert_ne!(allocator.alloc(16 * MIB).unwrap().address(), warm);
+    allocator.trim();
+
+    drop(graph);
+    eventually(|| [memory.stats().in_use, memory.stats().cached] == [MIB, 0]);
+    let gate = shut(allocator.stream());
+    drop(output);
+    assert_eq!((memory.trim(), memory.stats().cached), (0, MIB));
+    gate.open();
+    eventually(|| memory.stats().cached == 0);
+}
+
+#[test]
+fn an_older_block_comes_back_after_its_handle_and_every_graph_in_any_order() {
+    for last in 0..3 {
+        let (lab, is_dropped_in_capture) = (Lab::new(), last == 1);
+        let pool = lab.pool();
+        let (memory, other) = (MemoryPool::new(&pool).unwrap(), lab.timeline(&pool));
+        let allocator = memory.allocator(lab.stream()).unwrap();
+        let mut block = Some(allocator.alloc(MIB).unwrap());
+        let first = lab.steps.capture(|| block.as_ref().unwrap().used_on(&other));
+        let second = lab.steps.capture(|| {
+            block.as_ref().unwrap().used_on(&other);
+            block.take_if(|_| is_dropped_in_capture);
+        });
+        let mut holders: Vec<Box<dyn Send>> =
+            vec![Box::new(first), Box::new(second), Box::new(block)];
+        let last = holders.swap_remove(last);
+        drop(holders);
+        assert_eq!((allocator.trim(), memory.stats().in_use), (0, MIB));
+        drop(last);
+        other.flush().unwrap();
+        assert_eq!(memory.stats().in_use, 0);
+        eventually(|| (allocator.trim(), memory.stats().cached).1 == 0);
+    }
+}
+
+#[test]
+fn a_graphs_end_touches_no_stream_and_may_come_after_the_pools() {
+    let lab = Lab::new();
+    let allocator = MemoryPool::new(&lab.pool()).unwrap().allocator(lab.stream()).unwrap();
+    let stream = std::sync::Arc::downgrade(allocator.stream());
+    let graph = lab.steps.capture(|| drop(allocator.alloc(16 * MIB).unwrap()));
+    drop(allocator);
+    let calls = || [Step::Record, Step::IsIdle, Step::StreamInfo].map(|step| lab.steps.calls(step));
+    let before = calls();
+    drop(graph);
+    eventually(|| stream.strong_count() == 0);
+    assert_eq!((calls(), lab.host.calls(gpu_event_pool::host::Call::Free)), (before, 1));
+}
