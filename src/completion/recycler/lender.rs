@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+use super::held::Awaited;
 use super::line::{FactoryUser, Grant, Line, Taker, WakeUp};
 use super::recycled::Recycled;
-use super::stock::{QueueId, RecyclerStats};
+use super::stock::{Fenced, QueueId, RecyclerStats};
 use super::store::{ALL_SIZES, Factory, State, Store, last_stream};
 use super::waiting::{Permit, Take};
 use crate::completion::fence::Effort;
@@ -45,6 +46,15 @@ enum Start<'a, T: Send + 'static> {
     Queued(Take<'a, T>),
     /// The factory has called its own recycler, which has nothing ready.
     Reentered,
+}
+
+/// A value of that size that has been taken out to be asked about. Dropping this puts it back.
+struct Borrowed<'a, T: Send + 'static>(&'a Arc<Store<T>>, usize, Option<Fenced<T>>);
+
+impl<T: Send + 'static> Drop for Borrowed<'_, T> {
+    fn drop(&mut self) {
+        self.2.take().map(|value| self.0.update(|state, _| state.stock.file(self.1, value)));
+    }
 }
 
 fn factory_would_wait() -> Error {
@@ -99,19 +109,6 @@ impl<T: Send + 'static> Lender<T> {
         poll_fn(poll).await
     }
 
-    /// A value that is known to be ready, unless that would jump the line.
-    #[inline]
-    fn take_ready(&self, size: usize) -> Option<Recycled<T>> {
-        let own = last_stream().map(|stream| QueueId::on_stream(size, stream));
-        self.store.update(|State { stock, line, .. }, afterwards| {
-            line.waiting.is_empty().then_some(())?;
-            let value = own.and_then(|own| stock.pop_passed(own, &mut afterwards.completed));
-            let value = value.or_else(|| stock.pop_idle(size));
-            // Lent here, so that the value goes back if a fence's destructor panics.
-            Some(self.lend(size, value?))
-        })
-    }
-
     fn lend(&self, size: usize, value: T) -> Recycled<T> {
         Recycled::new(value, size, Arc::clone(&self.store))
     }
@@ -121,43 +118,53 @@ impl<T: Send + 'static> Lender<T> {
         if let Err(error) = self.store.origin.check("recycler") {
             return Start::Ended(Err(error));
         }
-        self.take_ready(size).map_or_else(|| self.search(size), |value| Start::Ended(Ok(value)))
+        let own = last_stream().map(|stream| QueueId::on_stream(size, stream));
+        let mut state = self.store.lock();
+        let is_our_turn = state.line.waiting.is_empty();
+        let oldest = own.filter(|_| is_our_turn).and_then(|own| state.stock.pop_likely(own));
+        if is_our_turn
+            && oldest.is_none()
+            && let Some(value) = state.stock.pop_idle(size)
+        {
+            return Start::Ended(Ok(self.lend(size, value)));
+        }
+        drop(state);
+        // We hold the value itself while we ask about it, which saves coming back for it.
+        let mut oldest = Borrowed(&self.store, size, oldest);
+        let is_complete =
+            |it: &mut Fenced<T>| matches!(it.held.fences[0].check(Effort::AskEvent), Ok(true));
+        if let Some(Fenced { mut held, .. }) = oldest.2.take_if(is_complete) {
+            // The fence is dropped after the loan is made, so that its panic would lose nothing.
+            let _fence = held.fences.pop();
+            return Start::Ended(Ok(self.lend(size, held.into_value())));
+        }
+        let pending = oldest.2.as_ref().map(|it| it.held.fences[0].clone());
+        drop(oldest);
+        self.search(size, pending)
     }
 
+    /// `own` is the fence of the oldest value on this thread's stream.
     #[inline(never)]
-    fn search(&self, size: usize) -> Start<'_, T> {
+    fn search(&self, size: usize, own: Option<Awaited>) -> Start<'_, T> {
         retry_cleanup_thread();
-        let (store, own) = (&self.store, last_stream().map(|it| QueueId::on_stream(size, it)));
-        let own = own.and_then(|own| store.lock().stock.question(own));
-        match own.as_ref().map(|own| (own, own.fence.check(Effort::AskEvent))) {
-            None | Some((_, Ok(false))) => {}
-            // A mark shows its answer by itself. Its batch stays in our queue for our next takes.
-            Some((own, Ok(true))) if own.fence.is_passed_mark() => {}
-            Some((own, answer)) => drop(store.answer(own, answer)),
-        }
-        if let Some(value) = self.take_ready(size) {
-            return Start::Ended(Ok(value));
-        }
+        let store = &self.store;
         // A thread needs enough values to keep launching until its oldest comes back. Until it has those,
         // it gets new ones if there is plenty of room. Taking another thread's finished values would only
         // make that one come here next.
         let state = store.lock();
         let room = (self.budget - state.stock.used).checked_sub(size);
         let should_grow = room.is_some_and(|room| room >= self.budget / 2)
-            && own.as_ref().is_some_and(|own| !own.fence.is_passed_mark())
+            && own.is_some()
             && state.stock.fenced_by_this_thread(size) < PIPELINE;
         drop(state);
         if !should_grow {
             let sizes = if room.is_some() { size..=size } else { ALL_SIZES };
             store.ask_fences(sizes, Effort::AskEvent, |_| true);
-            if let Some(value) = self.take_ready(size) {
-                return Start::Ended(Ok(value));
-            }
         }
-        // We are about to make a value because our oldest has no event yet. Unless it gets one now, the
-        // next take may find the same, and make yet another.
-        if let Some(own) = own.filter(|own| own.fence.needs_recording() && room.is_some()) {
-            let _ = ThreadRole::may_record().then(|| own.fence.check(Effort::Record));
+        // We may be about to make a value because our oldest has no event yet. Unless it gets one now,
+        // the next take may find the same, and make yet another.
+        if let Some(own) = own.filter(|own| own.needs_recording() && room.is_some()) {
+            let _ = ThreadRole::may_record().then(|| own.check(Effort::Record));
         }
         self.join_line(size)
     }

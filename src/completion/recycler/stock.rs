@@ -68,8 +68,8 @@ pub(super) struct Question {
     fences_left: usize,
 }
 
-struct Fenced<T> {
-    held: Held<T>,
+pub(super) struct Fenced<T> {
+    pub(super) held: Held<T>,
     released_at: u64,
     /// The `thread_index` of whoever released it.
     thread: usize,
@@ -114,7 +114,7 @@ impl<T> Stock<T> {
 
     /// Puts a value behind its next fence, or among the idle ones if it has none.
     #[inline]
-    fn file(&mut self, size: usize, value: Fenced<T>) -> Option<QueueId> {
+    pub(super) fn file(&mut self, size: usize, value: Fenced<T>) -> Option<QueueId> {
         if value.held.fences.is_empty() {
             self.idle
                 .entry(size)
@@ -149,13 +149,15 @@ impl<T> Stock<T> {
         Some(self.idle.get_mut(&size)?.pop_back()?.1)
     }
 
-    /// The front of that queue, if all that it waits for is a mark which has passed.
+    /// Takes out the front of that queue if it waits for just one fence, and if that is known to have
+    /// completed or no value is idle.
     #[inline]
-    pub(super) fn pop_passed(&mut self, id: QueueId, completed: &mut Completed) -> Option<T> {
-        let is_ready = |it: &Fenced<T>| matches!(&it.held.fences[..], [it] if it.is_passed_mark());
-        let mut held = self.pop_if(id, is_ready)?.held;
-        completed.extend(held.fences.pop());
-        Some(held.into_value())
+    pub(super) fn pop_likely(&mut self, id @ QueueId(size, _): QueueId) -> Option<Fenced<T>> {
+        let has_idle = self.idle.get(&size).is_some_and(|idle| !idle.is_empty());
+        self.pop_if(
+            id,
+            |it| matches!(&it.held.fences[..], [it] if !has_idle || it.is_passed_mark()),
+        )
     }
 
     fn queues_of(
@@ -174,7 +176,7 @@ impl<T> Stock<T> {
     }
 
     /// The fence at the front of that queue.
-    pub(super) fn question(&self, queue: QueueId) -> Option<Question> {
+    fn question(&self, queue: QueueId) -> Option<Question> {
         let &Fenced { ref held, released_at, is_failing, .. } = self.fenced.get(&queue)?.front()?;
         let (fence, fences_left) = (held.fences.last()?.clone(), held.fences.len());
         Some(Question { fence, is_failing, released_at, queue, fences_left })

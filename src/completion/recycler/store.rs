@@ -10,7 +10,7 @@ use crossbeam_utils::{Backoff, CachePadded};
 
 use super::held::{Awaited, Held};
 use super::line::{Line, WakeUp};
-use super::stock::{Completed, Question, Stock};
+use super::stock::{Completed, Stock};
 use crate::completion::fence::Effort;
 use crate::completion::fn_fence::FnFence;
 use crate::completion::reactor::Completion;
@@ -218,23 +218,17 @@ impl<T: Send + 'static> Store<T> {
                 }
             }
             let answer = is_wanted(&question.fence).then(|| ask(&question.fence, effort)).flatten();
-            let Some(answer) = answer.filter(|it| question.is_failing || !matches!(it, Ok(false)))
+            let Some(mut answer) =
+                answer.filter(|it| question.is_failing || !matches!(it, Ok(false)))
             else {
                 continue;
             };
-            let next = self.answer(&question, answer);
+            let next = self
+                .update(|it, after| it.stock.answer(&question, &mut answer, &mut after.completed));
             // Other threads go on releasing, and must not keep us here for ever.
             questions.extend(next.into_iter().filter(|it| it.released_at <= now));
         }
         has_met_unrecorded
-    }
-
-    pub(super) fn answer(
-        self: &Arc<Self>,
-        question: &Question,
-        mut answer: Result<bool, Error>,
-    ) -> Vec<Question> {
-        self.update(|state, after| state.stock.answer(question, &mut answer, &mut after.completed))
     }
 
     /// Finds all that has finished, for a caller who has no time to wait for a new event.
