@@ -145,6 +145,10 @@ impl<T> Stock<T> {
         front
     }
 
+    pub(super) fn has_idle(&self, size: usize) -> bool {
+        self.idle.get(&size).is_some_and(|idle| !idle.is_empty())
+    }
+
     pub(super) fn pop_idle(&mut self, size: usize) -> Option<T> {
         Some(self.idle.get_mut(&size)?.pop_back()?.1)
     }
@@ -153,7 +157,7 @@ impl<T> Stock<T> {
     /// completed or no value is idle.
     #[inline]
     pub(super) fn pop_likely(&mut self, id @ QueueId(size, _): QueueId) -> Option<Fenced<T>> {
-        let has_idle = self.idle.get(&size).is_some_and(|idle| !idle.is_empty());
+        let has_idle = self.has_idle(size);
         self.pop_if(
             id,
             |it| matches!(&it.held.fences[..], [it] if !has_idle || it.is_passed_mark()),
@@ -214,15 +218,7 @@ impl<T> Stock<T> {
             }
             changed.extend(self.file(size, value).filter(|_| has_completed));
         }
-        while let Order::Stream(..) = id.1
-            && let Some(mut value) =
-                self.pop_if(id, |it| it.held.fences.last().is_some_and(Awaited::is_passed_mark))
-        {
-            completed.extend(value.held.fences.pop());
-            changed.extend(self.file(size, value));
-        }
         changed.extend(matches!(id.1, Order::Stream(..)).then_some(id));
-        changed.sort_unstable();
         changed.dedup();
         changed.into_iter().filter_map(|id| self.question(id)).collect()
     }

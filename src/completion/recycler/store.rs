@@ -195,16 +195,20 @@ impl<T: Send + 'static> Store<T> {
     }
 
     /// Asks the fence at the front of each queue of those sizes, and the ones behind it for as long as
-    /// they complete. Gives whether it met a mark that had no event.
+    /// they complete, or until a value of the size `enough` is idle. Gives whether it met a mark that
+    /// had no event.
     pub(super) fn ask_fences(
         self: &Arc<Self>,
         sizes: RangeInclusive<usize>,
+        enough: Option<usize>,
         effort: Effort,
         is_wanted: impl Fn(&Awaited) -> bool,
     ) -> bool {
         let state = self.lock();
         let (mut questions, now) = (state.stock.questions(sizes), state.stock.clock);
         drop(state);
+        // We ask from the end, and a mark that has passed costs no query.
+        questions.sort_by_cached_key(|question| question.fence.is_passed_mark());
         let mut has_met_unrecorded = false;
         while let Some(question) = questions.pop() {
             let mut effort = effort;
@@ -223,8 +227,14 @@ impl<T: Send + 'static> Store<T> {
             else {
                 continue;
             };
-            let next = self
-                .update(|it, after| it.stock.answer(&question, &mut answer, &mut after.completed));
+            let (next, has_enough) = self.update(|State { stock, .. }, afterwards| {
+                let next = stock.answer(&question, &mut answer, &mut afterwards.completed);
+                (next, enough.is_some_and(|size| stock.has_idle(size)))
+            });
+            // Emptying other threads' queues would send each of them here in turn.
+            if has_enough {
+                break;
+            }
             // Other threads go on releasing, and must not keep us here for ever.
             questions.extend(next.into_iter().filter(|it| it.released_at <= now));
         }
@@ -233,8 +243,8 @@ impl<T: Send + 'static> Store<T> {
 
     /// Finds all that has finished, for a caller who has no time to wait for a new event.
     pub(super) fn settle_fences(self: &Arc<Self>) {
-        if self.ask_fences(ALL_SIZES, Effort::AskStream, |_| true) {
-            self.ask_fences(ALL_SIZES, Effort::Record, Awaited::needs_recording);
+        if self.ask_fences(ALL_SIZES, None, Effort::AskStream, |_| true) {
+            self.ask_fences(ALL_SIZES, None, Effort::Record, Awaited::needs_recording);
         }
     }
 
@@ -264,7 +274,8 @@ impl<T: Send + 'static> Store<T> {
     /// Serves the line from a reactor's thread.
     fn poll_for_tasks(self: &Arc<Self>) {
         // After a panic, too, a task must look for itself, so that the panic reaches somebody.
-        let needs_task = catch_panic(|| self.ask_fences(ALL_SIZES, Effort::AskEvent, |_| true));
+        let needs_task =
+            catch_panic(|| self.ask_fences(ALL_SIZES, None, Effort::AskEvent, |_| true));
         let mut state = self.lock();
         if state.last_reminder.is_some_and(|last| last.elapsed() < REMINDER_INTERVAL) {
             return;
@@ -286,7 +297,7 @@ impl<T: Send + 'static> Store<T> {
 impl<T: Send + 'static> EventHolder for Store<T> {
     fn release_finished(self: Arc<Self>) {
         if !self.origin.is_inherited() {
-            self.ask_fences(ALL_SIZES, Effort::AskEvent, Awaited::holds_lease);
+            self.ask_fences(ALL_SIZES, None, Effort::AskEvent, Awaited::holds_lease);
         }
     }
 }

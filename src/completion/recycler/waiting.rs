@@ -47,7 +47,7 @@ impl<'a, T: Send + 'static> Take<'a, T> {
         self.pick_up()
             .or_else(|| {
                 match will_wait {
-                    true => _ = store.ask_fences(ALL_SIZES, Effort::Record, |_| true),
+                    true => _ = store.ask_fences(ALL_SIZES, None, Effort::Record, |_| true),
                     false => store.settle_fences(),
                 }
                 self.pick_up()
