@@ -109,6 +109,15 @@ public:
         for (int step = 0; step < steps; step++) pass_through_plain_block(BLOCK_BYTES);
     }
 
+    // A step is one block of many that live together.
+    void many_small_plain_blocks() {
+        std::vector<uint64_t*> blocks(steps);
+        for (auto& block : blocks) CHECK(cudaMalloc(&block, BLOCK_BYTES));
+        launch(state, blocks.back());
+        launch(blocks.back(), state);
+        for (auto block : blocks) CHECK(cudaFree(block));
+    }
+
     // Our worst case, where no size comes twice.
     void plain_blocks_of_new_sizes() {
         for (int step = 0; step < steps; step++) pass_through_plain_block((4 << 20) + 8 * sizes_used++);
@@ -202,6 +211,7 @@ int main(int count, char** arguments) {
         {"bursts", {&Worker::event_bursts}},
         {"live", {&Worker::many_live_events}},
         {"small", {&Worker::small_plain_blocks}},
+        {"many-small", {&Worker::many_small_plain_blocks}},
         {"new-sizes", {&Worker::plain_blocks_of_new_sizes}},
         {"new-ordered-sizes", {&Worker::ordered_blocks_of_new_sizes}},
     });

@@ -9,9 +9,10 @@ use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{OnceLock, PoisonError, RwLock};
 
+use crate::context::{self, Context};
 use crate::driver::{self, Handle, SUCCESS, Status, output};
 use crate::process::{self, Phase};
-use crate::threads;
+use crate::{order, threads};
 
 pub const GLOBAL_MODE: c_uint = 0;
 const THREAD_LOCAL_MODE: c_uint = 1;
@@ -27,9 +28,20 @@ struct Capture {
 
 impl Capture {
     fn began_on(&self, stream: Handle) -> bool {
-        self.stream == stream
-            && (stream != Handle::PER_THREAD_STREAM || self.thread == threads::number())
+        let is_same_own_stream =
+            || self.thread == threads::number() && self.context == context_of(stream);
+        self.stream == stream && (stream != Handle::PER_THREAD_STREAM || is_same_own_stream())
     }
+}
+
+/// A stream that we have not listed is taken to be of the current context.
+fn context_of(stream: Handle) -> Handle {
+    let listed =
+        order::CREATED.get(stream).and_then(|stream| context::all().find(|it| stream.is_of(it)));
+    // SAFETY: the output is ours.
+    let current =
+        || output(|context| unsafe { driver::cuCtxGetCurrent(context) }).unwrap_or_default();
+    listed.map_or_else(current, Context::handle)
 }
 
 static OPEN: RwLock<Vec<Capture>> = RwLock::new(Vec::new());
@@ -73,8 +85,7 @@ pub fn excluded<R>(work: impl FnOnce() -> R) -> Option<R> {
 
 pub fn begin(stream: Handle, mode: c_uint, call: impl FnOnce() -> Status) -> Status {
     watch_this_thread();
-    // SAFETY: the output is ours.
-    let context = output(|context| unsafe { driver::cuCtxGetCurrent(context) }).unwrap_or_default();
+    let context = context_of(stream);
     change(|open| open.push(Capture { context, stream, thread: threads::number(), mode }));
     let status = call();
     if status != SUCCESS {
@@ -100,7 +111,8 @@ pub unsafe fn end(stream: Handle, call: impl FnOnce() -> Status) -> Status {
     status
 }
 
-/// The stream's capture is over. It is the oldest on that handle, which may have a new owner by now.
+/// The stream's capture is over. If the stream was destroyed, another thread may have been given its handle
+/// and begun a capture of its own, so only the oldest on that handle goes.
 pub fn forget_stream(stream: Handle) {
     change(|open| {
         open.iter().position(|capture| capture.began_on(stream)).map(|at| open.remove(at));
@@ -108,7 +120,10 @@ pub fn forget_stream(stream: Handle) {
 }
 
 pub fn forget_context(context: Handle) {
-    change(|open| open.retain(|capture| capture.context != context || context == Handle::NULL));
+    // As in `thread_ended`.
+    if is_any_open() {
+        change(|open| open.retain(|capture| capture.context != context || context == Handle::NULL));
+    }
 }
 
 /// From now on a capture might begin unseen, so we act as if one were always open.
@@ -140,6 +155,7 @@ extern "C" fn thread_ended(thread: *mut c_void) {
     let is_its = |capture: &Capture| capture.thread == thread.addr();
     change(|open| {
         open.retain(|capture| !is_its(capture) || capture.stream != Handle::PER_THREAD_STREAM);
+        // That mode restricts only the thread that began it, so now it restricts nobody.
         for capture in open.iter_mut().filter(|open| is_its(open) && open.mode == THREAD_LOCAL_MODE)
         {
             capture.mode = RELAXED_MODE;

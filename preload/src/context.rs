@@ -27,6 +27,7 @@ static CONTEXTS: [Context; MOST_DEVICES] = {
 
 /// How many contexts are alive, whether we serve them or not.
 static ALIVE: AtomicUsize = AtomicUsize::new(0);
+static MOST_ALIVE: AtomicUsize = AtomicUsize::new(0);
 
 /// One device's primary context. It keeps its handle when it ends and starts again, but not its id.
 pub struct Context {
@@ -58,6 +59,10 @@ pub fn with_handle(handle: Handle) -> Option<&'static Context> {
     CONTEXTS.iter().find(|context| context.handle() == handle).filter(|_| handle != Handle::NULL)
 }
 
+pub fn all() -> impl Iterator<Item = &'static Context> {
+    CONTEXTS.iter().filter(|context| context.is_open())
+}
+
 pub fn of_device(device: usize) -> &'static Context {
     &CONTEXTS[device]
 }
@@ -66,8 +71,12 @@ pub fn is_only_one() -> bool {
     ALIVE.load(Relaxed) == 1
 }
 
+pub fn most_alive() -> usize {
+    MOST_ALIVE.load(Relaxed)
+}
+
 pub fn count_start() {
-    ALIVE.fetch_add(1, Relaxed);
+    MOST_ALIVE.fetch_max(ALIVE.fetch_add(1, Relaxed) + 1, Relaxed);
 }
 
 pub fn count_end() {
@@ -162,9 +171,8 @@ impl Context {
             while driver::cuStreamQuery(self.idle_stream()) == Err(NOT_READY) {
                 (start.elapsed() < PATIENCE).then(hint::spin_loop).ok_or(NOT_READY)?;
             }
-            // Only a synchronize makes a pool hand freed memory back to the device.
-            driver::cuStreamSynchronize(self.idle_stream())
         }
+        Ok(())
     }
 }
 

@@ -91,6 +91,7 @@ driver_calls! {
     fn cuMemFreeAsync(address: Address, stream: Handle);
     fn cuMemFreeHost(address: Address);
     fn cuMemFree_v2(address: Address);
+    fn cuMemGetInfo_v2(free: *mut usize, total: *mut usize);
     fn cuMemsetD8Async(address: Address, value: u8, bytes: usize, stream: Handle);
     fn cuStreamCreate(stream: *mut Handle, flags: c_uint);
     fn cuStreamIsCapturing(stream: Handle, status: *mut c_uint);

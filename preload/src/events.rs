@@ -233,7 +233,9 @@ pub unsafe fn wait(
             return call(handle);
         }
         let needs_blank = |event: &&Event| {
-            // A capture refuses a wait on a finished event, but not on a new one.
+            // An event that was shared unrecorded may still have only an earlier owner's record. A capture
+            // refuses a wait on that, where it would accept a new event. If the driver says that there is
+            // nothing to wait for, the blank is as good, whoever made the record.
             let is_doubtful = matches!(event.state.load(Relaxed), UNRECORDED | SHARED);
             // SAFETY: passed on from the caller.
             event.is_surely_unrecorded()
@@ -248,7 +250,9 @@ pub unsafe fn wait(
 /// The event is alive.
 #[cold]
 unsafe fn has_finished(event: Handle) -> bool {
-    // SAFETY: passed on from the caller. A query would invalidate a capture that had recorded the event.
+    // A query would invalidate a capture that had recorded the event. The time is asked only for its error,
+    // which tells of that harmlessly.
+    // SAFETY: passed on from the caller.
     relaxed(|| unsafe {
         match output(|time| driver::cuEventElapsedTime(time, event, event)) {
             Err(CAPTURED_EVENT) => Err(CAPTURED_EVENT),
@@ -268,7 +272,8 @@ pub fn share(handle: Handle) {
         SHELVED | SHARED => {}
         UNRECORDED => {
             let context = context::of_device(event.device());
-            // As we step aside, the event may have been destroyed since we found it, and its entry reused.
+            // `share_all` races with the program, which may have destroyed the event between our lookup and
+            // our claim. The entry may then be another event's.
             let is_still_listed = EVENTS.get(handle).is_some_and(|now| std::ptr::eq(now, event));
             // SAFETY: it is listed, and our claim holds off its destroy. The context has been entered.
             let _ = context.enter(|| unsafe {

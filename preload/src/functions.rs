@@ -6,7 +6,7 @@
 use std::ffi::CStr;
 
 use crate::driver::{Handle, Output, Status};
-use crate::shelves::{Map, new_map};
+use crate::map::{Map, new_map};
 use crate::threads::{self, Lock, SHARDS};
 use crate::{context, give_way, report, settings};
 

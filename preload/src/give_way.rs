@@ -20,16 +20,16 @@ static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 /// For a create that is quick, and that we will not need again once the program has warmed up.
 pub fn while_creating<R>(create: impl FnOnce() -> R) -> R {
-    pausing_from(0, create)
+    pausing_after(Duration::ZERO, create)
 }
 
 /// For one that is slow anyway and may keep coming, so that launches should go on unless it is stuck.
 pub fn if_starved<R>(create: impl FnOnce() -> R) -> R {
-    pausing_from((EPOCH.elapsed() + LONGEST_PAUSE).as_micros() as u64, create)
+    pausing_after(LONGEST_PAUSE, create)
 }
 
-fn pausing_from<R>(moment: u64, create: impl FnOnce() -> R) -> R {
-    PAUSE_FROM.store(moment, Relaxed);
+fn pausing_after<R>(delay: Duration, create: impl FnOnce() -> R) -> R {
+    PAUSE_FROM.store((EPOCH.elapsed() + delay).as_micros() as u64, Relaxed);
     CREATING.fetch_add(1, Relaxed);
     let result = create();
     CREATING.fetch_sub(1, Relaxed);
@@ -46,10 +46,9 @@ pub fn before_launch() {
 #[cold]
 #[inline(never)]
 fn pause() {
-    let start = EPOCH.elapsed();
-    let is_wanted =
-        || CREATING.load(Relaxed) != 0 && PAUSE_FROM.load(Relaxed) <= start.as_micros() as u64;
-    while is_wanted() && EPOCH.elapsed() < start + LONGEST_PAUSE {
+    // A create that is still not done by the end of this is waiting for something other than launches.
+    let from = Duration::from_micros(PAUSE_FROM.load(Relaxed));
+    while CREATING.load(Relaxed) != 0 && (from..from + LONGEST_PAUSE).contains(&EPOCH.elapsed()) {
         thread::yield_now();
     }
 }

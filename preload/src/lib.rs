@@ -25,6 +25,7 @@
     any(target_arch = "x86_64", target_arch = "aarch64")
 ))]
 
+mod at_exit;
 mod attach;
 mod capture;
 mod context;
@@ -34,6 +35,7 @@ mod functions;
 mod give_way;
 mod hooks;
 mod lifecycle;
+mod map;
 mod memory;
 mod order;
 mod process;

@@ -122,8 +122,7 @@ pub fn step_aside(reason: impl FnOnce() -> String) {
         process::enter(Phase::SteppingAside, reason);
         if has_started() {
             events::share_all();
-            // What is still in use after this goes back at a later synchronize, or before a refusal.
-            memory::give_back(PATIENCE, || false);
+            memory::shortage::give_back_for_good(PATIENCE);
             memory::forget_lent();
         }
         capture::assume_one_for_good();

@@ -60,7 +60,7 @@ impl Stream {
         self.ordered_in.store(0, Relaxed);
         self.misses.store(0, Relaxed);
         // Release, with the load in `is_of`, since any thread may be the first on a legacy stream. If two
-        // race, either serial is still this stream's alone.
+        // are, it changes its serial once. That only strands a few blocks, as no other stream gets the old one.
         self.context_id.store(context.id(), Release);
     }
 
@@ -81,14 +81,14 @@ impl Stream {
         self.is_non_blocking.load(Relaxed) || self.ordered_in.load(Relaxed) == TURN.load(Relaxed)
     }
 
-    /// Makes a free on this stream, whose handle is given.
+    /// Makes a real free on this stream, and notes that the stream is in order for the rest of the turn.
     #[inline]
     pub fn ordered_by(&self, handle: Handle, free: impl FnOnce() -> Status) -> Status {
         if self.is_non_blocking.load(Relaxed) {
             return free();
         }
-        // The turn is taken first. Whatever the other side had counted by then is in the driver already,
-        // and whatever it counts later ends the turn.
+        // Every call takes its turn after it has reached the driver, but this one before. So the other
+        // side's work is either in the driver ahead of this free, or ends the turn that we note.
         let (turn, status) = (take_turn(handle), free());
         if status == SUCCESS {
             self.ordered_in.store(turn, Relaxed);

@@ -2,8 +2,8 @@
 
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicU8;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU8};
 
 /// The library only ever moves down this list.
 #[derive(Clone, Copy)]
@@ -18,6 +18,8 @@ pub enum Phase {
 }
 
 static PHASE: AtomicU8 = AtomicU8::new(Phase::Recycling as u8);
+/// Relaxed: it is set while the child has one thread.
+static IS_CHILD: AtomicBool = AtomicBool::new(false);
 static REASON: OnceLock<String> = OnceLock::new();
 
 #[inline(always)]
@@ -46,10 +48,15 @@ pub fn reason_for_stepping_aside() -> Option<&'static str> {
 /// A child cannot use its parent's driver once that has a context.
 pub fn turn_off_in_children() {
     extern "C" fn turn_off() {
+        IS_CHILD.store(true, Relaxed);
         PHASE.store(Phase::Off as u8, Release);
     }
     // SAFETY: `turn_off` is async-signal-safe.
     unsafe { libc::pthread_atfork(None, None, Some(turn_off)) };
+}
+
+pub fn is_child() -> bool {
+    IS_CHILD.load(Relaxed)
 }
 
 /// Gives `None` after a panic, and turns the library off.

@@ -9,7 +9,7 @@ use std::ffi::CStr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::driver::{Output, Status};
-use crate::shelves::{Map, new_map};
+use crate::map::{Map, new_map};
 use crate::threads::Lock;
 use crate::{lifecycle, process};
 

@@ -7,6 +7,8 @@ use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::{env, fmt};
 
+use crate::threads;
+
 pub static EVENTS: Switch = Switch::new("EVENTS", true);
 pub static STREAMS: Switch = Switch::new("STREAMS", true);
 pub static FUNCTIONS: Switch = Switch::new("FUNCTIONS", true);
@@ -84,5 +86,6 @@ pub fn largest_block() -> usize {
 
 /// Writes a line to stderr in one piece. A closed stderr is no reason to panic.
 pub fn say(message: fmt::Arguments) {
-    let _ = io::stderr().write_all(format!("gpu-event-pool: {message}\n").as_bytes());
+    let line = format!("gpu-event-pool: {message}\n");
+    let _ = threads::uncancellable(|| io::stderr().write_all(line.as_bytes()));
 }

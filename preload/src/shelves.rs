@@ -1,16 +1,10 @@
 //! Where idle objects of every kind wait for their next owner.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::hash::Hash;
 use std::iter;
 
-use rustc_hash::FxBuildHasher;
-
-pub type Map<K, V> = HashMap<K, V, FxBuildHasher>;
-
-pub const fn new_map<K, V>() -> Map<K, V> {
-    Map::with_hasher(FxBuildHasher)
-}
+use crate::map::{Map, new_map};
 
 /// One shelf for each key. A key holds all that a program can ask of a new object, so that any object
 /// on its shelf will do.

@@ -53,12 +53,15 @@ pub fn create(
     };
     let make = || {
         let Some(context) = context else { return call() };
-        let status = give_way::while_creating(call);
+        // The driver clamps any other priority, and each would need a shelf of its own.
+        let is_wanted = settings::STREAMS.is_on() && (-8..=0).contains(&priority);
+        let status = if is_wanted { give_way::while_creating(call) } else { call() };
         // It is listed even if streams are not recycled, for the sake of its events and its memory.
         if let Some(handle) = stream.written(status) {
             CREATED.insert(handle, |stream| {
                 stream.start(context, flags == STREAM_NON_BLOCKING);
-                stream.fate.store(shelf_key(context, flags, priority), Relaxed);
+                let fate = if is_wanted { shelf_key(context, flags, priority) } else { UNIQUE };
+                stream.fate.store(fate, Relaxed);
             });
         }
         status
@@ -76,7 +79,7 @@ pub unsafe fn destroy(handle: Handle, call: impl FnOnce() -> Status) -> Status {
     // SAFETY: passed on from the caller.
     let is_capturing = handle != Handle::NULL && unsafe { capture::includes(handle) };
     let shelve = || {
-        let stream = stream.filter(|_| settings::STREAMS.is_on() && !is_capturing)?;
+        let stream = stream.filter(|_| !is_capturing)?;
         context::current()?;
         let mut shelves = SHELVES.lock();
         let key = stream.fate.load(Relaxed);

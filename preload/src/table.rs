@@ -11,7 +11,7 @@ use crate::driver::Handle;
 
 const WAYS: usize = 4;
 const VACANT: usize = 0;
-/// Its entry is being written. No object has this handle, or the one above.
+/// Its entry is being written. No object's handle is `VACANT` or `RESERVED`.
 const RESERVED: usize = 1;
 
 pub trait Entry {

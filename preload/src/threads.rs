@@ -1,6 +1,7 @@
 //! Telling threads apart, and the locks that they share.
 
 use std::cell::Cell;
+use std::ffi::c_int;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -45,4 +46,17 @@ impl<T> Lock<T> {
     pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
         self.0.try_lock().ok()
     }
+}
+
+/// Holds off `pthread_cancel` during work that sleeps or writes, since it cannot unwind through Rust.
+pub fn uncancellable<R>(work: impl FnOnce() -> R) -> R {
+    const DISABLED: c_int = 1;
+    unsafe extern "C" {
+        safe fn pthread_setcancelstate(state: c_int, old_state: &mut c_int) -> c_int;
+    }
+    let mut before = 0;
+    pthread_setcancelstate(DISABLED, &mut before);
+    let result = work();
+    pthread_setcancelstate(before, &mut 0);
+    result
 }

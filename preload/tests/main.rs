@@ -68,6 +68,7 @@ macro_rules! on_either_driver {
             cached_memory_goes_back_before_a_failure [alone] saves ordered,
             a_failure_waits_for_frees_behind_a_kernel [alone] saves ordered,
             an_idle_threads_cache_does_not_wait_for_other_streams [alone] saves ordered,
+            a_busy_stream_gets_its_own_blocks_back_at_once [alone] saves ordered,
             // Plain and pinned memory.
             a_plain_free_waits_for_the_whole_device saves plain and pinned,
             blocks_read_as_zeros_where_the_drivers_do saves plain and pinned,
@@ -77,6 +78,10 @@ macro_rules! on_either_driver {
             pinned_blocks_keep_to_their_flags saves pinned,
             a_block_inherits_no_id_attribute_or_export saves plain,
             plain_blocks_go_back_before_a_failure [alone] saves plain,
+            two_threads_may_run_short_together [alone] saves plain,
+            a_hopeless_request_is_refused_at_once [alone] saves plain,
+            a_capture_gets_plain_blocks_back_too [alone] saves plain,
+            an_unknown_call_in_a_capture_waits_for_no_kernel saves plain => "cuGreenCtxGetId",
             // Streams and functions.
             a_new_stream_is_idle saves streams,
             a_new_stream_has_what_was_asked_for_and_nothing_else saves streams,
@@ -143,6 +148,7 @@ mod stand_in {
     scenarios! {
         Driver::StandIn, [];
         a_plain_free_keeps_an_earlier_owners_order saves ordered,
+        a_thread_that_is_short_of_memory_may_be_cancelled saves plain,
         other_calls_get_cached_memory_too saves ordered,
         a_thread_may_end_with_work_pending saves ordered,
         an_unknown_call_may_record_an_event saves events => "cuGraphAddNode_v3",
@@ -184,6 +190,22 @@ mod stand_in {
     fn an_old_driver_keeps_its_memory() {
         let run = Run::scenario(Driver::OldStandIn, "every_kind");
         assert_eq!(kinds_left_alone(&run), ["ORDERED", "PLAIN", "PINNED"]);
+    }
+
+    #[test]
+    fn the_report_says_why_little_was_saved() {
+        for (driver, name, note) in [
+            (Driver::OldStandIn, "every_kind", "12.5"),
+            (Driver::StandIn, "contexts_share_nothing", "second context"),
+            (
+                Driver::StandIn,
+                "recycling_resumes_after_a_capture_loses_its_stream_thread_or_context",
+                "open capture",
+            ),
+        ] {
+            let notes = compare(&Run::scenario(driver, name)).notes;
+            assert!(matches!(&notes[..], [only] if only.contains(note)), "{notes:?}");
+        }
     }
 
     #[test]

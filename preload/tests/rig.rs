@@ -193,6 +193,7 @@ pub struct Report {
     pub peak_mib: f64,
     /// Why it stepped aside.
     pub reason: Option<String>,
+    pub notes: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -234,6 +235,10 @@ pub fn compare(run: &Run) -> Report {
             "ordered" => &mut report.ordered,
             "plain" => &mut report.plain,
             "pinned" => &mut report.pinned,
+            "note" => {
+                report.notes.push(line.into());
+                continue;
+            }
             "most" => {
                 report.peak_mib = numbers[0];
                 continue;

@@ -8,7 +8,7 @@ use libc::{
     Elf64_Phdr, Elf64_Sym, PF_R, PF_W, PF_X, PT_DYNAMIC, PT_GNU_RELRO, PT_LOAD, dl_phdr_info,
 };
 
-use crate::shelves::Map;
+use crate::map::Map;
 
 // The tags of the dynamic section's entries.
 const DT_PLTRELSZ: usize = 2;

@@ -15,11 +15,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use elf::Library;
 
+use crate::map::Map;
 use crate::process::{self, Phase};
-use crate::settings::{self, say};
-use crate::shelves::Map;
 use crate::threads::Lock;
-use crate::{driver, hooks, lifecycle, redirects, report};
+use crate::{driver, hooks, lifecycle, redirects};
 
 /// The calls of CUDA 13.0 that have no hook and need none. Any other gets a tripwire.
 const HARMLESS: &str = include_str!("harmless.txt");
@@ -69,7 +68,7 @@ fn attach(driver: &Library) -> Result<(), &'static str> {
     let calls = driver.exports().filter_map(|export| Some((call_name(export.name)?, export)));
     let calls: Map<_, _> = calls.collect();
     if calls.values().any(|export| !driver.contains(export.address)) {
-        // We have been here already.
+        // Its symbols lead out of it, to our hooks, so we have been here already.
         return Ok(());
     }
     *has_met_driver = true;
@@ -114,33 +113,9 @@ fn attach(driver: &Library) -> Result<(), &'static str> {
     is_done.then_some(()).ok_or("the system does not let it redirect the driver's calls")
 }
 
-#[used]
-#[unsafe(link_section = ".fini_array")]
-static AT_EXIT: extern "C" fn() = report_at_exit;
-
-extern "C" fn report_at_exit() {
-    if process::has_reached(Phase::Off) && process::reason_for_stepping_aside().is_none() {
-        // This is a forked child, and the figures are its parent's.
-        return;
-    }
-    process::contain_panic(|| {
-        let mut reason = process::reason_for_stepping_aside();
-        if HAS_MET_DRIVER.try_lock().is_some_and(|has_met| !*has_met) {
-            elf::for_each(|library| {
-                reason = reason.or(is_driver(library).then_some("the driver was loaded unnoticed"));
-            });
-        }
-        if settings::REPORT.is_on() {
-            report::print();
-        }
-        if let Some(reason) = reason
-            && if lifecycle::has_started() {
-                settings::REPORT.is_on()
-            } else {
-                settings::REPORT.read()
-            }
-        {
-            say(format_args!("stepped aside, because {reason}"));
-        }
-    });
+/// Whether there is a driver that never called us. It cannot, if the program has its own `__gmon_start__`.
+pub fn has_missed_driver() -> bool {
+    let mut is_loaded = false;
+    elf::for_each(|library| is_loaded |= is_driver(library));
+    is_loaded && HAS_MET_DRIVER.try_lock().is_some_and(|has_met| !*has_met)
 }

@@ -23,6 +23,11 @@ struct LaunchAttribute {
     _rest: [u8; 56],
 }
 
+/// `CUipcMemHandle`, which is passed by value.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Exported([u8; 64]);
+
 /// `CUgraphNodeParams`.
 #[repr(C)]
 pub struct NodeParams {
@@ -90,9 +95,11 @@ pub unsafe fn inspect_node(node: *const NodeParams) {
 pub unsafe fn inspect_query(attributes: *const c_uint, count: c_uint, address: Address) -> Address {
     const P2P_TOKENS: c_uint = 5;
     const BUFFER_ID: c_uint = 7;
+    const MEMORY_BLOCK_ID: c_uint = 20;
     let count = if attributes.is_null() { 0 } else { count as usize };
     // SAFETY: the driver is about to read as many.
-    if (0..count).any(|index| matches!(unsafe { *attributes.add(index) }, P2P_TOKENS | BUFFER_ID)) {
+    let mut asked = (0..count).map(|index| unsafe { *attributes.add(index) });
+    if asked.any(|attribute| matches!(attribute, P2P_TOKENS | BUFFER_ID | MEMORY_BLOCK_ID)) {
         memory::make_unique(address);
     }
     memory::or_nowhere(address)

@@ -1,8 +1,9 @@
 //! What every hook has in common.
 
-use crate::driver::{self, Handle, NOT_READY, OUT_OF_MEMORY, SUCCESS, Status};
+use crate::driver::{self, Handle, OUT_OF_MEMORY, SUCCESS, Status};
+use crate::memory::shortage::{self, Need};
 use crate::process::{self, Phase};
-use crate::{give_way, memory, order};
+use crate::{give_way, order};
 
 /// The program's call, as its handler sees it.
 #[derive(Clone, Copy)]
@@ -34,6 +35,31 @@ impl<Forward: Fn() -> Status, Real> Call<Forward, Real> {
         status
     }
 
+    /// Like `queue`, for a batch, whose first part must not run twice.
+    pub fn queue_once(&self, stream: Handle) -> Status {
+        let status = note_fault((self.as_made)());
+        order::take_turn(self.stream(stream));
+        status
+    }
+
+    /// Forwards an allocation of device memory.
+    ///
+    /// # Safety
+    /// `stream` is the call's own, if it has one.
+    #[inline(always)]
+    pub unsafe fn allocate(&self, bytes: usize, stream: Option<Handle>) -> Status {
+        let stream = stream.map(|stream| self.stream(stream));
+        let status = match (self.as_made)() {
+            // SAFETY: passed on from the caller.
+            OUT_OF_MEMORY => unsafe {
+                shortage::retry(Need { device_bytes: Some(bytes), stream }, &self.as_made)
+            },
+            status => note_fault(status),
+        };
+        stream.map(order::take_turn);
+        status
+    }
+
     #[inline(always)]
     pub fn launch(&self, stream: Handle) -> Status {
         give_way::before_launch();
@@ -45,16 +71,19 @@ impl<Forward: Fn() -> Status, Real> Call<Forward, Real> {
 #[inline(always)]
 pub fn checked(call: impl Fn() -> Status) -> Status {
     match call() {
-        status @ (SUCCESS | NOT_READY) => status,
-        OUT_OF_MEMORY => memory::retry(&call),
-        status => {
-            // The program knows of the fault now, so it must get the driver's error from every later call.
-            if driver::is_fault(status) {
-                process::enter(Phase::Aside, || format!("the driver reported fault {status}"));
-            }
-            status
-        }
+        // SAFETY: the need names no stream.
+        OUT_OF_MEMORY => unsafe { shortage::retry(Need::default(), &call) },
+        status => note_fault(status),
     }
+}
+
+/// Once the program knows of a fault, it must get the driver's error from every later call.
+#[inline(always)]
+fn note_fault(status: Status) -> Status {
+    if status != SUCCESS && driver::is_fault(status) {
+        process::enter(Phase::SteppingAside, || format!("the driver reported fault {status}"));
+    }
+    status
 }
 
 /// Defines the hooks, and `install`. The names in a row share its signature.
@@ -74,7 +103,7 @@ macro_rules! hooks {
                 $($(stringify!($name) => (&$name::REAL, $name::HOOKS.map(|hook| hook as usize)),)+)*
                 _ => return None,
             };
-            reals[usize::from(is_per_thread)].store(real, Relaxed);
+            reals[usize::from(is_per_thread)].store(real, std::sync::atomic::Ordering::Relaxed);
             Some(hooks[usize::from(is_per_thread)])
         }
     };
@@ -99,7 +128,13 @@ macro_rules! hook {
     ($name:ident ($($argument:ident $(: $type:ty)?),* $(,)?) |$call:ident| $handler:expr) => {
         #[allow(non_snake_case, unused_unsafe)]
         mod $name {
+            use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+            // The row's own types and handlers.
             use super::*;
+            use crate::driver::UNKNOWN;
+            use crate::hooks::call::Call;
+            use crate::process::{self, Phase};
 
             type Function = unsafe extern "C" fn($(type_or_word!($($type)?)),*) -> Status;
 

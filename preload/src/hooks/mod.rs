@@ -9,17 +9,15 @@ mod arguments;
 mod call;
 
 use std::ffi::{c_char, c_int, c_uint};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use arguments::{LaunchConfig, NodeParams};
-use call::{Call, checked};
+use arguments::{Exported, LaunchConfig, NodeParams};
+use call::checked;
 
-use crate::driver::{Address, Handle, Output, Status, UNKNOWN};
+use crate::driver::{Address, Handle, Output, Status};
 use crate::memory::ledger::{self, Waited};
 use crate::memory::ordered;
 use crate::memory::plain::{DEVICE, PINNED};
-use crate::process::{self, Phase};
 use crate::{capture, events, functions, lifecycle, memory, order, redirects, streams};
 
 /// Stands for the flags of a call that takes none, and matches no others.
@@ -115,7 +113,7 @@ hooks! {
         => |call| begin_capture(call.stream(stream), mode, || call.forward());
     cuStreamBeginCaptureToGraph(stream, graph, after, edges, count, mode: c_uint)
         => |call| begin_capture(call.stream(stream), mode, || call.forward());
-    cuStreamEndCapture(stream, graph) => |call| capture::end(call.stream(stream), || call.forward());
+    cuStreamEndCapture(stream, graph) => |call| capture::end(call.stream(stream), call.as_made);
 
     // Functions.
     cuModuleGetFunction(function: Output<Handle>, module, name: *const c_char)
@@ -124,9 +122,12 @@ hooks! {
 
     // Stream-ordered memory.
     cuMemAllocAsync(address: Output<Address>, bytes: usize, stream)
-        => |call| ordered::allocate(address, bytes, None, call.stream(stream), || call.queue(stream));
+        => |call| ordered::allocate(address, bytes, None, call.stream(stream), || call.allocate(bytes, Some(stream)));
     cuMemAllocFromPoolAsync(address: Output<Address>, bytes: usize, pool, stream)
-        => |call| ordered::allocate(address, bytes, Some(pool), call.stream(stream), || call.queue(stream));
+        => |call| ordered::allocate(address, bytes, Some(pool), call.stream(stream), || {
+            // The pool may be on the host, or on another device, so its size says nothing.
+            call.allocate(0, Some(stream))
+        });
     cuMemFreeAsync(address: Address, stream)
         => |call| memory::free_async(address, call.stream(stream), || call.queue(stream));
     cuMemPoolTrimTo(pool, bytes) => |call| { ledger::give_back_all(TRIM_PATIENCE); call.forward() };
@@ -136,7 +137,7 @@ hooks! {
 
     // Plain and pinned memory.
     cuMemAlloc_v2(address: Output<Address>, bytes: usize)
-        => |call| DEVICE.allocate(address, bytes, 0, || call.forward());
+        => |call| DEVICE.allocate(address, bytes, 0, || call.allocate(bytes, None));
     cuMemAllocPitch_v2(address: Output<Address>, pitch: Output<usize>, width, height: usize, item) => |call| {
         let status = call.forward();
         if let Some((address, pitch)) = address.written(status).zip(pitch.written(status)) {
@@ -185,25 +186,31 @@ hooks! {
 
     // Other work on a stream. These rows are grouped by where the stream stands, so `a` to `h` mean nothing.
     cuLaunchHostFunc(stream, a, b) => |call| call.queue(stream);
-    cuStreamAddCallback | cuStreamBatchMemOp | cuStreamBatchMemOp_v2
+    cuStreamAddCallback
     | cuStreamWaitValue32 | cuStreamWaitValue32_v2 | cuStreamWaitValue64 | cuStreamWaitValue64_v2
     | cuStreamWriteValue32 | cuStreamWriteValue32_v2 | cuStreamWriteValue64 | cuStreamWriteValue64_v2
     (stream, a, b, c) => |call| call.queue(stream);
     cuMemcpy2DAsync_v2 | cuMemcpy3DAsync_v2 | cuMemcpy3DPeerAsync(a, stream) => |call| call.queue(stream);
-    cuGraphicsMapResources | cuGraphicsUnmapResources | cuMemMapArrayAsync(a, b, stream)
+    cuGraphicsMapResources | cuGraphicsUnmapResources(a, b, stream)
         => |call| call.queue(stream);
-    cuMemcpyAsync | cuMemcpyHtoDAsync_v2 | cuMemcpyDtoHAsync_v2 | cuMemcpyDtoDAsync_v2 | cuMemcpy3DBatchAsync_v2
+    cuMemcpyAsync | cuMemcpyHtoDAsync_v2 | cuMemcpyDtoHAsync_v2 | cuMemcpyDtoDAsync_v2
     | cuMemsetD8Async | cuMemsetD16Async | cuMemsetD32Async | cuMemPrefetchAsync
     | cuSignalExternalSemaphoresAsync | cuWaitExternalSemaphoresAsync
     (a, b, c, stream) => |call| call.queue(stream);
-    cuMemcpyHtoAAsync_v2 | cuMemcpyAtoHAsync_v2 | cuMemcpy3DBatchAsync | cuMemPrefetchAsync_v2
-    | cuMemBatchDecompressAsync | cuMemDiscardBatchAsync
+    cuMemcpyHtoAAsync_v2 | cuMemcpyAtoHAsync_v2 | cuMemPrefetchAsync_v2
     (a, b, c, d, stream) => |call| call.queue(stream);
     cuMemcpyPeerAsync | cuMemsetD2D8Async | cuMemsetD2D16Async | cuMemsetD2D32Async
     (a, b, c, d, e, stream) => |call| call.queue(stream);
+
+    // Batches.
+    cuStreamBatchMemOp | cuStreamBatchMemOp_v2(stream, a, b, c) => |call| call.queue_once(stream);
+    cuMemMapArrayAsync(a, b, stream) => |call| call.queue_once(stream);
+    cuMemcpy3DBatchAsync_v2(a, b, c, stream) => |call| call.queue_once(stream);
+    cuMemcpy3DBatchAsync | cuMemBatchDecompressAsync | cuMemDiscardBatchAsync(a, b, c, d, stream)
+        => |call| call.queue_once(stream);
     cuMemcpyBatchAsync_v2 | cuMemPrefetchBatchAsync | cuMemDiscardAndPrefetchBatchAsync
-    (a, b, c, d, e, f, g, stream) => |call| call.queue(stream);
-    cuMemcpyBatchAsync(a, b, c, d, e, f, g, h, stream) => |call| call.queue(stream);
+    (a, b, c, d, e, f, g, stream) => |call| call.queue_once(stream);
+    cuMemcpyBatchAsync(a, b, c, d, e, f, g, h, stream) => |call| call.queue_once(stream);
 
     // Work on the default stream.
     cuMemcpy2D_v2 | cuMemcpy2DUnaligned_v2 | cuMemcpy3D_v2 | cuMemcpy3DPeer(a) => |call| call.queue(Handle::NULL);
@@ -217,18 +224,36 @@ hooks! {
     cuMemcpyPeer(a, b, c, d, e) => |call| { let status = call.forward(); order::end_turn(); status };
 
     // Other calls that can run out of memory, grouped by how many arguments they have.
-    cuFuncLoad(a) => |call| call.forward();
-    cuCtxSetLimit | cuCtxEnablePeerAccess | cuMemPoolCreate | cuMulticastCreate | cuMulticastAddDevice
-    | cuArrayCreate_v2 | cuArray3DCreate_v2 | cuModuleLoad | cuModuleLoadData | cuModuleLoadFatBinary
-    | cuKernelGetFunction | cuLibraryGetModule
+    cuIpcOpenMemHandle | cuIpcOpenMemHandle_v2(address, exported: Exported, flags) => |call| call.forward();
+    cuFuncLoad
+    (a) => |call| call.forward();
+    cuArray3DCreate_v2 | cuArrayCreate_v2 | cuCtxEnablePeerAccess | cuCtxSetLimit | cuFuncSetCacheConfig
+    | cuGraphKernelNodeSetParams | cuGraphKernelNodeSetParams_v2 | cuImportExternalMemory
+    | cuImportExternalSemaphore | cuKernelGetFunction | cuLibraryGetModule | cuMemPoolCreate | cuModuleLoad
+    | cuModuleLoadData | cuModuleLoadFatBinary | cuMulticastAddDevice | cuMulticastCreate | cuSurfObjectCreate
     (a, b) => |call| call.forward();
-    cuMemAllocManaged | cuMemHostRegister_v2 | cuMemPoolImportPointer | cuMemPoolSetAccess | cuMipmappedArrayCreate
-    | cuGraphInstantiateWithFlags | cuGraphInstantiateWithParams | cuFuncSetAttribute
+    cuExternalMemoryGetMappedBuffer | cuExternalMemoryGetMappedMipmappedArray | cuFuncGetAttribute
+    | cuFuncSetAttribute | cuGraphExecKernelNodeSetParams | cuGraphExecKernelNodeSetParams_v2
+    | cuGraphExecUpdate_v2 | cuGraphInstantiateWithFlags | cuGraphInstantiateWithParams
+    | cuGraphicsEGLRegisterImage | cuGraphicsGLRegisterBuffer | cuGraphicsVDPAURegisterOutputSurface
+    | cuGraphicsVDPAURegisterVideoSurface | cuKernelSetCacheConfig | cuLibraryGetKernel
+    | cuLibraryGetUnifiedFunction | cuMemAllocManaged | cuMemHostRegister_v2 | cuMemImportFromShareableHandle
+    | cuMemPoolImportPointer | cuMemPoolSetAccess | cuMipmappedArrayCreate | cuModuleEnumerateFunctions
+    | cuOccupancyMaxActiveClusters | cuOccupancyMaxPotentialClusterSize
     (a, b, c) => |call| call.forward();
-    cuMemCreate | cuMemSetAccess | cuModuleGetGlobal_v2 | cuLibraryGetGlobal | cuKernelSetAttribute
+    cuGraphExecUpdate | cuGraphicsGLRegisterImage | cuKernelGetAttribute | cuKernelSetAttribute
+    | cuLibraryGetGlobal | cuLibraryGetManaged | cuMemCreate | cuMemPoolImportFromShareableHandle
+    | cuMemSetAccess | cuModuleGetGlobal_v2 | cuOccupancyAvailableDynamicSMemPerBlock
+    | cuOccupancyMaxActiveBlocksPerMultiprocessor | cuTexObjectCreate
     (a, b, c, d) => |call| call.forward();
-    cuMemMap | cuMulticastBindAddr | cuGraphInstantiate | cuGraphInstantiate_v2 | cuModuleLoadDataEx
+    cuGraphAddKernelNode | cuGraphAddKernelNode_v2 | cuGraphAddMemAllocNode | cuGraphInstantiate
+    | cuGraphInstantiate_v2 | cuMemMap | cuModuleLoadDataEx | cuMulticastBindAddr
+    | cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags
     (a, b, c, d, e) => |call| call.forward();
-    cuMulticastBindMem(a, b, c, d, e, f) => |call| call.forward();
-    cuLibraryLoadData | cuLibraryLoadFromFile(a, b, c, d, e, f, g, h) => |call| call.forward();
+    cuMulticastBindMem | cuOccupancyMaxPotentialBlockSize
+    (a, b, c, d, e, f) => |call| call.forward();
+    cuOccupancyMaxPotentialBlockSizeWithFlags
+    (a, b, c, d, e, f, g) => |call| call.forward();
+    cuLibraryLoadData | cuLibraryLoadFromFile
+    (a, b, c, d, e, f, g, h) => |call| call.forward();
 }

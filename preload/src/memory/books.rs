@@ -9,7 +9,8 @@ use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::driver::Address;
-use crate::shelves::{Map, Shelves, new_map};
+use crate::map::{Map, new_map};
+use crate::shelves::Shelves;
 
 /// All that a program can ask of a new block.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -39,8 +40,25 @@ pub struct Block {
     pub state: State,
     /// It must really be freed.
     pub is_unique: bool,
-    /// When it was last shelved, by its kind's own clock. Zero means that no earlier owner left a trace.
+    /// For a stream-ordered block: the tick at which it was last shelved, or zero if it never was.
     pub freed_at: u64,
+    /// For a plain block: we have zeroed it since it was last shelved.
+    pub is_zeroed: bool,
+}
+
+impl Block {
+    /// One that the driver has just given to the program.
+    pub fn new(request: Request, device: usize, owner: u64) -> Self {
+        Self {
+            request,
+            device,
+            owner,
+            state: State::Lent,
+            is_unique: false,
+            freed_at: 0,
+            is_zeroed: false,
+        }
+    }
 }
 
 pub struct Owner {
@@ -57,6 +75,9 @@ pub struct Owner {
 struct Page {
     lent_bytes: usize,
     held_bytes: usize,
+    blocks: usize,
+    /// The most that it has had at once.
+    most_blocks: usize,
     /// One of its blocks has gone back to the driver, with whatever was written there.
     has_hole: bool,
     /// The `source` of the block for which the driver would have mapped it, had we kept nothing.
@@ -96,7 +117,10 @@ impl Pages {
             match from {
                 Some(State::Lent) => page.lent_bytes -= bytes,
                 Some(_) => page.held_bytes -= bytes,
-                None => {}
+                None => {
+                    page.blocks += 1;
+                    page.most_blocks = page.most_blocks.max(page.blocks);
+                }
             }
             if to == Some(State::Lent) && page.lent_bytes == 0 {
                 page.first_source = request.source;
@@ -104,10 +128,10 @@ impl Pages {
             match to {
                 Some(State::Lent) => page.lent_bytes += bytes,
                 Some(_) => page.held_bytes += bytes,
-                None => page.has_hole = true,
+                None => (page.blocks, page.has_hole) = (page.blocks - 1, true),
             }
             cost += cost_of(page);
-            if page.lent_bytes + page.held_bytes == 0 {
+            if page.blocks == 0 {
                 self.by_number.remove(&number);
             }
         }
@@ -158,7 +182,7 @@ impl Books {
         self.owners.iter().map(|(&serial, owner)| (serial, owner))
     }
 
-    /// Lists a block that is not empty, and not shelved.
+    /// Lists a block. It must have at least one byte, and be lent or withdrawn.
     pub fn add(&mut self, address: Address, block: Block) {
         let Block { device, freed_at, .. } = block;
         let new = || Owner { shelves: Shelves::new(), blocks: 0, device, freed_at, finished_at: 0 };
@@ -211,11 +235,11 @@ impl Books {
         self.set_state(address, State::Lent).map(|_| address)
     }
 
-    /// The block is not shelved already.
+    /// The caller has checked that the block is lent or withdrawn.
     #[inline]
     pub fn shelve(&mut self, address: Address, freed_at: u64) -> Option<()> {
         let block = self.set_state(address, State::Shelved)?;
-        block.freed_at = freed_at;
+        (block.freed_at, block.is_zeroed) = (freed_at, false);
         let (owner, request) = (block.owner, block.request);
         let owner = self.owners.get_mut(&owner)?;
         owner.freed_at = freed_at;
@@ -223,11 +247,18 @@ impl Books {
         Some(())
     }
 
+    pub fn shelve_zeroed(&mut self, address: Address) -> Option<()> {
+        self.shelve(address, 0)?;
+        self.blocks.get_mut(&address).map(|block| block.is_zeroed = true)
+    }
+
     /// Gives its size.
     pub fn withdraw(&mut self, address: Address) -> Option<usize> {
-        let &mut Block { owner, request, .. } = self.set_state(address, State::Withdrawn)?;
-        self.owners.get_mut(&owner)?.shelves.take_this(&request, &address);
-        Some(request.bytes)
+        let Block { owner, request, state, .. } = *self.get(address)?;
+        if state == State::Shelved {
+            self.owners.get_mut(&owner)?.shelves.take_this(&request, &address);
+        }
+        self.set_state(address, State::Withdrawn).map(|_| request.bytes)
     }
 
     pub fn withdraw_shelved(&mut self, owner: u64, most: usize) -> Vec<Address> {
@@ -237,13 +268,21 @@ impl Books {
     }
 
     pub fn first_source_in_page(&self, address: Address) -> Option<usize> {
-        self.pages.by_number.get(&(address >> self.pages.shift)).map(|page| page.first_source)
+        self.page(address).map(|page| page.first_source)
+    }
+
+    pub fn most_blocks_in_page(&self, address: Address) -> usize {
+        self.page(address).map_or(0, |page| page.most_blocks)
+    }
+
+    fn page(&self, address: Address) -> Option<&Page> {
+        self.pages.by_number.get(&(address >> self.pages.shift))
     }
 
     /// If the program has nothing left in this address's page: whether it has a hole, and its shelved blocks.
     pub fn deserted_page(&self, address: Address) -> Option<(bool, Vec<Address>)> {
         let (shift, number) = (self.pages.shift, address >> self.pages.shift);
-        let page = self.pages.by_number.get(&number).filter(|page| page.lent_bytes == 0)?;
+        let page = self.page(address).filter(|page| page.lent_bytes == 0)?;
         let inside = self.starts.range(number << shift..(number + 1) << shift).copied();
         let shelved = inside.filter(|start| self.blocks[start].state == State::Shelved);
         Some((page.has_hole, shelved.collect()))

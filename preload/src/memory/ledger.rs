@@ -15,33 +15,39 @@ use crate::context::{self, Context, MOST_DEVICES};
 use crate::driver::{
     self, Address, Handle, INVALID_CONTEXT, NOT_PERMITTED, SUCCESS, Status, relaxed,
 };
-use crate::order;
+use crate::map::{Map, new_map};
 use crate::threads::Lock;
+use crate::{capture, order};
 
 /// The steps in which the driver's pools grow and shrink.
 const PAGE_BYTES: usize = 32 << 20;
 
 pub(super) static LEDGER: Lock<Ledger> = Lock::new(Ledger {
     books: Books::new(PAGE_BYTES, &bound::ORDERED),
-    leaving: Vec::new(),
+    leaving: new_map(),
     late_free_at: [0; MOST_DEVICES],
 });
 /// Whether `leaving` has anything. Relaxed: whoever misses the news leaves the work to the next caller.
 static IS_ANY_LEAVING: AtomicBool = AtomicBool::new(false);
+/// Whether the driver has freed a block for the program since its last synchronize. A synchronize of ours
+/// would then shrink a pool that the program may be about to use again. Relaxed: only a hint.
+pub(super) static HAS_POOL_SLACK: AtomicBool = AtomicBool::new(false);
+/// Relaxed, like the clock whose tick it is.
+static LAST_CAPTURE_BEGAN_AT: AtomicU64 = AtomicU64::new(0);
 /// It ticks under the ledger's lock. Relaxed: a reader that sees an older tick only vouches for less.
 static CLOCK: AtomicU64 = AtomicU64::new(0);
 
 pub(super) struct Ledger {
     pub books: Books,
-    leaving: Vec<Leaving>,
-    /// When we last freed blocks in stream order, on each device. The program's own frees of them came
-    /// earlier, so it must not be refused for want of them.
+    /// By their stream's serial.
+    leaving: Map<u64, Leaving>,
+    /// When we last queued frees on one of the program's streams, for each device. On the bare driver those
+    /// blocks would be free already, so a call that is short of memory waits until these frees have run.
     late_free_at: [u64; MOST_DEVICES],
 }
 
 /// Withdrawn blocks of one stream, which has no more use for them once it has passed `freed_at`.
 struct Leaving {
-    stream: u64,
     device: usize,
     freed_at: u64,
     blocks: Vec<Address>,
@@ -55,8 +61,11 @@ impl Ledger {
         now
     }
 
-    fn add_leaving(&mut self, leaving: Leaving) {
-        self.leaving.push(leaving);
+    fn add_leaving(&mut self, stream: u64, Leaving { device, freed_at, blocks }: Leaving) {
+        let all =
+            self.leaving.entry(stream).or_insert(Leaving { device, freed_at, blocks: Vec::new() });
+        all.freed_at = all.freed_at.max(freed_at);
+        all.blocks.extend(blocks);
         IS_ANY_LEAVING.store(true, Relaxed);
     }
 
@@ -66,14 +75,14 @@ impl Ledger {
         address: Address,
         Block { owner, device, freed_at, .. }: Block,
     ) {
-        self.add_leaving(Leaving { stream: owner, device, freed_at, blocks: vec![address] });
+        self.add_leaving(owner, Leaving { device, freed_at, blocks: vec![address] });
     }
 
     pub fn send_off(&mut self, stream: u64) {
         let blocks = self.books.withdraw_shelved(stream, usize::MAX);
         if let Some(owner) = self.books.owner(stream).filter(|_| !blocks.is_empty()) {
             let (device, freed_at) = (owner.device, owner.freed_at);
-            self.add_leaving(Leaving { stream, device, freed_at, blocks });
+            self.add_leaving(stream, Leaving { device, freed_at, blocks });
         }
     }
 
@@ -90,16 +99,19 @@ impl Ledger {
     }
 }
 
-/// Frees up to `most` of a stream's shelved blocks in its order.
+/// Frees up to `most` of a stream's shelved blocks in its order, and with them those that are leaving.
 ///
 /// # Safety
 /// The program has passed this stream to the call in progress, and it is not capturing.
 pub(super) unsafe fn free_shelved(stream: u64, handle: Handle, most: usize) {
     let mut ledger = LEDGER.lock();
-    let withdrawn = ledger.books.withdraw_shelved(stream, most);
+    let mut withdrawn = ledger.books.withdraw_shelved(stream, most);
+    withdrawn.extend(ledger.leaving.remove(&stream).into_iter().flat_map(|leaving| leaving.blocks));
+    IS_ANY_LEAVING.store(!ledger.leaving.is_empty(), Relaxed);
     let blocks = ledger.books.remove_all(withdrawn);
-    drop(ledger);
     let Some(&(_, Block { device, .. })) = blocks.first() else { return };
+    let _errand = bound::Errand::begin();
+    drop(ledger);
     // SAFETY: passed on from the caller, and the blocks' work is on this stream.
     unsafe { release(blocks, handle) };
     let mut ledger = LEDGER.lock();
@@ -129,10 +141,13 @@ pub enum Waited {
     Event,
 }
 
-/// A synchronize tells us which work is over. It is also when the driver's pools shrink, so what is
-/// leaving should have left by its end.
+/// A synchronize tells us which work is over. The driver's pools shrink then, and the program may look at the
+/// free memory next, so we also give back what was waiting for that work.
 #[inline]
 pub fn synchronize(waited: Waited, call: impl FnOnce() -> Status) -> Status {
+    if HAS_POOL_SLACK.load(Relaxed) {
+        HAS_POOL_SLACK.store(false, Relaxed);
+    }
     let (before, status) = (CLOCK.load(Relaxed), call());
     if before != 0 && status == SUCCESS {
         note_finished(waited, before);
@@ -167,22 +182,24 @@ pub(super) fn give_back_unasked() {
 
 #[cold]
 fn collect() {
-    let mut devices: Vec<_> = LEDGER.lock().leaving.iter().map(|leaving| leaving.device).collect();
+    let mut devices: Vec<_> =
+        LEDGER.lock().leaving.values().map(|leaving| leaving.device).collect();
     devices.sort_unstable();
     devices.dedup();
     devices.retain(|&device| context::of_device(device).is_open());
     for device in devices {
         checkpoints::poll(device);
         let mut ledger = LEDGER.lock();
-        let (finished, waiting): (Vec<_>, _) =
-            std::mem::take(&mut ledger.leaving).into_iter().partition(|it| {
-                it.device == device && ledger.has_finished(it.stream, device, it.freed_at)
+        let (finished, waiting): (Map<_, _>, _) =
+            std::mem::take(&mut ledger.leaving).into_iter().partition(|(stream, it)| {
+                it.device == device && ledger.has_finished(*stream, device, it.freed_at)
             });
-        let is_any_waiting = waiting.iter().any(|leaving| leaving.device == device);
+        let is_any_waiting = waiting.values().any(|leaving| leaving.device == device);
         IS_ANY_LEAVING.store(!waiting.is_empty(), Relaxed);
         ledger.leaving = waiting;
         let blocks =
-            ledger.books.remove_all(finished.into_iter().flat_map(|it| it.blocks).collect());
+            ledger.books.remove_all(finished.into_values().flat_map(|it| it.blocks).collect());
+        let _errand = (!blocks.is_empty()).then(bound::Errand::begin);
         drop(ledger);
         if is_any_waiting {
             checkpoints::start(device, CLOCK.load(Relaxed));
@@ -192,7 +209,9 @@ fn collect() {
             // SAFETY: their work is over, and the context has been entered.
             let _ = context.enter(|| unsafe {
                 release(blocks, context.idle_stream());
-                context.finish_idle_stream()
+                context.finish_idle_stream()?;
+                // It returns at once, but only a synchronize makes a pool hand memory back to the device.
+                driver::cuStreamSynchronize(context.idle_stream())
             });
         }
     }
@@ -211,14 +230,14 @@ pub(super) fn give_back_finished(moment: u64) -> bool {
     collect();
     let ledger = LEDGER.lock();
     let is_due = |it: &Leaving| it.freed_at <= moment && context::of_device(it.device).is_open();
-    let is_any_left = ledger.leaving.iter().any(is_due);
+    let is_any_left = ledger.leaving.values().any(is_due);
     let late_free_at = ledger.late_free_at;
     drop(ledger);
     let has_passed = |(device, freed_at)| checkpoints::reach(device, freed_at, moment);
     late_free_at.into_iter().enumerate().all(has_passed) && !is_any_left
 }
 
-/// For a call that trims or destroys a pool.
+/// Gives back every block whose work is over, or ends within `patience`. The rest go on leaving.
 pub fn give_back_all(patience: Duration) {
     let (start, moment) = (Instant::now(), withdraw_all());
     while !give_back_finished(moment) && start.elapsed() < patience {
@@ -228,10 +247,17 @@ pub fn give_back_all(patience: Duration) {
 
 /// No checkpoint can be recorded during a capture, so one that may be needed then is recorded now.
 pub fn before_capture() {
-    if let Some(context) = context::current().filter(|_| bound::ORDERED.load(Relaxed) != 0) {
-        checkpoints::poll(context.device);
-        checkpoints::start(context.device, CLOCK.load(Relaxed));
+    if let Some(context) = context::current_even_if_aside()
+        .filter(|_| bound::held() != (0, 0) && !capture::is_any_open())
+    {
+        let now = LEDGER.lock().tick();
+        LAST_CAPTURE_BEGAN_AT.store(now, Relaxed);
+        checkpoints::reach(context.device, now, now);
     }
+}
+
+pub(super) fn last_capture_began_at() -> u64 {
+    LAST_CAPTURE_BEGAN_AT.load(Relaxed)
 }
 
 /// The context's work is over. Any blocks that we still hold will leave once the device has a context again.

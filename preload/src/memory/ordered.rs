@@ -4,19 +4,20 @@
 //! stream gets it again, so stream order alone keeps its owners apart. `ledger` gives blocks back.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::books::{Block, Request, State};
 use super::bound;
-use super::ledger::{self, LEDGER};
+use super::ledger::{self, HAS_POOL_SLACK, LEDGER};
 use crate::context::{self, Context};
 use crate::driver::{self, Address, Handle, INVALID_VALUE, Output, SUCCESS, Status};
 use crate::order::{self, Stream};
 use crate::{capture, report, settings};
 
-/// Listing a block that is never reused is a loss. A miss scores one and a hit takes off four, and from
-/// this score on, a stream tries only one allocation in `RETRY_EVERY`.
+/// An allocation is a miss if we have no block for it, and listing blocks that are never reused only costs
+/// time. So each stream keeps a score, in which a miss adds one and a hit takes off four. From this score on,
+/// only one allocation in `RETRY_EVERY` is looked up and listed.
 const TOO_MANY_MISSES: u32 = 256;
 const RETRY_EVERY: u32 = 64;
 /// A stream that has freed nothing for this many ticks loses its blocks when room is short.
@@ -25,6 +26,14 @@ const STALE_TICKS: u64 = 1024;
 /// Goes up when a pool's handle, or the lack of one, may come to mean another pool. Relaxed: the program
 /// orders such a change against the allocations that it should affect.
 static POOL_AGE: AtomicUsize = AtomicUsize::new(0);
+
+/// Relaxed: the program orders an allocation before a later one that could have had its memory.
+static IS_USED: AtomicBool = AtomicBool::new(false);
+
+/// Whether the program has ever allocated from a pool.
+pub(super) fn is_used() -> bool {
+    IS_USED.load(Relaxed)
+}
 
 #[inline]
 fn is_on() -> bool {
@@ -85,19 +94,22 @@ pub unsafe fn allocate(
     let list = |stream: &Stream, address| {
         let (misses, device) = (stream.misses.load(Relaxed), context?.device);
         stream.misses.store(misses.wrapping_add(1), Relaxed);
-        let (owner, state) = (stream.serial(), State::Lent);
-        let block = Block { request, device, owner, state, is_unique: false, freed_at: 0 };
+        let block = Block::new(request, device, stream.serial());
         let is_too_soon = handle == Handle::PER_THREAD_STREAM && is_thread_young();
         (is_tried(misses) && !is_too_soon).then(|| LEDGER.lock().books.add(address, block))
     };
-    // Whether the driver puts an allocation behind the legacy stream depends on the holes in its pool, and
-    // our blocks change those. A free always does, so one of ours goes first.
+    // The driver mostly puts an allocation on a blocking stream behind the legacy stream's work, but not when
+    // it fills a hole in the pool, and our blocks leave holes. A free is always put behind that work, so we
+    // free one of ours first. An allocation on the legacy stream itself orders nothing.
     let catch_up = |stream: &Stream| {
         let is_behind = handle != Handle::LEGACY_STREAM && !stream.is_in_order();
         // SAFETY: passed on from the caller, and `with_stream` has ruled out a capture.
         is_behind.then(|| unsafe { ledger::free_shelved(stream.serial(), handle, 1) })
     };
     let really_allocate = || {
+        if !IS_USED.load(Relaxed) {
+            IS_USED.store(true, Relaxed);
+        }
         // SAFETY: passed on from the caller.
         unsafe { with_stream(handle, context, catch_up) };
         let status = call();
@@ -143,15 +155,19 @@ pub(super) unsafe fn free(address: Address, handle: Handle, call: impl Fn() -> S
         // A free of null does nothing, so it orders nothing.
         let ordering = |stream: &Stream| (address != 0).then(|| stream.ordered_by(handle, &call));
         // SAFETY: passed on from the caller.
-        unsafe { with_stream(handle, context, ordering) }.unwrap_or_else(&call)
+        let status = unsafe { with_stream(handle, context, ordering) }.unwrap_or_else(&call);
+        if status == SUCCESS && address != 0 && !HAS_POOL_SLACK.load(Relaxed) {
+            HAS_POOL_SLACK.store(true, Relaxed);
+        }
+        status
     };
     // SAFETY: passed on from the caller.
     let kept = || unsafe { with_stream(handle, context, keep) };
     let status = report::ORDERED_MEMORY.destroys.serve(kept, really_free);
-    // Even a real free can do this, by leaving our blocks alone in a page.
+    // Even a real free can pass the bound, by leaving only our blocks in a page.
     if may_be_listed.get() && bound::is_passed_on_devices() {
         // SAFETY: passed on from the caller.
-        unsafe { make_room(handle, context.filter(|_| status == SUCCESS)) };
+        unsafe { make_room(handle, status == SUCCESS) };
     }
     bound::note_peak();
     status
@@ -161,14 +177,13 @@ pub(super) unsafe fn free(address: Address, handle: Handle, call: impl Fn() -> S
 /// streams keep theirs if they are busy and that was enough.
 ///
 /// # Safety
-/// The program has just freed a block on this stream, so more frees add nothing to its order.
+/// The program has passed this stream to the call in progress.
 #[cold]
-unsafe fn make_room(handle: Handle, context: Option<&Context>) {
-    // SAFETY: passed on from the caller.
-    unsafe {
-        if let Some(stream) = with_stream(handle, context, |stream| Some(stream.serial())) {
-            ledger::free_shelved(stream, handle, usize::MAX);
-        }
+unsafe fn make_room(handle: Handle, has_freed: bool) {
+    // After a free of the program's, more frees add nothing to the stream's order.
+    if has_freed {
+        // SAFETY: passed on from the caller.
+        unsafe { free_all_of(handle) };
     }
     if bound::held().0 > settings::cache_bytes() / 2 {
         let is_over = bound::is_passed_on_devices();
@@ -177,6 +192,21 @@ unsafe fn make_room(handle: Handle, context: Option<&Context>) {
         ledger.send_off_up_to(if is_over { now } else { now.saturating_sub(STALE_TICKS) });
         drop(ledger);
         ledger::give_back_unasked();
+    }
+}
+
+/// Frees all that we hold of this stream, in its order.
+///
+/// # Safety
+/// The program has passed this stream to the call in progress.
+pub(super) unsafe fn free_all_of(handle: Handle) {
+    // SAFETY: passed on from the caller, and `with_stream` has ruled out a capture.
+    unsafe {
+        if let Some(stream) =
+            with_stream(handle, context::current(), |stream| Some(stream.serial()))
+        {
+            ledger::free_shelved(stream, handle, usize::MAX);
+        }
     }
 }
 

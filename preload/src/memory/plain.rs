@@ -19,15 +19,14 @@ use super::books::{Block, Books, Request, State};
 use super::bound;
 use super::ledger::{self, Waited};
 use crate::context::{self, Context};
-use crate::driver::{self, Address, INVALID_VALUE, Output, SUCCESS, Status};
+use crate::driver::{self, Address, Handle, INVALID_VALUE, Output, SUCCESS, Status};
 use crate::settings::{self, Switch};
-use crate::threads::Lock;
+use crate::threads::{self, Lock};
 use crate::{capture, give_way, report};
 
 const PAGE_BYTES: usize = 2 << 20;
-// The only two values of a block's `freed_at`.
-const ZEROED: u64 = 0;
-const USED: u64 = 1;
+/// Each block is zeroed by itself, so a page that has had more would cost more to keep than to map again.
+const MOST_IN_A_PAGE: usize = 32;
 
 pub static DEVICE: Plain =
     Plain::new(false, &settings::PLAIN_MEMORY, &report::PLAIN_MEMORY, &bound::PLAIN);
@@ -97,11 +96,11 @@ impl Plain {
     fn take(&self, current: &Context, request: &Request) -> Option<Address> {
         let mut books = self.books.lock();
         let address = books.lend(current.device as u64, request)?;
-        let may_be_zeroing = !self.is_pinned && books.get(address)?.freed_at == ZEROED;
+        let may_be_zeroing = !self.is_pinned && books.get(address)?.is_zeroed;
         drop(books);
         // SAFETY: the context is current, and the calls are relaxed.
         if may_be_zeroing && driver::relaxed(|| unsafe { current.finish_idle_stream() }).is_err() {
-            self.books.lock().shelve(address, ZEROED);
+            self.books.lock().shelve_zeroed(address);
             return None;
         }
         Some(address)
@@ -117,12 +116,47 @@ impl Plain {
     fn list(&self, address: Address, request: Request, device: usize, is_unique: bool) {
         let is_too_large = request.bytes > settings::largest_block();
         if request.bytes > 0 && (!is_too_large || request.bytes <= PAGE_BYTES) {
-            let is_unique = is_unique || is_too_large;
-            let (owner, state, freed_at) = (device as u64, State::Lent, ZEROED);
+            let block = Block::new(request, device, device as u64);
             self.is_used.store(true, Relaxed);
-            let block = Block { request, device, owner, state, is_unique, freed_at };
-            self.books.lock().add(address, block);
+            self.books.lock().add(address, Block { is_unique: is_unique || is_too_large, ..block });
         }
+    }
+
+    /// A free on a stream is always the driver's. If that leaves only our blocks in a page, they follow it.
+    ///
+    /// # Safety
+    /// `stream` is the argument of `call`.
+    #[inline]
+    pub(super) unsafe fn free_async(
+        &self,
+        address: Address,
+        stream: Handle,
+        call: impl FnOnce() -> Status,
+    ) -> Status {
+        if !self.is_used.load(Relaxed) || !self.knows(address) {
+            return call();
+        }
+        let status = if self.leave_to_driver(address) { call() } else { INVALID_VALUE };
+        let mut books = self.books.lock();
+        let deserted = books.deserted_page(address).filter(|_| status == SUCCESS);
+        let blocks = books.remove_all(deserted.unwrap_or_default().1);
+        let _errand = bound::Errand::begin();
+        drop(books);
+        for (address, block) in blocks {
+            let context = context::of_device(block.device);
+            // SAFETY: the block was ours alone, and its zeroing is over. The driver has just accepted such
+            // a free on this stream.
+            let freed = driver::relaxed(|| unsafe {
+                context.finish_idle_stream().and_then(|()| driver::cuMemFreeAsync(address, stream))
+            });
+            if freed.is_err() {
+                let mut books = self.books.lock();
+                books.add(address, Block { state: State::Withdrawn, ..block });
+                // Marked so that its next owner waits for any zeroing.
+                books.shelve_zeroed(address);
+            }
+        }
+        status
     }
 
     pub fn free(&self, address: Address, call: impl FnOnce() -> Status) -> Status {
@@ -142,19 +176,21 @@ impl Plain {
     fn keep(&self, address: Address) -> Option<Status> {
         // With several contexts, the driver's free may wait for others too.
         let context = self.context().filter(|_| context::is_only_one())?;
+        (!ledger::HAS_POOL_SLACK.load(Relaxed)).then_some(())?;
         let lock_if_wanted = || {
             let books = self.books.lock();
             let Block { device, state, is_unique, .. } = *books.get(address)?;
             let is_wanted = device == context.device && state == State::Lent && !is_unique;
-            (is_wanted && !bound::is_paused()).then_some(books)
+            let is_crowded = books.most_blocks_in_page(address) > MOST_IN_A_PAGE;
+            (is_wanted && !is_crowded && !bound::is_paused()).then_some(books)
         };
         drop(lock_if_wanted()?);
         // SAFETY: it only runs while no capture is open or can begin.
         let barrier = || unsafe { driver::cuCtxSynchronize() }.err().unwrap_or(SUCCESS);
         let waited = || ledger::synchronize(Waited::Context(context.handle()), barrier);
-        capture::excluded(waited).filter(|&status| status == SUCCESS)?;
+        threads::uncancellable(|| capture::excluded(waited)).filter(|&status| status == SUCCESS)?;
         let mut books = lock_if_wanted()?;
-        books.shelve(address, USED);
+        books.shelve(address, 0);
         // Under the same lock, or another thread could take the block before it has been zeroed.
         self.tidy(books, address);
         Some(SUCCESS)
@@ -168,17 +204,22 @@ impl Plain {
         let (has_hole, mut blocks) = books.deserted_page(address).unwrap_or_default();
         // We cannot zero a hole, so such a page goes back, and the next one starts clean.
         let must_go = is_over || has_hole;
-        blocks.retain(|&at| must_go || books.get(at).is_some_and(|block| block.freed_at == USED));
+        blocks.retain(|&at| must_go || books.get(at).is_some_and(|block| !block.is_zeroed));
         let spans: Vec<_> =
             blocks.iter().filter_map(|&at| Some((at, books.withdraw(at)?))).collect();
+        let errand = (!blocks.is_empty()).then(bound::Errand::begin);
         drop(books);
 
-        if must_go || self.zero(&spans).is_none() {
-            self.release(blocks);
-        } else {
-            let mut books = self.books.lock();
-            blocks.into_iter().for_each(|address| _ = books.shelve(address, ZEROED));
+        if errand.is_some() {
+            let books = (!must_go && self.zero(&spans).is_some()).then(|| self.books.lock());
+            match books.filter(|_| !bound::is_paused()) {
+                Some(mut books) => {
+                    blocks.into_iter().for_each(|address| _ = books.shelve_zeroed(address))
+                }
+                None => self.release(blocks),
+            }
         }
+        drop(errand);
         if is_over {
             // Starting afresh also rids us of sizes that the program has stopped using.
             self.give_back_if(|_| true);
@@ -192,7 +233,7 @@ impl Plain {
     /// Zeroes withdrawn blocks, which are given with their sizes. On the device it is only queued, and `take`
     /// waits for it.
     fn zero(&self, spans: &[(Address, usize)]) -> Option<()> {
-        if self.is_pinned || spans.is_empty() {
+        if self.is_pinned {
             for &(address, bytes) in spans {
                 // SAFETY: the block is ours alone, and the device had finished with it when it was shelved.
                 unsafe { ptr::with_exposed_provenance_mut::<u8>(address).write_bytes(0, bytes) };
@@ -228,7 +269,10 @@ impl Plain {
         devices.retain(|&device| {
             let must_stay = self.held.load(Relaxed) != 0 && !is_safe(device);
             if !must_stay {
-                let withdrawn = self.books.lock().withdraw_shelved(device as u64, usize::MAX);
+                let mut books = self.books.lock();
+                let withdrawn = books.withdraw_shelved(device as u64, usize::MAX);
+                let _errand = (!withdrawn.is_empty()).then(bound::Errand::begin);
+                drop(books);
                 self.release(withdrawn);
             }
             must_stay
@@ -252,11 +296,7 @@ impl Plain {
     }
 
     /// Drops a block that the driver is about to free. False means that the program has freed it already.
-    #[inline]
-    pub(super) fn leave_to_driver(&self, address: Address) -> bool {
-        if !self.is_used.load(Relaxed) {
-            return true;
-        }
+    fn leave_to_driver(&self, address: Address) -> bool {
         let mut books = self.books.lock();
         if books.get(address).is_some_and(|block| block.state != State::Lent) {
             return false;

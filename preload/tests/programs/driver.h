@@ -62,6 +62,7 @@ typedef struct { unsigned kind, handle_kinds, location_kind, location; char rest
     X(cuModuleLoadData, , 12000, (Handle *, const void *)) \
     X(cuModuleUnload, , 12000, (Handle)) \
     X(cuModuleGetFunction, , 12000, (Handle *, Handle, const char *)) \
+    X(cuFuncGetAttribute, , 12000, (int *, unsigned, Handle)) \
     X(cuLaunchKernelEx, , 12000, (const LaunchConfig *, Handle, void **, void **)) \
     X(cuLaunchHostFunc, , 12000, (Handle, void (*)(void *), void *)) \
     X(cuStreamCreate, , 12000, (Handle *, unsigned)) \

@@ -252,12 +252,13 @@ SCENARIO(an_idle_threads_cache_does_not_wait_for_other_streams) {
 
 SCENARIO(other_calls_get_cached_memory_too) {
     Handle stream = new_stream(), created;
-    for (int i = 0; i < 2; i++) {
+    for (int i = 0; i < 3; i++) {
         Address block = allocate(4 * MIB, stream), ballast = leave_free(0);
         OK(cu.cuMemFreeAsync(block, stream));
         OK(cu.cuStreamSynchronize(stream));
         if (i == 0) OK(cu.cuEventCreate(&created, DISABLE_TIMING));
         if (i == 1) OK(cu.cuMemPoolCreate(&created, &(PoolProperties){.kind = 1, .location_kind = 1}));
+        if (i == 2) OK(cu.cuFuncGetAttribute(&(int){0}, 0, NULL));
         OK(cu.cuMemFree(ballast));
     }
 }
@@ -285,6 +286,17 @@ SCENARIO(cached_memory_goes_back_before_a_failure) {
     EXPECT(cu.cuMemAlloc(&block, 256 * MIB), OUT_OF_MEMORY);
     EXPECT(cu.cuMemAllocAsync(&block, 256 * MIB, stream), OUT_OF_MEMORY);
     scribble(stream, 1024);
+}
+
+SCENARIO(a_busy_stream_gets_its_own_blocks_back_at_once) {
+    Handle stream = new_stream();
+    Address block = allocate(60 * MIB, stream);
+    OK(cu.cuStreamSynchronize(stream));
+    leave_free(16 * MIB);
+    Word gate = hold(stream);
+    OK(cu.cuMemFreeAsync(block, stream));
+    allocate(50 * MIB, stream);
+    *gate = 1;
 }
 
 SCENARIO(blocks_keep_to_their_pool) {

@@ -109,12 +109,15 @@ SCENARIO(a_freed_block_is_gone) {
 
 SCENARIO(a_plain_block_may_be_freed_on_a_stream) {
     Handle stream = new_stream();
-    for (int round = 0; round < 4; round++) {
-        cycle_plain(4096);
-        Address block = allocate_plain(false, 4096);
-        OK(cu.cuMemFreeAsync(block, stream));
-        OK(cu.cuStreamSynchronize(stream));
-        EXPECT(cu.cuMemFree(block), INVALID_VALUE);
+    Word word = new_word();
+    for (int round = 0; round < 16; round++) {
+        Address first = allocate_plain(false, 1024), second = allocate_plain(false, 2048);
+        expect_zeros(stream, word, first, 1024);
+        expect_zeros(stream, word, second, 2048);
+        OK(cu.cuMemFree(first));
+        OK(round % 4 == 3 ? cu.cuMemFreeAsync(second, stream) : cu.cuMemFree(second));
+        OK(cu.cuCtxSynchronize());
+        EXPECT(cu.cuMemFree(second), INVALID_VALUE);
     }
 }
 
@@ -204,4 +207,76 @@ SCENARIO(plain_blocks_go_back_before_a_failure) {
         OK(cu.cuStreamSynchronize(stream));
         OK(cu.cuMemFree(block));
     }
+}
+
+static pthread_barrier_t start;
+
+static void *allocate_much(void *block) {
+    OK(cu.cuCtxSetCurrent(context));
+    pthread_barrier_wait(&start);
+    *(Address *)block = allocate_plain(false, 40 * MIB);
+    return NULL;
+}
+
+// One thread finds the shelves empty, while the other is still giving their blocks back.
+SCENARIO(two_threads_may_run_short_together) {
+    enum { BLOCKS = 1400 };
+    leave_free(100 * MIB);
+    pthread_barrier_init(&start, NULL, 2);
+    for (int round = 0; round < 4; round++) {
+        Address blocks[BLOCKS];
+        for (int repeat = 0; repeat < 2; repeat++) {
+            for (int i = 0; i < BLOCKS; i++) blocks[i] = allocate_plain(false, 65536);
+            for (int i = 0; i < BLOCKS; i++) OK(cu.cuMemFree(blocks[i]));
+        }
+        pthread_t threads[] = {spawn(allocate_much, &blocks[0]), spawn(allocate_much, &blocks[1])};
+        for (int i = 0; i < 2; i++) OK(pthread_join(threads[i], NULL));
+        for (int i = 0; i < 2; i++) OK(cu.cuMemFree(blocks[i]));
+    }
+}
+
+// If each try waited for the held stream, the scenario would run out of time.
+SCENARIO(a_hopeless_request_is_refused_at_once) {
+    cycle_plain(4096);
+    Handle stream = new_stream();
+    leave_free(1024 * MIB);
+    Word gate = hold(stream);
+    for (int i = 0; i < 5; i++) EXPECT(cu.cuMemAlloc(&(Address){0}, 2048 * MIB), OUT_OF_MEMORY);
+    *gate = 1;
+}
+
+SCENARIO(an_unknown_call_in_a_capture_waits_for_no_kernel) {
+    Handle held = new_stream(), capturing = new_stream(), graph;
+    cycle_plain(4096);
+    OK(cu.cuStreamBeginCapture(capturing, RELAXED_MODE));
+    Word gate = hold(held);
+    SHOW(cu.cuGreenCtxGetId(NULL, &(uint64_t){0}));
+    *gate = 1;
+    OK(cu.cuStreamEndCapture(capturing, &graph));
+}
+
+SCENARIO(a_capture_gets_plain_blocks_back_too) {
+    Handle capturing = new_stream(), graph;
+    leave_free(128 * MIB);
+    cycle_plain(60 * MIB);
+    OK(cu.cuStreamBeginCapture(capturing, RELAXED_MODE));
+    allocate_plain(false, 100 * MIB);
+    OK(cu.cuStreamEndCapture(capturing, &graph));
+}
+
+static void *ask_for_too_much(void *unused) {
+    OK(cu.cuCtxSetCurrent(context));
+    OK(pthread_cancel(pthread_self()));
+    cu.cuMemAlloc(&(Address){0}, 130 * MIB);
+    pthread_testcancel();
+    return NULL;
+}
+
+SCENARIO(a_thread_that_is_short_of_memory_may_be_cancelled) {
+    void *outcome;
+    leave_free(128 * MIB);
+    cycle_plain(4096);
+    open_soon(hold(new_stream()));
+    OK(pthread_join(spawn(ask_for_too_much, NULL), &outcome));
+    EXPECT(outcome == PTHREAD_CANCELED, true);
 }

@@ -199,7 +199,7 @@ SCENARIO(recycling_resumes_after_a_capture_loses_its_stream_thread_or_context) {
 SCENARIO(a_capture_refuses_what_it_always_does) {
     Handle stream = new_stream(), capturing = new_stream(), graph;
     for (int call = 0; call < 4; call++) {
-        work(stream, 20);
+        work(stream, 50);
         cycle_plain(4096);
         Address block, plain;
         OK(cu.cuMemAlloc(&plain, 4096));

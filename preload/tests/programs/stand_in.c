@@ -514,6 +514,12 @@ int cuMemAllocFromPoolAsync(Address *address, size_t bytes, Handle pool, Handle 
     Queue *queue = queue_of(stream);
     if (!queue->capture) REFUSE_IN_CAPTURE;
     int status = allocate(address, bytes, pool, 0);
+    // Where memory is short, a stream takes over a block whose free it has not reached yet.
+    for (Work *work = queue->oldest; work && status == OUT_OF_MEMORY; work = work->next)
+        if (work->kind == FREE && work->block->page->heap == pool && work->block->bytes >= bytes) {
+            work->kind = WAIT, work->block->id = ++last_block_id;
+            *address = (Address)work->block->start, status = 0;
+        }
     // The real driver does not always order an allocation. Here it is those that fill no hole.
     if (!status && bytes && queue->is_blocking && !block_at(*address)->next) follow_other_side(queue);
     return status;
@@ -562,6 +568,8 @@ int cuDeviceSetMemPool(int device, Handle pool) { ENTER; return current_pool = p
 int cuMemPoolDestroy(Handle pool) { ENTER; return current_pool = current_pool == pool ? &default_pool : current_pool, 0; }
 int cuMemPoolTrimTo(Handle pool, size_t bytes) { ENTER; return trim(true); }
 int cuMemPoolGetAttribute(Handle pool, unsigned attribute, void *value) { ENTER; return *(uint64_t *)value = attribute == USED_BYTES ? ((Heap *)pool)->used : ((Heap *)pool)->reserved, 0; }
+
+int cuFuncGetAttribute(int *value, unsigned attribute, Handle function) { ENTER; return used_bytes == CAPACITY ? OUT_OF_MEMORY : (*value = 0); }
 
 int cuMemPoolCreate(Handle *pool, const PoolProperties *properties) {
     ENTER;
