@@ -159,7 +159,7 @@ impl<T: Send + 'static> Lender<T> {
         drop(state);
         if !should_grow {
             let sizes = if room.is_some() { size..=size } else { ALL_SIZES };
-            store.ask_fences(sizes, Some(size), Effort::AskEvent, |_| true);
+            store.ask_fences(sizes, |state| state.stock.has_idle(size), Effort::AskEvent, |_| true);
         }
         // We may be about to make a value because our oldest has no event yet. Unless it gets one now,
         // the next take may find the same, and make yet another.

@@ -195,12 +195,12 @@ impl<T: Send + 'static> Store<T> {
     }
 
     /// Asks the fence at the front of each queue of those sizes, and the ones behind it for as long as
-    /// they complete, or until a value of the size `enough` is idle. Gives whether it met a mark that
+    /// they complete, or until `has_enough` agrees. Gives whether it met a mark that
     /// had no event.
     pub(super) fn ask_fences(
         self: &Arc<Self>,
         sizes: RangeInclusive<usize>,
-        enough: Option<usize>,
+        has_enough: impl Fn(&State<T>) -> bool,
         effort: Effort,
         is_wanted: impl Fn(&Awaited) -> bool,
     ) -> bool {
@@ -227,12 +227,11 @@ impl<T: Send + 'static> Store<T> {
             else {
                 continue;
             };
-            let (next, has_enough) = self.update(|State { stock, .. }, afterwards| {
-                let next = stock.answer(&question, &mut answer, &mut afterwards.completed);
-                (next, enough.is_some_and(|size| stock.has_idle(size)))
+            let next = self.update(|State { stock, .. }, afterwards| {
+                stock.answer(&question, &mut answer, &mut afterwards.completed)
             });
             // Emptying other threads' queues would send each of them here in turn.
-            if has_enough {
+            if has_enough(&self.lock()) {
                 break;
             }
             // Other threads go on releasing, and must not keep us here for ever.
@@ -243,8 +242,8 @@ impl<T: Send + 'static> Store<T> {
 
     /// Finds all that has finished, for a caller who has no time to wait for a new event.
     pub(super) fn settle_fences(self: &Arc<Self>) {
-        if self.ask_fences(ALL_SIZES, None, Effort::AskStream, |_| true) {
-            self.ask_fences(ALL_SIZES, None, Effort::Record, Awaited::needs_recording);
+        if self.ask_fences(ALL_SIZES, |_| false, Effort::AskStream, |_| true) {
+            self.ask_fences(ALL_SIZES, |_| false, Effort::Record, Awaited::needs_recording);
         }
     }
 
@@ -275,7 +274,7 @@ impl<T: Send + 'static> Store<T> {
     fn poll_for_tasks(self: &Arc<Self>) {
         // After a panic, too, a task must look for itself, so that the panic reaches somebody.
         let needs_task =
-            catch_panic(|| self.ask_fences(ALL_SIZES, None, Effort::AskEvent, |_| true));
+            catch_panic(|| self.ask_fences(ALL_SIZES, |_| false, Effort::AskEvent, |_| true));
         let mut state = self.lock();
         if state.last_reminder.is_some_and(|last| last.elapsed() < REMINDER_INTERVAL) {
             return;
@@ -297,7 +296,7 @@ impl<T: Send + 'static> Store<T> {
 impl<T: Send + 'static> EventHolder for Store<T> {
     fn release_finished(self: Arc<Self>) {
         if !self.origin.is_inherited() {
-            self.ask_fences(ALL_SIZES, None, Effort::AskEvent, Awaited::holds_lease);
+            self.ask_fences(ALL_SIZES, |_| false, Effort::AskEvent, Awaited::holds_lease);
         }
     }
 }

@@ -47,12 +47,32 @@ impl<'a, T: Send + 'static> Take<'a, T> {
         self.pick_up()
             .or_else(|| {
                 match will_wait {
-                    true => _ = store.ask_fences(ALL_SIZES, None, Effort::Record, |_| true),
+                    true => self.ask_for_the_line(),
                     false => store.settle_fences(),
                 }
                 self.pick_up()
             })
             .or_else(|| self.collect_loans(will_wait))
+    }
+
+    /// Every waiter asks for a value of its own size. Other sizes can help only by making room for the
+    /// factory, or by serving those behind the first in line, who sleep.
+    fn ask_for_the_line(&self) {
+        let is_served = |state: &State<T>| !state.line.waiting.contains_key(&self.serial);
+        self.store.ask_fences(self.size..=self.size, is_served, Effort::Record, |_| true);
+        let needs_others = |State { line, poller, .. }: &State<T>| {
+            let has_sleepers = *poller == Some(self.serial) && line.waiting.len() > 1;
+            line.waiting.contains_key(&self.serial)
+                && (line.factory_user == FactoryUser::Nobody || has_sleepers)
+        };
+        if needs_others(&self.store.lock()) {
+            self.store.ask_fences(
+                ALL_SIZES,
+                |it| it.line.waiting.is_empty(),
+                Effort::Record,
+                |_| true,
+            );
+        }
     }
 
     /// Loans may have been given to timelines, which nobody else polls while we wait.
