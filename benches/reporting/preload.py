@@ -49,7 +49,7 @@ def drop_in(f: Figures) -> str:
         Row("Bursts of 20,000 events", "bursts"),
         Row("100,000 live events", "live"),
         Row("Small `cudaMalloc` blocks", "small"),
-        Row("512 at once", "many-small"),
+        Row("512 of those at once", "many-small"),
         Row("`cudaMalloc`, never-repeated sizes", "new-sizes"),
         Row("`cudaMallocAsync`, likewise", "new-ordered-sizes"),
         Row("Graph replay", "graph", [1]),
