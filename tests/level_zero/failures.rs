@@ -31,7 +31,7 @@ fn use_everything(gpu: LevelZero, failure: &Failure) {
     let [producer, consumer] = [(); 2].map(|()| failure.retry(|| gpu.stream()));
     let builder = EventPool::builder(gpu).block_size(3).prewarm(3).timing(true);
     let pool = failure.retry(|| builder.clone().build());
-    let timeline = pool.timeline(Arc::clone(&consumer)).unwrap();
+    let timeline = failure.retry(|| pool.timeline(Arc::clone(&consumer)));
     let (recycler, witness) = (Recycler::new(1, || Ok(())), Witness::default());
     let mut timer = failure.retry(|| pool.timer());
 

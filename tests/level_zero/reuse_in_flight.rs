@@ -44,7 +44,9 @@ fn an_unrun_signal_holds_off_trim_and_teardown(rig: &CounterBasedRig) {
 }
 
 fn an_unpassed_wait_holds_off_trim_and_teardown(rig: &CounterBasedRig) {
-    assert_kept_in_flight(rig, |pool, blocked, free| pool.order(free, blocked).unwrap());
+    assert_kept_in_flight(rig, |pool, blocked, free| {
+        pool.record(free).unwrap().enqueue_wait(blocked).unwrap();
+    });
 }
 
 fn a_superseded_signal_holds_off_trim_and_teardown(rig: &CounterBasedRig) {
@@ -56,7 +58,7 @@ fn a_superseded_signal_holds_off_trim_and_teardown(rig: &CounterBasedRig) {
 
 fn a_wait_on_an_earlier_lease_holds_off_trim_and_teardown(rig: &CounterBasedRig) {
     assert_kept_in_flight(rig, |pool, blocked, free| {
-        pool.order(free, blocked).unwrap();
+        pool.record(free).unwrap().enqueue_wait(blocked).unwrap();
         pool.record(free).unwrap().synchronize().unwrap();
     });
 }

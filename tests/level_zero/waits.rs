@@ -30,7 +30,7 @@ fn passed_waits_do_not_pile_up_driver_objects<const C: bool>(rig: &LevelZeroRig<
 fn dropping_a_busy_stream_waits_and_frees_its_events<const C: bool>(rig: &LevelZeroRig<C>) {
     let ([producer, waiter], pool) = (rig.streams(), rig.pool_of(1));
     let gate = occupy(&producer);
-    pool.order(&producer, &waiter).unwrap();
+    pool.record(&producer).unwrap().enqueue_wait(&waiter).unwrap();
     blocks_until_open(gate, || drop(waiter));
     assert_eq!(pool.trim().unwrap(), 1);
     // A counter-based record also takes one of the list's own events, from a pool of its own.

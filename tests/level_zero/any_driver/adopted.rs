@@ -4,10 +4,11 @@
 //! breach on the test driver, and a crash or a write to freed memory on Intel's.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 
 use gpu_event_pool::level_zero::LevelZeroStream;
-use gpu_event_pool::{Mark, Reactor, Recycler};
+use gpu_event_pool::{Mark, MemoryPool, Reactor, Recycler, Timeline, Tracked};
 
 use crate::prelude::*;
 
@@ -53,6 +54,62 @@ fn a_list_may_be_destroyed_once_its_last_mark_is_used_up<const C: bool>(rig: &Le
     pool.close().unwrap();
 }
 
+/// Runs `last_use` on a timeline of a lent list, and then destroys the list. All the while, another
+/// thread's takes visit every timeline in search of a value.
+fn assert_gives_the_list_back<const C: bool>(
+    rig: &LevelZeroRig<C>,
+    last_use: impl Fn(&EventPool<LevelZero>, Timeline<LevelZero>),
+) {
+    let (pool, empty, is_over) = (rig.pool(), Recycler::new(1, || Ok(())), AtomicBool::new(false));
+    let _only_value = empty.take().unwrap();
+    let round = |kind: Kind| {
+        let lender = rig.stream();
+        // SAFETY: the lender is not otherwise used, and is dropped only once the result has been.
+        let stream = unsafe { rig.backend().adopt_stream(lender.raw()) };
+        let (adopted, timeline) = (Arc::downgrade(&stream), kind.timeline(&pool, &stream));
+        drop(stream);
+        last_use(&pool, timeline);
+        (adopted.strong_count() > 0).then_some(lender)
+    };
+    let still_lent: Vec<_> = thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_over.load(Relaxed) {
+                assert!(empty.try_take().unwrap().is_none());
+                thread::yield_now();
+            }
+        });
+        let still_lent = Kind::BOTH.repeat(ROUNDS).into_iter().filter_map(round).collect();
+        is_over.store(true, Relaxed);
+        still_lent
+    });
+    assert_eq!(still_lent.leak().len(), 0, "lists were held after their last user's drop");
+}
+
+fn a_list_is_given_back_with_a_timeline_that_keeps_values<const C: bool>(rig: &LevelZeroRig<C>) {
+    assert_gives_the_list_back(rig, |_, timeline| {
+        (0..4).for_each(|value| timeline.keep_until_done(value).unwrap());
+    });
+}
+
+fn a_list_is_given_back_with_a_value_that_outlives_its_timeline<const C: bool>(
+    rig: &LevelZeroRig<C>,
+) {
+    assert_gives_the_list_back(rig, |_, timeline| {
+        let tracked = Tracked::new(0, &timeline);
+        drop((timeline, tracked));
+    });
+}
+
+fn a_list_is_given_back_with_its_allocator<const C: bool>(rig: &LevelZeroRig<C>) {
+    assert_gives_the_list_back(rig, |pool, timeline| {
+        let allocator =
+            MemoryPool::new(pool).unwrap().allocator(timeline.stream().clone()).unwrap();
+        timeline.keep_until_done(allocator.alloc(256).unwrap()).unwrap();
+        let block = allocator.alloc(4 << 20).unwrap();
+        drop((timeline, allocator, block));
+    });
+}
+
 fn a_context_may_be_destroyed_once_its_last_mark_is_taken<const C: bool>(rig: &LevelZeroRig<C>) {
     let reactor = Reactor::new().unwrap();
     for _ in 0..ROUNDS {
@@ -69,11 +126,11 @@ fn a_context_may_be_destroyed_once_its_last_mark_is_taken<const C: bool>(rig: &L
     // SAFETY: the rig outlives the mark.
     let gpu = unsafe { borrow::<C>(&rig.backend()) };
     let (stream, pool) = (gpu.stream().unwrap(), EventPool::new(gpu).unwrap());
-    // A mark holds its pool only while it is pending.
+    // A mark holds the pool's own events only while it is pending.
     let before_mark = rig.shut(&stream);
     let mark = last_holder(&pool, Arc::clone(&stream));
     let gate = rig.shut(&stream);
-    drop(pool.record(&stream).unwrap());
+    pool.order(&stream, &stream).unwrap();
     drop((stream, pool));
     before_mark.open();
     blocks_until_open(gate, || LAST_USES[0](mark, &reactor));
@@ -139,6 +196,9 @@ fn a_contexts_owner_is_kept_until_all_made_in_it_is_gone<const C: bool>(_: &Leve
 
 on_any_driver!(both: [
     a_list_may_be_destroyed_once_its_last_mark_is_used_up,
+    a_list_is_given_back_with_a_timeline_that_keeps_values,
+    a_list_is_given_back_with_a_value_that_outlives_its_timeline,
+    a_list_is_given_back_with_its_allocator,
     a_context_may_be_destroyed_once_its_last_mark_is_taken,
     a_borrowed_list_is_given_back_only_after_our_signals,
     take_does_not_wait_for_the_lenders_own_work,
