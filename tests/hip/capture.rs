@@ -9,7 +9,7 @@ fn a_capturing_stream_is_refused_and_serves_again_afterwards(rig: &HipRig) {
         let ([stream, other], pool) = (rig.streams(), rig.timing_pool());
         let (timeline, elsewhere) = (kind.timeline(&pool, &stream), pool.record(&other).unwrap());
         let (mut lease, mut timer) = (pool.record(&stream).unwrap(), pool.timer().unwrap());
-        let (mut tracked, kept) = (Tracked::new(0, &timeline), Witness::default());
+        let mut tracked = Tracked::new(0, &timeline);
         capture(&stream, || {
             assert_error!(pool.record(&stream), Captured);
             assert_error!(lease.record(&stream), Captured);
@@ -23,13 +23,9 @@ fn a_capturing_stream_is_refused_and_serves_again_afterwards(rig: &HipRig) {
             assert_error!(timeline.is_idle(), Captured);
             assert_error!(rig.backend().is_idle(&stream), Captured);
             assert_error!(tracked.write(&timeline), Captured);
-            assert_error!(timeline.keep_until_done(kept.value()), Captured);
         });
         tracked.write(&timeline).unwrap();
         timeline.mark().unwrap().synchronize().unwrap();
-        drop((tracked, timeline));
-        settle();
-        assert_eq!(kept.alive(), 1, "a replay might use the value");
     }
 }
 

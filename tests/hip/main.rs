@@ -7,6 +7,7 @@
 
 mod capture;
 mod faults;
+mod keeping;
 mod memory;
 mod opening;
 mod owners;
@@ -41,14 +42,24 @@ mod prelude {
     }
 
     /// Captures in global mode, the strictest. It panics if `work` invalidates the capture.
-    pub fn capture(stream: &HipStream, work: impl FnOnce()) {
+    pub fn capture(stream: &HipStream, work: impl FnOnce()) -> Graph {
         let mut graph = ptr::null_mut();
         // SAFETY: the stream is alive, and the graph is ours.
         unsafe {
             hip!(hipStreamBeginCapture(stream.raw() => Handle, 0 => u32));
             work();
             hip!(hipStreamEndCapture(stream.raw() => Handle, &mut graph => *mut Handle));
-            hip!(hipGraphDestroy(graph => Handle));
+        }
+        Graph(graph)
+    }
+
+    /// A graph that is destroyed when dropped.
+    pub struct Graph(pub Handle);
+
+    impl Drop for Graph {
+        fn drop(&mut self) {
+            // SAFETY: the graph is ours.
+            unsafe { hip!(hipGraphDestroy(self.0 => Handle)) };
         }
     }
 }

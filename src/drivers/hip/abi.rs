@@ -42,10 +42,14 @@ macro_rules! binding {
 binding! {
     type hipError_t = u32;
     type hipEvent_t = *mut c_void;
+    type hipGraph_t = *mut c_void;
+    type hipGraphNode_t = *mut c_void;
+    type hipHostFn_t = unsafe extern "system" fn(*mut c_void);
     type hipMemPool_t = *mut c_void;
     type hipStream_t = *mut c_void;
     type hipStreamCaptureMode = u32;
     type hipStreamCaptureStatus = u32;
+    type hipUserObject_t = *mut c_void;
 
     const hipErrorOutOfMemory: hipError_t = 2;
     const hipErrorNoDevice: hipError_t = 100;
@@ -69,6 +73,8 @@ binding! {
     const hipStreamCaptureStatusActive: hipStreamCaptureStatus = 1;
     const hipStreamLegacy: usize = 1;
     const hipStreamPerThread: usize = 2;
+    const hipGraphUserObjectMove: c_uint = 1;
+    const hipUserObjectNoDestructorSync: c_uint = 1;
 
     struct hipMemLocation {
         r#type: u32,
@@ -101,6 +107,27 @@ binding! {
         stream: hipStream_t,
         status: *mut hipStreamCaptureStatus,
         id: *mut c_ulonglong,
+    );
+    fn hipStreamGetCaptureInfo_v2(
+        stream: hipStream_t,
+        status: *mut hipStreamCaptureStatus,
+        id: *mut c_ulonglong,
+        graph: *mut hipGraph_t,
+        last_nodes: *mut *const hipGraphNode_t,
+        last_node_count: *mut usize,
+    );
+    fn hipUserObjectCreate(
+        object: *mut hipUserObject_t,
+        data: *mut c_void,
+        destroy: hipHostFn_t,
+        references: c_uint,
+        flags: c_uint,
+    );
+    fn hipGraphRetainUserObject(
+        graph: hipGraph_t,
+        object: hipUserObject_t,
+        references: c_uint,
+        flags: c_uint,
     );
     fn hipThreadExchangeStreamCaptureMode(mode: *mut hipStreamCaptureMode);
     fn hipMemPoolCreate(pool: *mut hipMemPool_t, properties: *const hipMemPoolProps);

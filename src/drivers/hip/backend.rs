@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::event::Event;
 use super::gpu::{Hip, HipStream};
-use super::{memory, runtime};
+use super::{graph, memory, runtime};
 use crate::backend::{Backend, BlockSpec, MemoryKind, StreamInfo};
 use crate::error::Error;
 
@@ -36,6 +36,10 @@ unsafe impl Backend for Hip {
 
     fn capture(&self, stream: &HipStream) -> Result<Option<u64>, Error> {
         stream.core.capture()
+    }
+
+    fn keep_in_capture(&self, stream: &HipStream, value: Box<dyn Send>) -> Result<(), Error> {
+        graph::keep_in_capture(&stream.core, value)
     }
 
     fn is_idle(&self, stream: &HipStream) -> Result<bool, Error> {

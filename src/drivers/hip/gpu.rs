@@ -68,11 +68,15 @@ impl Hip {
     ///
     /// # Safety
     /// `stream` is a `hipStream_t`, and is not destroyed while the result or a clone of it lives.
-    /// Marks and the cleanup thread can keep a timeline's stream after the timeline is gone.
+    /// Marks, graphs that keep values, and the cleanup thread can hold a timeline's stream after the
+    /// timeline is gone.
     ///
     /// If another thread may enqueue a wait on an event from this stream, synchronize the stream
     /// before you destroy it. HIP skips such a wait while `hipStreamDestroy` is waiting for the work.
     /// A per-thread stream is destroyed when its thread ends.
+    ///
+    /// If you pass a graph that was captured here to `hipGraphExecUpdate`, keep that graph until the
+    /// updated executable has finished its last replay of it. HIP does not pass on what a graph keeps.
     pub unsafe fn stream(&self, stream: *mut c_void) -> Result<HipStream, Error> {
         // SAFETY: passed on from the caller.
         Ok(HipStream { core: unsafe { Stream::new(stream, self.device) }?, _owner: None })
@@ -85,8 +89,8 @@ impl Hip {
     /// As for `stream`.
     ///
     /// # Safety
-    /// `stream` is a `hipStream_t`, and is not destroyed while `owner` lives. A per-thread stream has
-    /// the terms of `stream`.
+    /// `stream` is a `hipStream_t`, and is not destroyed while `owner` lives. The terms of `stream`
+    /// for a per-thread stream and for `hipGraphExecUpdate` hold here too.
     pub unsafe fn stream_with_owner(
         &self,
         stream: *mut c_void,

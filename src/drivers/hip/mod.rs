@@ -24,6 +24,7 @@ mod backend;
 mod event;
 mod exit;
 mod gpu;
+mod graph;
 mod memory;
 mod owner;
 mod runtime;

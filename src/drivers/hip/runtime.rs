@@ -73,18 +73,24 @@ pub(super) fn device_count() -> Result<usize, Error> {
             "libamdhip64 cannot be loaded; install HIP 6 or 7, and put it on the library path",
         ));
     }
-    let (mut version, mut count) = (0, 0);
+    let mut count = 0;
     // SAFETY: `count` is ours.
     match unsafe { hip().hipGetDeviceCount(&mut count) } {
         Err(error) if has_code(&error, abi::hipErrorNoDevice) => return Ok(0),
         outcome => outcome?,
     }
-    // SAFETY: `version` is ours.
-    unsafe { hip().hipRuntimeGetVersion(&mut version) }?;
-    match version / 10_000_000 {
+    match version()?.0 {
         6 | 7 => Ok(count as usize),
         major => Err(Error::unavailable(format!("this is HIP {major}; install HIP 6 or 7"))),
     }
+}
+
+/// The runtime's major and minor version.
+pub(super) fn version() -> Result<(u32, u32), Error> {
+    let mut version = 0;
+    // SAFETY: `version` is ours.
+    unsafe { hip().hipRuntimeGetVersion(&mut version) }?;
+    Ok((version as u32 / 10_000_000, version as u32 / 100_000 % 100))
 }
 
 /// From now on, users' destructors and callbacks run in relaxed capture mode, and neither they nor

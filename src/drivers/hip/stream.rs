@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ffi::c_int;
 use std::ptr::{self, NonNull};
 
-use super::abi::{self, hipStream_t};
+use super::abi::{self, hipGraph_t, hipStream_t};
 use super::runtime::hip;
 use crate::backend::{StreamId, StreamInfo};
 use crate::drivers::symbols::is_ready;
@@ -98,6 +98,9 @@ impl Stream {
 
     /// The id of the capture that the stream is in. An invalidated one gives `Error::Captured`, as
     /// does the default stream while a blocking stream is capturing.
+    ///
+    /// HIP reads only two numbers in the stream, so this is safe while another thread begins or ends
+    /// the capture, and serves for `Backend::is_capturing` too.
     pub(super) fn capture(&self) -> Result<Option<u64>, Error> {
         let (mut status, mut id) = (abi::hipStreamCaptureStatusNone, 0);
         // SAFETY: the stream is alive, and the outputs are ours.
@@ -109,6 +112,17 @@ impl Stream {
             abi::hipStreamCaptureStatusActive => Ok(Some(id)),
             _ => Err(Error::Captured),
         }
+    }
+
+    /// The graph that the stream is capturing, or `Error::Captured` if it can add to none.
+    pub(super) fn captured_graph(&self) -> Result<hipGraph_t, Error> {
+        let (mut status, mut graph) = (abi::hipStreamCaptureStatusNone, ptr::null_mut());
+        let (id, nodes, count) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
+        // SAFETY: the stream is alive, and each output is ours or may be null.
+        self.with_handle(|handle| unsafe {
+            hip().hipStreamGetCaptureInfo_v2(handle, &mut status, id, &mut graph, nodes, count)
+        })?;
+        if status == abi::hipStreamCaptureStatusActive { Ok(graph) } else { Err(Error::Captured) }
     }
 }
 
