@@ -84,6 +84,34 @@ fn a_loan_stays_until_the_graph_its_executable_and_the_replay_have_gone(rig: &Hi
     eventually(|| buffers.stats().total == 1);
 }
 
+fn memory_stays_with_its_graph_until_the_replay_has_ended(rig: &HipRig) {
+    let ([captured, replaying], pool) = (rig.streams(), rig.pool());
+    let memory = MemoryPool::new(&pool).unwrap();
+    let allocator = memory.allocator(captured.clone()).unwrap();
+    let (older, mut addresses) = (allocator.alloc(256).unwrap(), Vec::new());
+    let timeline = pool.timeline(captured.clone()).unwrap();
+    let executable = Executable::of(&capture(&captured, || {
+        older.used_on(&timeline);
+        for block in [older, allocator.alloc(256).unwrap(), allocator.alloc_pinned(256).unwrap()] {
+            fill(&captured, block.address());
+            addresses.push(block.address());
+        }
+    }));
+    let gate = rig.shut(&replaying);
+    executable.launch(&replaying);
+    drop(executable);
+    thread::sleep(GLANCE);
+    for block in [allocator.alloc(256).unwrap(), allocator.alloc_pinned(256).unwrap()] {
+        assert!(!addresses.contains(&block.address()));
+    }
+    gate.open();
+    eventually(|| {
+        allocator.trim();
+        memory.trim();
+        (memory.stats().in_use, memory.stats().cached) == (0, 0)
+    });
+}
+
 fn a_values_destructor_may_use_graphs_itself(rig: &HipRig) {
     /// Inside HIP's own call to us, this would wait for a lock that its thread holds.
     struct MakesAGraph;
@@ -176,6 +204,7 @@ fn an_updated_executable_does_not_keep_the_new_graphs_values(rig: &HipRig) {
 crate::on_hip!(
     values_of_a_hundred_captures_all_come_back,
     a_loan_stays_until_the_graph_its_executable_and_the_replay_have_gone,
+    memory_stays_with_its_graph_until_the_replay_has_ended,
     a_values_destructor_may_use_graphs_itself,
     a_capture_that_fails_gives_its_values_back,
     another_thread_may_ask_about_a_capture_while_it_begins_and_ends,

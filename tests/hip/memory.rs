@@ -88,23 +88,30 @@ fn a_full_device_refuses_and_loses_nothing(rig: &HipRig) {
     assert!(free_on_device() + SLACK > before);
 }
 
-fn memory_spares_a_capture_and_refuses_its_stream(rig: &HipRig) {
-    for flags in [NON_BLOCKING, 0] {
+fn memory_spares_a_capture(rig: &HipRig) {
+    for (flags, is_warm) in [(NON_BLOCKING, false), (NON_BLOCKING, true), (0, false), (0, true)] {
+        settle();
         let (capturing, other) = (rig.adopt(OwnedStream::new(0, flags)), rig.stream());
         let memory = MemoryPool::new(&rig.pool()).unwrap();
         let [inside, outside] =
             [&capturing, &other].map(|stream| memory.allocator(stream.clone()).unwrap());
+        // With no block alive, the back end has no pool of HIP's either.
+        let earlier = is_warm.then(|| outside.alloc(256).unwrap());
         let use_other = || {
             drop(outside.alloc(16 * MIB).unwrap());
             memory.trim();
         };
         capture(&capturing, || {
-            assert_error!(inside.alloc(MIB), Captured);
+            drop(inside.alloc(MIB).unwrap());
             use_other();
             thread::scope(|scope| scope.spawn(use_other).join().unwrap());
         });
-        outside.trim();
-        assert_eq!(memory.stats().cached, 0);
+        drop(earlier);
+        eventually(|| {
+            outside.trim();
+            memory.trim();
+            memory.stats().cached == 0
+        });
     }
 }
 
@@ -137,13 +144,48 @@ fn two_gpus_each_give_their_own_memory(rig: &HipRig) {
     assert!(second + 1024 * MIB <= second_before && first + SLACK > first_before);
 }
 
+fn two_gpus_share_no_wait(rig: &HipRig) {
+    const LOW_PRIORITY: i32 = 1;
+    let allocators = [rig.stream(), rig.foreign_stream()].map(|stream| {
+        let events = gpu_event_pool::EventPool::new(stream.backend()).unwrap();
+        let memory = MemoryPool::new(&events).unwrap();
+        (memory.allocator(stream).unwrap(), memory)
+    });
+    let [(_, stuck), (other, _)] = &allocators;
+    drop(allocators[0].0.alloc(16 * MIB).unwrap());
+    rig.synchronize(allocators[0].0.stream());
+    // A free waits for the back end's own stream, so we block every hardware queue that it could be on.
+    let blockers = [(); 16].map(|()| rig.adopt(OwnedStream::with_priority(LOW_PRIORITY)));
+    let gates = blockers.each_ref().map(|stream| rig.shut(stream));
+    thread::scope(|scope| {
+        let trim = scope.spawn(|| stuck.trim());
+        thread::sleep(GLANCE);
+        drop(other.alloc(16 * MIB).unwrap());
+        eventually(|| other.trim() > 0);
+        let has_waited = !trim.is_finished();
+        drop(gates);
+        assert_eq!((trim.join().unwrap(), has_waited), (16 * MIB, true));
+    });
+}
+
+fn the_last_block_may_be_freed_beside_a_capture(rig: &HipRig) {
+    let ([capturing, other], memory) = (rig.streams(), MemoryPool::new(&rig.pool()).unwrap());
+    let allocator = memory.allocator(other).unwrap();
+    settle();
+    drop(allocator.alloc(16 * MIB).unwrap());
+    capture(&capturing, || eventually(|| allocator.trim() > 0));
+    drop(allocator.alloc(16 * MIB).unwrap());
+}
+
 crate::on_hip!(
     small_blocks_share_an_allocation_of_the_pools_device,
     misses_and_frees_wait_for_no_stream,
     a_wait_on_an_old_event_does_not_hand_over_a_busy_block,
     a_small_block_does_not_keep_a_freed_large_one,
     a_full_device_refuses_and_loses_nothing,
-    memory_spares_a_capture_and_refuses_its_stream,
+    memory_spares_a_capture,
+    the_last_block_may_be_freed_beside_a_capture,
     a_block_that_a_capture_keeps_from_being_freed_counts_against_the_budget,
     two_gpus_each_give_their_own_memory,
+    two_gpus_share_no_wait,
 );

@@ -31,6 +31,22 @@ fn a_thread_and_the_process_may_end_with_everything_in_a_thread_local() {
     std::process::exit(0);
 }
 
+#[test]
+#[ignore = "needs HIP and an AMD GPU; or run .ci/amd-driver"]
+fn a_device_may_be_reset_once_its_pools_and_streams_have_gone() {
+    in_own_process(|| {
+        let rig = HipRig::new();
+        for _ in 0..3 {
+            let memory = gpu_event_pool::MemoryPool::new(&rig.pool()).unwrap();
+            drop(memory.allocator(rig.stream()).unwrap().alloc(1 << 20).unwrap());
+            drop(memory);
+            settle();
+            // SAFETY: nothing of the device is in use.
+            unsafe { hip!(hipDeviceReset()) };
+        }
+    });
+}
+
 #[cfg(unix)]
 #[test]
 #[ignore = "needs HIP and an AMD GPU; or run .ci/amd-driver"]

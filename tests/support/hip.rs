@@ -65,6 +65,15 @@ impl OwnedStream {
         Self(stream.expose_provenance())
     }
 
+    pub fn with_priority(priority: c_int) -> Self {
+        let mut stream = ptr::null_mut();
+        // SAFETY: `stream` is ours.
+        unsafe {
+            hip!(hipStreamCreateWithPriority(&mut stream => *mut Handle, NON_BLOCKING => c_uint, priority => c_int));
+        }
+        Self(stream.expose_provenance())
+    }
+
     pub fn raw(&self) -> Handle {
         ptr::with_exposed_provenance_mut(self.0)
     }

@@ -100,6 +100,7 @@ binding! {
     fn hipEventRecord(event: hipEvent_t, stream: hipStream_t);
     fn hipEventElapsedTime(milliseconds: *mut f32, start: hipEvent_t, end: hipEvent_t);
     fn hipStreamCreateWithPriority(stream: *mut hipStream_t, flags: c_uint, priority: c_int);
+    fn hipStreamDestroy(stream: hipStream_t);
     fn hipStreamGetDevice(stream: hipStream_t, device: *mut c_int);
     fn hipStreamQuery(stream: hipStream_t);
     fn hipStreamWaitEvent(stream: hipStream_t, event: hipEvent_t, flags: c_uint);
@@ -140,6 +141,8 @@ binding! {
         stream: hipStream_t,
     );
     fn hipFreeAsync(block: *mut c_void, stream: hipStream_t);
+    fn hipMalloc(block: *mut *mut c_void, bytes: usize);
+    fn hipFree(block: *mut c_void);
     fn hipHostMalloc(block: *mut *mut c_void, bytes: usize, flags: c_uint);
     fn hipHostFree(block: *mut c_void);
     fn hipMemGetInfo(free: *mut usize, total: *mut usize);

@@ -22,6 +22,10 @@ unsafe impl Backend for Hip {
         self.device == other.device
     }
 
+    fn keeps_stream_alive(&self, stream: &HipStream) -> bool {
+        stream.owner.is_some() || !stream.core.is_created()
+    }
+
     fn is_fault(&self, error: &Error) -> bool {
         runtime::is_fault(error)
     }
@@ -74,12 +78,7 @@ unsafe impl Backend for Hip {
         end.elapsed_since(start)
     }
 
-    unsafe fn allocate_memory(
-        &self,
-        bytes: usize,
-        stream: &HipStream,
-    ) -> Result<Option<u64>, Error> {
-        stream.core.refuse_capture()?;
+    unsafe fn allocate_memory(&self, bytes: usize, _: &HipStream) -> Result<Option<u64>, Error> {
         memory::allocate(self.device, bytes)
     }
 

@@ -21,7 +21,7 @@ pub struct Hip {
 #[derive(Clone)]
 pub struct HipStream {
     pub(super) core: Stream,
-    _owner: Option<Arc<Owner>>,
+    pub(super) owner: Option<Arc<Owner>>,
 }
 
 impl Hip {
@@ -79,7 +79,7 @@ impl Hip {
     /// updated executable has finished its last replay of it. HIP does not pass on what a graph keeps.
     pub unsafe fn stream(&self, stream: *mut c_void) -> Result<HipStream, Error> {
         // SAFETY: passed on from the caller.
-        Ok(HipStream { core: unsafe { Stream::new(stream, self.device) }?, _owner: None })
+        Ok(HipStream { core: unsafe { Stream::new(stream, self.device) }?, owner: None })
     }
 
     /// Like [`stream`](Self::stream), and keeps `owner` until the stream's last use, and then until
@@ -98,7 +98,7 @@ impl Hip {
     ) -> Result<HipStream, Error> {
         // SAFETY: the result and its clones hold the owner.
         let core = unsafe { Stream::new(stream, self.device) }?;
-        Ok(HipStream { _owner: Some(Arc::new(Owner::new(core.clone(), owner))), core })
+        Ok(HipStream { owner: Some(Arc::new(Owner::new(core.clone(), owner))), core })
     }
 }
 

@@ -4,11 +4,14 @@
 //! if the block's previous free is pending, and once a stream has waited on any event of the freeing
 //! stream, however old, it may have the block at once. So `MemoryPool` holds each free back until the
 //! work is done, and we make both calls on a stream of our own, which has no other work.
+//!
+//! HIP 7 makes no pool while any stream is capturing. A block that would need one then is a plain
+//! `hipMalloc`, and its free does wait.
 
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
 use std::ptr;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use super::abi::{self, hipMemLocation, hipMemPool_t, hipMemPoolProps};
 use super::runtime::{has_code, hip};
@@ -20,7 +23,8 @@ use crate::sync::{lock, try_lock};
 /// Streams share hardware queues only with others of their priority, and few use this one.
 const LOW_PRIORITY: c_int = 1;
 
-/// A pool of the driver's, and our stream. Neither is ever destroyed.
+/// A pool of the driver's, and our stream. They last only while a block does, because
+/// `hipDeviceReset` would destroy them without telling us.
 ///
 /// One call uses it at a time, so that none finds a block that another has freed and not yet trimmed.
 /// That trim can wait for the whole device, so an allocation that finds every heap busy makes another.
@@ -34,8 +38,9 @@ unsafe impl Send for Heap {}
 
 type SharedHeap = Arc<Mutex<Heap>>;
 
-/// Each heap with its device, and the heap of each block. Neither is held across a call of HIP's.
-static HEAPS: Mutex<Vec<(c_int, SharedHeap)>> = Mutex::new(Vec::new());
+/// Each heap with its device, and the heap of each block that has one. Neither lock is held across a call
+/// of HIP's.
+static HEAPS: Mutex<Vec<(c_int, Weak<Mutex<Heap>>)>> = Mutex::new(Vec::new());
 static HOMES: Mutex<BTreeMap<u64, SharedHeap>> = Mutex::new(BTreeMap::new());
 
 fn on_device<R>(device: c_int, call: impl FnOnce() -> Result<R, Error>) -> Result<R, Error> {
@@ -66,25 +71,41 @@ pub(super) fn allocate(device: c_int, bytes: usize) -> Result<Option<u64>, Error
     };
     on_device(device, || {
         let heaps = lock(&HEAPS).clone();
-        for (_, shared) in heaps.iter().filter(|(other, _)| *other == device) {
-            if let Some(heap) = try_lock(shared) {
-                return allocate_from(shared, &heap);
+        let heaps = heaps.iter().filter(|(other, _)| *other == device);
+        for shared in heaps.filter_map(|(_, heap)| heap.upgrade()) {
+            if let Some(heap) = try_lock(&shared) {
+                return allocate_from(&shared, &heap);
             }
         }
-        let shared = Arc::new(Mutex::new(Heap::create(device)?));
+        let shared = match Heap::create(device) {
+            Err(Error::Captured) => return allocate_plain(bytes),
+            heap => Arc::new(Mutex::new(heap?)),
+        };
         let heap = lock(&shared);
-        lock(&HEAPS).push((device, Arc::clone(&shared)));
+        lock(&HEAPS).retain(|(_, heap)| heap.strong_count() > 0);
+        lock(&HEAPS).push((device, Arc::downgrade(&shared)));
         allocate_from(&shared, &heap)
     })
+}
+
+/// Allocates on the current device.
+fn allocate_plain(bytes: usize) -> Result<Option<u64>, Error> {
+    let mut block = ptr::null_mut();
+    // SAFETY: `block` is ours.
+    address_of(unsafe { hip().hipMalloc(&mut block, bytes) }.map(|()| block))
 }
 
 /// # Safety
 /// The block came from `allocate` for this device, and all work that used it has finished.
 pub(super) unsafe fn free(device: c_int, address: u64) -> Result<(), Error> {
+    let block = ptr::with_exposed_provenance_mut(address as usize);
     // It is taken out first, since another heap may have the address as soon as it is free.
-    let shared = lock(&HOMES).remove(&address).expect("the block came from `allocate`");
+    let Some(shared) = lock(&HOMES).remove(&address) else {
+        // SAFETY: passed on from the caller. A block with no heap is a plain one.
+        return on_device(device, || unsafe { hip().hipFree(block) });
+    };
     let outcome = on_device(device, || {
-        let (heap, block) = (lock(&shared), ptr::with_exposed_provenance_mut(address as usize));
+        let heap = lock(&shared);
         // SAFETY: passed on from the caller.
         unsafe { hip().hipFreeAsync(block, heap.stream.handle) }?;
         // HIP would give a block that stayed in its pool to a request of any smaller size. An error
@@ -151,6 +172,16 @@ impl Heap {
     /// `hipStreamSynchronize` would also trim the application's pools, which can wait for its work.
     fn wait(&self) -> Result<(), Error> {
         WaitSpec { timeout: None, blocking_sync: false }.poll(|| self.stream.is_idle()).map(drop)
+    }
+}
+
+impl Drop for Heap {
+    fn drop(&mut self) {
+        // During a capture HIP 7 refuses to destroy the pool, which by now holds no memory.
+        // SAFETY: both are ours. Every block has been freed, and the stream has no other work.
+        let _ = on_device(self.stream.device, || unsafe {
+            hip().hipStreamDestroy(self.stream.handle).and(hip().hipMemPoolDestroy(self.pool))
+        });
     }
 }
 

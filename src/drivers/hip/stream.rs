@@ -92,7 +92,7 @@ impl Stream {
         is_ready(self.with_handle(query), abi::hipErrorNotReady)
     }
 
-    pub(super) fn refuse_capture(&self) -> Result<(), Error> {
+    fn refuse_capture(&self) -> Result<(), Error> {
         self.capture()?.map_or(Ok(()), |_| Err(Error::Captured))
     }
 
