@@ -49,6 +49,7 @@ mod hook;
 #[cfg(target_os = "linux")]
 mod intel_driver;
 mod lost_device;
+mod memory;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod old_loader;
 mod opening;

@@ -55,6 +55,7 @@ constants! {
     ZE_RESULT_ERROR_INVALID_ENUMERATION = 0x7800_000c;
 
     ZE_STRUCTURE_TYPE_COMMAND_QUEUE_GROUP_PROPERTIES = 0x6;
+    ZE_STRUCTURE_TYPE_DEVICE_MEMORY_PROPERTIES = 0x7;
     ZE_STRUCTURE_TYPE_CONTEXT_DESC = 0xd;
     ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC = 0xe;
     ZE_STRUCTURE_TYPE_EVENT_POOL_DESC = 0x10;
@@ -112,6 +113,15 @@ structures! {
         timestampValidBits: u32,
         kernelTimestampValidBits: u32,
         uuid: [u8; 16],
+        name: [u8; 256],
+    }
+    ze_device_memory_properties_t {
+        stype: u32,
+        pNext: *mut c_void,
+        flags: u32,
+        maxClockRate: u32,
+        maxBusWidth: u32,
+        totalSize: u64,
         name: [u8; 256],
     }
     ze_command_queue_group_properties_t {

@@ -14,7 +14,7 @@ use super::list::Ticket;
 use super::loader::{Handle, LOADER};
 use super::memory;
 use super::stream::LevelZeroStream;
-use crate::backend::{BlockSpec, ReuseRule, StreamInfo};
+use crate::backend::{BlockSpec, MemoryKind, ReuseRule, StreamInfo};
 use crate::{Backend, Error};
 
 #[allow(unnameable_types, reason = "opaque; generic code names it through `Backend`")]
@@ -55,6 +55,10 @@ unsafe impl Backend for LevelZero {
 
     fn borrows_stream(&self, stream: &LevelZeroStream) -> bool {
         stream.is_borrowed()
+    }
+
+    fn keeps_stream_alive(&self, stream: &LevelZeroStream) -> bool {
+        !stream.is_borrowed()
     }
 
     fn is_fault(&self, error: &Error) -> bool {
@@ -178,9 +182,14 @@ unsafe impl Backend for LevelZero {
         memory::allocate(&self.device, bytes)
     }
 
-    unsafe fn free_memory(&self, address: u64, _: usize, _: &LevelZeroStream) -> Result<(), Error> {
+    unsafe fn free_memory(
+        &self,
+        address: u64,
+        bytes: usize,
+        _: &LevelZeroStream,
+    ) -> Result<(), Error> {
         // SAFETY: passed on from the caller.
-        unsafe { memory::free(&self.device, address) }
+        unsafe { memory::free(&self.device, address, bytes) }
     }
 
     unsafe fn allocate_pinned(&self, bytes: usize) -> Result<Option<u64>, Error> {
@@ -189,6 +198,11 @@ unsafe impl Backend for LevelZero {
 
     unsafe fn free_pinned(&self, address: u64, _: usize) -> Result<(), Error> {
         // SAFETY: passed on from the caller.
-        unsafe { memory::free(&self.device, address) }
+        unsafe { memory::free_block(&self.device, address) }
+    }
+
+    fn available_memory(&self, kind: MemoryKind) -> Option<usize> {
+        (kind == MemoryKind::Device)
+            .then(|| memory::available(&self.device).ok()?.try_into().ok())?
     }
 }

@@ -1,7 +1,7 @@
 //! One device in one context, and the driver objects made from them.
 
 use std::collections::HashSet;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 use std::{fmt, mem, ptr};
 
@@ -9,7 +9,7 @@ use super::abi::*;
 use super::discovery;
 use super::hang::HangCheck;
 use super::list_keeper::Queue;
-use super::loader::{Handle, LOADER, create};
+use super::loader::{Handle, LOADER, create, enumerate};
 use crate::Error;
 use crate::sync::{Origin, lock};
 
@@ -38,6 +38,9 @@ pub(super) struct Device {
     pub(super) handle: Handle,
     pub(super) context: Handle,
     pub(super) clock: Clock,
+    /// The device's `maxMemAllocSize`.
+    pub(super) largest_allocation: u64,
+    memory_size: OnceLock<u64>,
     pub(super) hang: HangCheck,
     pub(super) origin: Origin,
     pub(super) ownership: Ownership,
@@ -87,8 +90,34 @@ impl Device {
         };
         // SAFETY: passed on from the caller.
         let hang = unsafe { HangCheck::new(handle) };
-        let (origin, leaked) = (Origin::here(), Mutex::default());
-        Ok(Self { driver, handle, context, clock, hang, origin, ownership, leaked })
+        Ok(Self {
+            driver,
+            handle,
+            context,
+            clock,
+            largest_allocation: properties.maxMemAllocSize,
+            memory_size: OnceLock::new(),
+            hang,
+            origin: Origin::here(),
+            ownership,
+            leaked: Mutex::default(),
+        })
+    }
+
+    /// The bytes of all the device's memory. It is asked for once, when first needed.
+    pub(super) fn memory_size(&self) -> Result<u64, Error> {
+        if let Some(&size) = self.memory_size.get() {
+            return Ok(size);
+        }
+        let blank = ze_device_memory_properties_t {
+            stype: ZE_STRUCTURE_TYPE_DEVICE_MEMORY_PROPERTIES,
+            ..Default::default()
+        };
+        // SAFETY: the device is valid, and `enumerate` passes a count and room for that many.
+        let memories = enumerate(blank, |count, out| unsafe {
+            LOADER.zeDeviceGetMemoryProperties(self.handle, count, out)
+        })?;
+        Ok(*self.memory_size.get_or_init(|| memories.iter().map(|memory| memory.totalSize).sum()))
     }
 
     #[inline]

@@ -37,8 +37,11 @@ driver_functions!(Loader {
     fn zeDeviceGetStatus(device: Handle);
     fn zeDeviceGetProperties(device: Handle, properties: *mut ze_device_properties_t);
     fn zeDeviceGetCommandQueueGroupProperties(device: Handle, count: *mut u32, groups: *mut ze_command_queue_group_properties_t);
+    fn zeDeviceGetMemoryProperties(device: Handle, count: *mut u32, memories: *mut ze_device_memory_properties_t);
     fn zeContextCreate(driver: Handle, description: *const ze_context_desc_t, context: *mut Handle);
     fn zeContextDestroy(context: Handle);
+    fn zeContextMakeMemoryResident(context: Handle, device: Handle, block: *mut c_void, size: usize);
+    fn zeContextEvictMemory(context: Handle, device: Handle, block: *mut c_void, size: usize);
     fn zeEventPoolCreate(context: Handle, description: *const ze_event_pool_desc_t, count: u32, devices: *mut Handle, pool: *mut Handle);
     fn zeEventPoolDestroy(pool: Handle);
     fn zeEventCreate(pool: Handle, description: *const ze_event_desc_t, event: *mut Handle);
@@ -87,6 +90,7 @@ impl Loader {
             ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE,
             ZE_RESULT_ERROR_INVALID_NULL_POINTER,
             ZE_RESULT_ERROR_INVALID_SIZE,
+            ZE_RESULT_ERROR_UNSUPPORTED_SIZE,
             ZE_RESULT_ERROR_INVALID_SYNCHRONIZATION_OBJECT,
             ZE_RESULT_ERROR_INVALID_ENUMERATION
         );

@@ -1,5 +1,15 @@
 //! Device memory and pinned host memory.
+//!
+//! `zeMemAllocDevice` checks only that one block is no larger than the device, so a full device would
+//! show at some later launch. We make two checks in its place. A count of what the process holds keeps
+//! our own blocks within the device, and making each new block resident shows whether other programs
+//! have left room for it.
+//!
+//! An extension lifts the limit on a block's size, but we do not use it. The pool cuts its allocations
+//! into smaller blocks, and Intel's driver gives an ordinary kernel only 32 bits of a block's offset in
+//! its allocation. A block above 4 GiB would then name the wrong bytes.
 
+use std::collections::HashMap;
 use std::ptr;
 
 use super::abi::*;
@@ -7,22 +17,63 @@ use super::device::Device;
 use super::loader::{Handle, LOADER, create};
 use crate::Error;
 use crate::backend::MEMORY_ALIGNMENT;
+use crate::sync::{Mutex, PerProcess, lock};
 
-/// `None` if the device has no room, or allows no block this large.
+/// The bytes that we hold on each device. All contexts and pools of the process share its memory.
+static HELD: PerProcess<Mutex<HashMap<Handle, u64>>> = PerProcess::new();
+
+/// Gives `None` if the device has no room.
 pub(super) fn allocate(device: &Device, bytes: usize) -> Result<Option<u64>, Error> {
+    let Some(claim) = Claim::new(device, bytes)? else { return Ok(None) };
+    check_size(device, bytes)?;
     let description = ze_device_mem_alloc_desc_t {
         stype: ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC,
         ..Default::default()
     };
     let (context, handle) = (device.context, device.handle);
     // SAFETY: the handles and the description are valid.
-    address_of(create(|out| unsafe {
+    let block = create(|out| unsafe {
         LOADER.zeMemAllocDevice(context, &description, bytes, MEMORY_ALIGNMENT, handle, out)
-    }))
+    });
+    // SAFETY: the block is new, and has that size.
+    let block = block.and_then(|block| unsafe { check_room_or_free(device, block, bytes) });
+    Ok(address_of(block)?.inspect(|_| std::mem::forget(claim)))
 }
 
-/// Like `allocate`, for pinned memory.
+/// The block does not stay resident. On i915 the driver would name it in every submission, and its free
+/// would then wait for the work of every stream.
+///
+/// # Safety
+/// The block has this size, is of this device, and nobody else has seen it.
+unsafe fn check_room_or_free(
+    device: &Device,
+    block: Handle,
+    bytes: usize,
+) -> Result<Handle, Error> {
+    let (context, handle) = (device.context, device.handle);
+    // SAFETY: passed on from the caller.
+    unsafe {
+        let outcome = (LOADER.zeContextMakeMemoryResident(context, handle, block.0, bytes))
+            .and_then(|()| LOADER.zeContextEvictMemory(context, handle, block.0, bytes));
+        if outcome.is_err() && LOADER.zeMemFree(context, block.0).is_err() {
+            device.leak(block);
+        }
+        outcome.map(|()| block)
+    }
+}
+
+/// # Safety
+/// The block came from `allocate` on this device with this size, and nothing uses it any more.
+pub(super) unsafe fn free(device: &Device, address: u64, bytes: usize) -> Result<(), Error> {
+    // SAFETY: passed on from the caller.
+    unsafe { free_block(device, address) }?;
+    drop(Claim { device: device.handle, bytes: bytes as u64 });
+    Ok(())
+}
+
+/// Gives `None` if the host has no room.
 pub(super) fn allocate_pinned(device: &Device, bytes: usize) -> Result<Option<u64>, Error> {
+    check_size(device, bytes)?;
     let description = ze_host_mem_alloc_desc_t {
         stype: ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC,
         ..Default::default()
@@ -33,21 +84,64 @@ pub(super) fn allocate_pinned(device: &Device, bytes: usize) -> Result<Option<u6
     }))
 }
 
+/// Frees a block of either kind, and counts nothing.
+///
+/// # Safety
+/// The block was allocated in this device's context, and nothing uses it any more.
+pub(super) unsafe fn free_block(device: &Device, address: u64) -> Result<(), Error> {
+    // SAFETY: passed on from the caller.
+    unsafe { LOADER.zeMemFree(device.context, ptr::with_exposed_provenance_mut(address as usize)) }
+}
+
+/// The device's memory less what we hold. Other programs may be using some of that.
+pub(super) fn available(device: &Device) -> Result<u64, Error> {
+    let capacity = device.memory_size()?;
+    Ok(capacity - lock(HELD.get()).get(&device.handle).unwrap_or(&0))
+}
+
+/// Counts bytes in `HELD` until it is dropped.
+struct Claim {
+    device: Handle,
+    bytes: u64,
+}
+
+impl Claim {
+    /// Gives `None` if the device cannot hold that much more.
+    fn new(device: &Device, bytes: usize) -> Result<Option<Self>, Error> {
+        let (capacity, bytes) = (device.memory_size()?, bytes as u64);
+        let mut all = lock(HELD.get());
+        let held = all.entry(device.handle).or_default();
+        if bytes > capacity - *held {
+            return Ok(None);
+        }
+        *held += bytes;
+        Ok(Some(Self { device: device.handle, bytes }))
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        lock(HELD.get()).entry(self.device).and_modify(|held| *held -= self.bytes);
+    }
+}
+
+/// The driver applies the device's limit to pinned memory too.
+fn check_size(device: &Device, bytes: usize) -> Result<(), Error> {
+    let limit = device.largest_allocation;
+    if bytes as u64 <= limit {
+        return Ok(());
+    }
+    Err(Error::unsupported(format!(
+        "this needs one allocation of {bytes} bytes, and the device's maxMemAllocSize is {limit}; \
+         use several smaller blocks"
+    )))
+}
+
 fn address_of(outcome: Result<Handle, Error>) -> Result<Option<u64>, Error> {
-    const NO_ROOM: [u32; 3] = [
-        ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY,
-        ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY,
-        ZE_RESULT_ERROR_UNSUPPORTED_SIZE,
-    ];
+    const NO_ROOM: [u32; 2] =
+        [ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY, ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY];
     match outcome {
         Err(Error::Driver { code, .. }) if NO_ROOM.map(i64::from).contains(&code) => Ok(None),
         outcome => outcome.map(|block| Some(block.0.expose_provenance() as u64)),
     }
-}
-
-/// # Safety
-/// The block came from `allocate` or `allocate_pinned` on this device, and nothing uses it any more.
-pub(super) unsafe fn free(device: &Device, address: u64) -> Result<(), Error> {
-    // SAFETY: passed on from the caller.
-    unsafe { LOADER.zeMemFree(device.context, ptr::with_exposed_provenance_mut(address as usize)) }
 }

@@ -16,6 +16,7 @@ macro_rules! on_intel_driver {
 mod counter_based;
 mod freed_lists;
 mod hangs;
+mod memory;
 mod queues;
 
 use crate::prelude::*;
@@ -29,6 +30,12 @@ fn run_and_check_memory<const C: bool>(scenario: impl FnOnce(&LevelZeroRig<C>)) 
 /// On a Max 1550 with four compute queues, in a process of its own.
 fn run_on_max<const C: bool>(scenario: impl FnOnce(&LevelZeroRig<C>)) {
     let settings = [("I915SIM_GPU", "max-1550"), ("ZEX_NUMBER_OF_CCS", "0:4")];
+    in_configured_process(|command| command.envs(settings), || run_and_check_memory(scenario));
+}
+
+/// On an Arc A770, in a process of its own.
+fn run_on_arc<const C: bool>(scenario: impl FnOnce(&LevelZeroRig<C>)) {
+    let settings = [("I915SIM_GPU", "arc-a770")];
     in_configured_process(|command| command.envs(settings), || run_and_check_memory(scenario));
 }
 

@@ -16,12 +16,14 @@ pub const INVALID_ARGUMENT: Status = 0x7800_0004;
 pub const INVALID_NULL_HANDLE: Status = 0x7800_0005;
 pub const OBJECT_IN_USE: Status = 0x7800_0006;
 pub const INVALID_NULL_POINTER: Status = 0x7800_0007;
+pub const UNSUPPORTED_SIZE: Status = 0x7800_0009;
 pub const INVALID_SYNCHRONIZATION_OBJECT: Status = 0x7800_000b;
 pub const INVALID_COMMAND_LIST_TYPE: Status = 0x7800_0019;
 
 pub const STYPE_DRIVER_PROPERTIES: u32 = 0x1;
 pub const STYPE_DEVICE_PROPERTIES: u32 = 0x3;
 pub const STYPE_QUEUE_GROUP_PROPERTIES: u32 = 0x6;
+pub const STYPE_MEMORY_PROPERTIES: u32 = 0x7;
 pub const STYPE_CONTEXT_DESC: u32 = 0xd;
 pub const STYPE_QUEUE_DESC: u32 = 0xe;
 pub const STYPE_POOL_DESC: u32 = 0x10;
@@ -91,6 +93,16 @@ pub struct DriverProperties {
 pub struct ExtensionProperties {
     pub name: [u8; 256],
     pub version: u32,
+}
+
+#[repr(C)]
+pub struct MemoryProperties {
+    pub header: Header,
+    pub flags: u32,
+    pub max_clock_rate: u32,
+    pub max_bus_width: u32,
+    pub total_size: u64,
+    pub name: [u8; 256],
 }
 
 #[repr(C)]

@@ -15,6 +15,8 @@ macro_rules! functions {
 
 functions! {
     ContextDestroy,
+    ContextMakeMemoryResident,
+    ContextEvictMemory,
     EventPoolCreate,
     EventPoolDestroy,
     EventCreate,

@@ -38,7 +38,7 @@ pub struct State {
     pub pools: Objects<Pool>,
     pub events: Objects<Event>,
     pub lists: Objects<List>,
-    /// Each block's size and storage, by its address.
+    /// Each block's resident bytes and its storage, by its address.
     pub memory: HashMap<usize, (usize, Vec<u8>)>,
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::memory::{DEVICE_MEMORY, LARGEST_BLOCK};
 use super::pointers::{descriptor, enumerate, header, output};
 use crate::abi::*;
 use crate::clock::{KERNEL_TIMESTAMP_VALID_BITS, NANOSECONDS_PER_TICK, TIMESTAMP_VALID_BITS};
@@ -127,7 +128,7 @@ pub unsafe extern "C" fn device_properties(
             flags: 0,
             subdevice_id: 0,
             core_clock_rate: 1000,
-            max_mem_alloc_size: 0,
+            max_mem_alloc_size: LARGEST_BLOCK as u64,
             max_hardware_contexts: 1 << 16,
             max_command_queue_priority: 0,
             threads_per_eu: 1,
@@ -145,6 +146,29 @@ pub unsafe extern "C" fn device_properties(
             name: zero_padded("Level Zero test device"),
         });
         Ok(())
+    })
+}
+
+pub unsafe extern "C" fn memories(
+    device: Handle,
+    count: *mut u32,
+    memories: *mut MemoryProperties,
+) -> Status {
+    report("zeDeviceGetMemoryProperties", || {
+        check_device(device)?;
+        let describe = |&total_size: &u64, memory| {
+            Ok(MemoryProperties {
+                // SAFETY: each element comes with its header filled in, by the API's contract.
+                header: unsafe { header(memory, &[STYPE_MEMORY_PROPERTIES]) }?,
+                flags: 0,
+                max_clock_rate: 0,
+                max_bus_width: 0,
+                total_size,
+                name: zero_padded("heap"),
+            })
+        };
+        // SAFETY: `memories` is null or has room for `*count`, by the API's contract.
+        unsafe { enumerate(&[DEVICE_MEMORY], count, memories, describe) }
     })
 }
 

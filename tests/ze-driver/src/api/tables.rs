@@ -45,11 +45,14 @@ table!("zeGetDeviceProcAddrTable", device_table, {
     0 => discovery::devices,
     2 => discovery::device_properties,
     5 => discovery::queue_groups,
+    6 => discovery::memories,
 });
 
 table!("zeGetContextProcAddrTable", context_table, {
     0 => context::create,
     1 => context::destroy,
+    4 => memory::make_resident,
+    5 => memory::evict,
 });
 
 table!("zeGetEventPoolProcAddrTable", pool_table, {
