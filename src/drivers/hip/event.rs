@@ -24,8 +24,8 @@ use crate::error::Error;
 #[allow(unnameable_types, reason = "opaque; generic code names it through `Backend`")]
 pub struct Event {
     handle: hipEvent_t,
-    /// Tells its last record from every other, of any event. Relaxed, because a lease's `&mut`
-    /// orders a record with all other uses.
+    /// A number for its last record, which no other record of any event has. It is relaxed, because a
+    /// lease's `&mut` orders a record with all other uses.
     record: AtomicU64,
     /// The last interval measured that ends here, and its two records. HIP converts the device's ticks
     /// afresh at each call, so asking again could give a few nanoseconds more or less.
@@ -63,8 +63,9 @@ impl Event {
     }
 
     pub(super) fn enqueue_wait(&self, stream: &Stream) -> Result<(), Error> {
-        // HIP refuses a wait while the event's stream is capturing, and takes a new stream at that
-        // address for the old one. A stream's work ends before the stream does, so this avoids that.
+        // HIP refuses a wait if the stream that recorded the event is capturing. It knows that stream
+        // only by its address, so it may be misled by a new stream there. But the event of a destroyed
+        // stream is complete, and a complete event needs no wait.
         if self.is_complete()? {
             return Ok(());
         }

@@ -11,13 +11,15 @@ use std::thread;
 
 use crate::deferred::ThreadRole;
 
+/// Whether the process is exiting, and how many calls our threads have in progress.
+///
 /// `enter` and `shut_out_threads` each write one of these and then read the other. With `SeqCst`, at
 /// least one of them sees the other's write.
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
 static ALL_ENTRIES: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
-    /// This thread's share of `ALL_ENTRIES`.
+    /// How many of the calls in `ALL_ENTRIES` are this thread's.
     static OWN_ENTRIES: Cell<usize> = const { Cell::new(0) };
 }
 
@@ -46,10 +48,10 @@ pub(super) fn leave() {
 /// Waits for the calls in progress. Windows needs none of this, as it ends other threads first.
 #[cfg(unix)]
 pub(super) fn shut_out_threads() {
-    /// A user's destructor counts as a call, and may never return.
+    /// A user's destructor counts as a call and may never return, so the wait has a limit.
     const PATIENCE: std::time::Duration = std::time::Duration::from_secs(1);
     IS_EXITING.store(true, SeqCst);
     let mut pace = crate::sync::Pace::new();
-    // The exit may come from a callback on one of our threads.
+    // A callback on one of our threads may be what called `exit`, so we do not wait for our own calls.
     while ALL_ENTRIES.load(SeqCst) > OWN_ENTRIES.get() && pace.pause_within(PATIENCE) {}
 }

@@ -27,7 +27,9 @@ pub struct HipStream {
 impl Hip {
     /// Uses the device that has this number in `hipSetDevice`.
     ///
-    /// If the process has loaded a HIP runtime before the first call, that is the one used.
+    /// If the process has loaded a HIP runtime before the first call, that is the one used. Make that
+    /// call on the main thread: HIP 6.4 crashes at exit if the exiting thread has used it, and another
+    /// thread did so first. Exit handlers that were registered before it must not use this crate.
     ///
     /// # Errors
     /// [`Error::Unavailable`] with no HIP 6 or 7, or no such device, and [`Error::Driver`] if the

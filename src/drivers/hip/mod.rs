@@ -3,8 +3,9 @@
 //!
 //! **It has not run on hardware**, only on AMD's real runtime over a simulated GPU.
 //!
-//! Every call works from any thread, whatever device is current there, and leaves that as it was. A
-//! stream that is capturing a graph gives [`Error::Captured`](crate::Error::Captured).
+//! Every call works from any thread, whatever device is current there, and leaves that as it was.
+//! Pooled events stay out of graphs, so a record or a wait on a stream that is capturing gives
+//! [`Error::Captured`](crate::Error::Captured).
 //!
 //! ```no_run
 //! use gpu_event_pool::EventPool;
@@ -14,6 +15,7 @@
 //! let gpu = Hip::new(0)?;
 //! // SAFETY: the runtime never destroys its streams.
 //! let stream = unsafe { gpu.stream(hip_stream) }?;
+//! assert_eq!(stream.raw(), hip_stream);
 //! let pool = EventPool::new(gpu)?;
 //! pool.record(&stream)?.synchronize()?;
 //! # Ok::<(), gpu_event_pool::Error>(())

@@ -14,7 +14,7 @@ use crate::sync::Origin;
 
 /// Whatever keeps a stream alive. Dropping this never waits.
 pub(super) struct Owner {
-    /// Taken only by `drop`. No panic can show it in a broken state, because nothing else uses it.
+    /// Taken only by `drop`.
     release: Option<Release>,
     origin: Origin,
 }
@@ -22,8 +22,8 @@ pub(super) struct Owner {
 struct Release {
     stream: Stream,
     owner: ManuallyDrop<Box<dyn Send + Sync>>,
-    /// Follows the work that the stream held at the drop. Others may own the stream too, and keep it
-    /// busy for ever.
+    /// An event after the work that the stream held at the drop. Waiting for an idle stream instead
+    /// could take for ever, because other owners may keep it busy.
     last_work: Option<Event>,
 }
 

@@ -32,7 +32,7 @@ static LIBRARY: LazyLock<Option<&Library>> = LazyLock::new(|| {
 // SAFETY: the library is HIP's.
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| unsafe { Runtime::of(*LIBRARY) });
 
-/// The runtime, which [the process's exit](exit) leaves alone while one of our threads holds this.
+/// Access to the runtime. While one of our threads holds this, [the process's exit](exit) waits.
 pub(super) struct Entered(());
 
 pub(super) fn hip() -> Entered {
@@ -107,7 +107,8 @@ pub(super) fn install_guards() {
             return None;
         }
         exit::enter();
-        // If this fails, as after a fault, so will `leave`'s call.
+        // After a fault this fails. So does the call in `leave`, and then it does not matter what mode
+        // we give it.
         let relaxed = abi::hipStreamCaptureModeRelaxed;
         Some(hip().exchange_mode(relaxed).unwrap_or(relaxed))
     }
@@ -154,7 +155,7 @@ impl Runtime {
         if code == abi::hipErrorNotReady {
             return Error::driver(call, code.into(), "hipErrorNotReady");
         }
-        // Their own failures must not lead to more of them.
+        // We make these two calls below, so describing their own failures that way would never end.
         if matches!(call, "hipGetLastError" | "hipDrvGetErrorName") {
             return Error::driver(call, code.into(), UNKNOWN_ERROR);
         }

@@ -10,7 +10,7 @@ use crate::backend::{StreamId, StreamInfo};
 use crate::drivers::symbols::is_ready;
 use crate::error::Error;
 
-/// Whoever holds one also keeps its stream alive.
+/// A stream's handle and its device. Whoever holds this must also keep the stream alive.
 #[derive(Clone)]
 pub(super) struct Stream {
     pub(super) handle: hipStream_t,
@@ -52,7 +52,7 @@ impl Stream {
     ) -> Result<R, Error> {
         match self.handle.addr() {
             _ if self.is_created() => call(self.handle),
-            // Null means the same, and some of HIP 6's calls take this one for an address.
+            // Some of HIP 6's calls mistake this handle for an address. Null names the same stream.
             abi::hipStreamLegacy => hip().on_device(self.device, || call(ptr::null_mut())),
             _ => hip().on_device(self.device, || call(self.handle)),
         }
@@ -126,7 +126,8 @@ impl Stream {
     }
 }
 
-/// A thread that changes device gets a fresh id. That claims less order, which is always safe.
+/// A thread that changes device gets a new id, even if it later changes back. The pool then takes one
+/// stream for two, which can cost a needless wait but never skips one.
 fn per_thread_id(device: c_int) -> StreamId {
     thread_local! {
         static LAST: Cell<Option<(c_int, StreamId)>> = const { Cell::new(None) };

@@ -1,4 +1,5 @@
-//! Acks: a command list's private, ordinary events, which tell how far it has run.
+//! A command list's private, ordinary events, which tell how far it has run. We call one an ack, since
+//! it acknowledges all that was appended before it.
 //!
 //! One follows each wait, because the API cannot say whether a list has passed a wait. One follows
 //! each counter-based signal, because only an ordinary signal flushes the device's caches.
@@ -55,7 +56,8 @@ impl Acks {
         self.pending.back().is_some_and(|&(last, _)| last >= position)
     }
 
-    /// Recycles events that have fired, until one proves `wanted`. Gives the last position proved.
+    /// Recycles the acks that have fired, and stops at the first at or after `wanted`. Gives the
+    /// position of the last one that is known to have fired.
     pub(super) fn fired(&mut self, wanted: u64) -> Result<u64, Error> {
         while self.fired < wanted
             && let Some(&(position, event)) = self.pending.front()

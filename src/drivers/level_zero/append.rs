@@ -33,6 +33,25 @@ impl LevelZeroStream {
     /// `call` runs with no other append in progress, and returns the driver's result. On success
     /// `signal` is recorded, and no event of `waits` is reset before the list has passed the call.
     ///
+    /// ```no_run
+    /// # use std::ffi::c_void;
+    /// use gpu_event_pool::EventPool;
+    /// use gpu_event_pool::level_zero::{Append, LevelZero};
+    ///
+    /// # unsafe fn launch(_: *mut c_void, _: *mut c_void, _: u32, _: *mut *mut c_void) -> u32 { 0 }
+    /// let gpu = LevelZero::new(0)?;
+    /// let (upload, compute, pool) = (gpu.stream()?, gpu.stream()?, EventPool::new(gpu)?);
+    /// let (uploaded, mut done) = (pool.record(&upload)?, pool.acquire()?);
+    /// // SAFETY: `launch` passes these on to `zeCommandListAppendLaunchKernel`, and gives its result.
+    /// unsafe {
+    ///     let call = |it: Append| launch(it.list, it.signal, it.wait_count, it.waits);
+    ///     compute.append(Some(&mut done), &[&uploaded], call)?;
+    /// }
+    /// done.synchronize()?;
+    /// compute.synchronize()?;
+    /// # Ok::<(), gpu_event_pool::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// [`Error::NotRecorded`] for an unrecorded event in `waits`, [`Error::WrongContext`] for an
     /// event of another context, and those of [`PooledEvent::record`] for `signal`.

@@ -30,8 +30,8 @@ pub struct Block {
 //
 // SAFETY: lists are in order, and every "finished" rests on an ordinary event of host scope or on an
 // idle list, both of which make writes visible. A record or wait fails only if its first append does.
-// A ticket passes only on the word of an ack appended with or after it, or of an idle list. A fault
-// is the driver's word that the work itself is lost.
+// A ticket passes only when an ack that was appended with or after it has fired, or the list is idle. An
+// error counts as a fault only when the driver says that this very work is lost.
 unsafe impl Backend for LevelZero {
     type Stream = LevelZeroStream;
     type Block = Block;
@@ -163,8 +163,9 @@ unsafe impl Backend for LevelZero {
 
     unsafe fn elapsed(&self, start: &Event, end: &Event) -> Result<Option<Duration>, Error> {
         let ticks = |event: &Event| {
-            // The pool may know that it is complete from a later event. Reading its time writes to the
-            // list that signalled it, so first end that link with a query, which holds the lock.
+            // Reading an event's time makes the driver write to the list that signalled it, unless the
+            // event has been queried. The pool may have learnt from a later event that this one is
+            // complete, so we query it here, under the lock that keeps that list alive.
             event.driver_event.query(&self.device)?;
             let mut result = ze_kernel_timestamp_result_t::default();
             // SAFETY: it is a complete timing event, linked to no list, and `result` is ours.

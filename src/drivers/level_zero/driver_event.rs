@@ -17,7 +17,8 @@ use super::loader::{Handle, LOADER, is_ready};
 use crate::sync::{PerProcess, lock, try_lock};
 use crate::{Error, StreamId};
 
-/// By address. Process-wide, because a context may be adopted more than once.
+/// Every event, by its address. There is one map for the process, because a context may be adopted more
+/// than once, and a list of one copy may then signal an event of the other.
 static ALL_EVENTS: PerProcess<Mutex<HashMap<usize, Arc<DriverEvent>>>> = PerProcess::new();
 
 /// No stream has this id.
@@ -35,11 +36,11 @@ pub(super) struct DriverEvent {
 
 /// What has become of the list that an event is linked to.
 enum ListFate {
-    /// It is not closed, or there is none.
+    /// The list is still open, or the event is linked to none.
     Open,
-    /// It was lost with the event unsignalled, and lives on for the event's sake.
+    /// The list failed before it signalled the event. We keep it, since the driver may write to it.
     Kept { _keeper: Arc<ListKeeper> },
-    /// It was borrowed, and may be destroyed. The event must never be touched again.
+    /// The same, but the list was only lent and may be destroyed. So the event is never used again.
     Gone,
 }
 
@@ -60,7 +61,7 @@ impl DriverEvent {
         event
     }
 
-    /// Every event that is linked to a list on which nothing is being appended.
+    /// Every event that is linked to that list. Call it only when nothing is being appended there.
     pub(super) fn all_linked_to(list: StreamId) -> Vec<Arc<Self>> {
         let events = lock(ALL_EVENTS.get());
         events.values().filter(|event| event.is_linked_to(list)).cloned().collect()
@@ -125,7 +126,7 @@ impl DriverEvent {
 
     /// Ends any link to `list` if the signal has landed, and gives whether none is left.
     pub(super) fn try_unlink_from(&self, list: StreamId, device: &Device) -> Result<bool, Error> {
-        // The lock may be held for the length of a caller's own append.
+        // We must not wait for the lock, since a caller's own append may hold it for any length of time.
         let Some(list_fate) = try_lock(&self.list_fate) else { return Ok(false) };
         Ok(!self.is_linked_to(list) || self.query_locked(&list_fate, device)?)
     }

@@ -22,8 +22,8 @@ pub struct Event {
     pub(super) driver_event: Arc<DriverEvent>,
     /// The stream id and position of the latest signal. The lease orders all access to them.
     signalled_at: [AtomicU64; 2],
-    /// Only for a counter-based event. The pool tracks no such event, but it still must not be
-    /// destroyed in flight.
+    /// Only a counter-based event has these. The pool does not track its uses, since it may be reused in
+    /// flight. We do, because it must not be destroyed in flight.
     uses: Option<Box<Mutex<Uses>>>,
 }
 

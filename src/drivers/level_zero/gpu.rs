@@ -57,6 +57,18 @@ impl LevelZero {
     ///
     /// It may be dropped on any thread. If something made in the context has to be leaked, so is it.
     ///
+    /// ```no_run
+    /// use gpu_event_pool::level_zero::LevelZero;
+    ///
+    /// if LevelZero::is_available() {
+    ///     let runtime = LevelZero::new(0)?; // stands for whatever owns your context
+    ///     let (driver, device) = (runtime.raw_driver(), runtime.raw_device());
+    ///     // SAFETY: the owner keeps its own handles alive.
+    ///     unsafe { LevelZero::adopt_with_owner(driver, device, runtime.raw_context(), runtime) }?;
+    /// }
+    /// # Ok::<(), gpu_event_pool::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// As for [`adopt`](Self::adopt).
     ///
@@ -133,8 +145,9 @@ impl LevelZero {
     ///
     /// # Safety
     /// `list` is an in-order immediate list of this device and context. It is adopted only once, and
-    /// outlives the result's drop; a timeline and its marks hold the result too. Your own appends go
-    /// through [`LevelZeroStream::append`], or never overlap with a record, wait or mark on the stream.
+    /// outlives the result's drop. Timelines, marks, allocators and tracked values hold the result too.
+    /// Your own appends go through [`LevelZeroStream::append`], or never overlap with a record, wait or
+    /// mark on the stream.
     pub unsafe fn adopt_stream(&self, list: *mut c_void) -> Arc<LevelZeroStream> {
         let device = Arc::clone(&self.device);
         // SAFETY: passed on from the caller.

@@ -22,7 +22,7 @@ const MILLISECONDS_BETWEEN_CHECKS: u64 = 100;
 /// context may be adopted twice, and one's events recorded on the other's lists.
 static HAS_SHARED_LISTS: AtomicBool = AtomicBool::new(false);
 
-/// Its atomics publish nothing but their own values, so they are all relaxed.
+/// One device's state of health. No other memory depends on its atomics, so they are all relaxed.
 #[derive(Debug)]
 pub(super) struct HangCheck {
     device: Handle,
@@ -52,8 +52,11 @@ impl HangCheck {
     /// Asks the driver. Errors other than a loss are ignored, since some drivers lack the call.
     ///
     /// The driver checks each engine in turn, and on a Max or an Xe2 it answers every 11th of those
-    /// checks with "no hang", whatever it found. So we ask twice. All threads share the driver's
-    /// count, and the lock keeps ours from moving it on to the next wrong answer in between.
+    /// checks with "no hang", whatever it found. So we ask twice. The driver keeps one count
+    /// for all threads, so without the lock, other threads' checks could make both of our answers wrong.
+    ///
+    /// The application's own checks and long waits can still do that, and so can a device whose number
+    /// of engines is a multiple of 11. That matters only if its wait on a raw list met the hang first.
     pub(super) fn check_now(&self) -> Result<(), Error> {
         static ASKING: PerProcess<Mutex<()>> = PerProcess::new();
         // SAFETY: the promise made to `new`.
@@ -72,7 +75,7 @@ impl HangCheck {
         }
     }
 
-    /// Fails if the driver's word that an event is signalled may only be the effect of a hang.
+    /// Checks that an event which reads as signalled does not do so only because of a hang.
     #[inline]
     pub(super) fn confirm_signal(&self) -> Result<(), Error> {
         if HAS_SHARED_LISTS.load(Relaxed) { self.check_now() } else { Ok(()) }

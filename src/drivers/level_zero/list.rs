@@ -1,8 +1,11 @@
 //! Appending to a command list, and finding out how far it has run.
 //!
+//! Each append gets the next number, which is its position. We learn that the list has passed a position
+//! when a later [ack](super::acks) fires, or when the list is idle.
+//!
 //! Intel's `zeCommandListHostSynchronize` races with appends: it can note one that began during the
-//! call as finished, and the driver believes that from then on. So it is only called with no timeout
-//! to wait out, while appends are locked out, and every wait is a poll.
+//! call as finished, and the driver believes that from then on. So we call it only while appends are
+//! locked out, and only with a timeout of zero. That is why every wait is a poll.
 
 use std::ptr;
 use std::sync::atomic::AtomicU64;
@@ -28,9 +31,9 @@ pub(super) struct List {
     newest: AtomicU64,
     /// The last position that has a ticket or an ack.
     tracked: AtomicU64,
-    /// A position that someone is waiting for and that no ack follows, or zero. Only an idle list
-    /// could prove it, and a busy one may never be idle, so the next append adds an ack. It
-    /// publishes nothing.
+    /// A position that someone is waiting for and that no ack follows, or zero. They would have to wait
+    /// for the list to be idle, which a busy list may never be, so the next append adds an ack. This is
+    /// only a hint, and so it is relaxed.
     wants_ack: AtomicU64,
     /// Positions up to this one have run.
     passed: AtomicU64,
@@ -109,7 +112,7 @@ impl List {
     #[cold]
     fn append_wanted_ack(&self, guard: &AppendGuard<'_>) {
         if !self.is_known_passed(self.wants_ack.swap(0, Relaxed)) {
-            // After a failure, whoever wanted it asks again.
+            // If this fails, the waiter's next poll asks for the ack again.
             // SAFETY: appends are locked out, and the ack is unsignalled.
             let _ = self.with_ack(guard, |ack| unsafe { self.barrier(ack, None) }.map(|()| true));
         }
@@ -184,7 +187,7 @@ impl List {
     /// Waits for the work that the list holds now.
     pub(super) fn synchronize(&self) -> Result<(), Error> {
         let no_appends = self.appending.read().unwrap_or_else(PoisonError::into_inner);
-        // A position of its own, because the caller may have appended without us since the last.
+        // We take a new position, because the caller may have appended to the raw list meanwhile.
         let now = self.newest.fetch_add(1, Relaxed) + 1;
         self.wants_ack.fetch_max(now, Relaxed);
         drop(no_appends);
@@ -192,7 +195,7 @@ impl List {
         forever.poll(|| self.has_passed(now)).map(drop)
     }
 
-    /// Whether every ticket and ack has passed. Nothing is being appended.
+    /// Whether every ticket and ack has passed. Call it only when nothing is being appended.
     pub(super) fn has_passed_all_tracked(&self) -> Result<bool, Error> {
         self.has_passed(self.tracked.load(Relaxed))
     }

@@ -37,6 +37,12 @@ impl LevelZeroStream {
     }
 
     /// The id that events recorded on this stream report.
+    ///
+    /// ```no_run
+    /// # let gpu = gpu_event_pool::level_zero::LevelZero::new(0)?;
+    /// assert_ne!(gpu.stream()?.id(), gpu.stream()?.id());
+    /// # Ok::<(), gpu_event_pool::Error>(())
+    /// ```
     #[inline]
     pub fn id(&self) -> StreamId {
         self.list.id
@@ -47,6 +53,9 @@ impl LevelZeroStream {
     ///
     /// A wait of your own can make Intel's driver call hung work finished. So from now on, each
     /// completion in the process is checked against the device's status, which takes system calls.
+    ///
+    /// That driver also writes to a list when an event that it signalled is first queried or reset. So
+    /// query your own events before you drop the stream. Pooled events are taken care of.
     #[inline]
     pub fn raw(&self) -> *mut c_void {
         self.list.device.hang.note_shared_list();
@@ -54,6 +63,9 @@ impl LevelZeroStream {
     }
 
     /// Waits for the work that the list holds now. Other threads may append meanwhile.
+    ///
+    /// Waits on pooled events do not call `zeEventHostSynchronize`, so they do not print a kernel's
+    /// `printf` output as that call does.
     ///
     /// # Errors
     /// [`Error::Driver`] if a driver call fails, or the device hangs or is lost.
@@ -68,7 +80,7 @@ impl Drop for LevelZeroStream {
         // SAFETY: the field is not used again. Only a stream appends or closes, and this one is going.
         let closing =
             unsafe { Closing::new(Arc::clone(&self.list), ManuallyDrop::take(&mut self.keeper)) };
-        // A drop has nobody to tell.
+        // A drop has nobody to report an error to.
         let _ = finish_or_defer(self.list.device.origin, closing);
     }
 }
@@ -148,7 +160,7 @@ impl Cleanup for Closing {
 impl Drop for Closing {
     fn drop(&mut self) {
         let id = self.list.id;
-        // Some are left only after a failure or the loss of the device.
+        // Events are still linked to the list only after a failure, or the loss of the device.
         let linked = self.linked.take().unwrap_or_else(|| DriverEvent::all_linked_to(id));
         linked.iter().for_each(|event| event.outlive(id, &self.keeper));
         if self.is_finished {
