@@ -54,14 +54,28 @@ fn a_list_may_be_destroyed_once_its_last_mark_is_used_up<const C: bool>(rig: &Le
     pool.close().unwrap();
 }
 
-/// Runs `last_use` on a timeline of a lent list, and then destroys the list. All the while, another
-/// thread's takes visit every timeline in search of a value.
+/// Another thread's takes visit every timeline meanwhile, in search of a value.
 fn assert_gives_the_list_back<const C: bool>(
     rig: &LevelZeroRig<C>,
     last_use: impl Fn(&EventPool<LevelZero>, Timeline<LevelZero>),
 ) {
-    let (pool, empty, is_over) = (rig.pool(), Recycler::new(1, || Ok(())), AtomicBool::new(false));
+    let empty = Recycler::new(1, || Ok(()));
     let _only_value = empty.take().unwrap();
+    assert_gives_the_list_back_beside(
+        rig,
+        || assert!(empty.try_take().unwrap().is_none()),
+        last_use,
+    );
+}
+
+/// Runs `last_use` on a timeline of a lent list and then destroys the list, while another thread
+/// repeats `visit`.
+fn assert_gives_the_list_back_beside<const C: bool>(
+    rig: &LevelZeroRig<C>,
+    visit: impl Fn() + Sync,
+    last_use: impl Fn(&EventPool<LevelZero>, Timeline<LevelZero>),
+) {
+    let (pool, is_over) = (rig.pool(), AtomicBool::new(false));
     let round = |kind: Kind| {
         let lender = rig.stream();
         // SAFETY: the lender is not otherwise used, and is dropped only once the result has been.
@@ -74,7 +88,7 @@ fn assert_gives_the_list_back<const C: bool>(
     let still_lent: Vec<_> = thread::scope(|scope| {
         scope.spawn(|| {
             while !is_over.load(Relaxed) {
-                assert!(empty.try_take().unwrap().is_none());
+                visit();
                 thread::yield_now();
             }
         });
@@ -107,6 +121,14 @@ fn a_list_is_given_back_with_its_allocator<const C: bool>(rig: &LevelZeroRig<C>)
         timeline.keep_until_done(allocator.alloc(256).unwrap()).unwrap();
         let block = allocator.alloc(4 << 20).unwrap();
         drop((timeline, allocator, block));
+    });
+}
+
+fn a_list_is_given_back_while_its_memory_pool_lives_on<const C: bool>(rig: &LevelZeroRig<C>) {
+    let memory = MemoryPool::new(&rig.pool()).unwrap();
+    assert_gives_the_list_back(rig, |_, timeline| {
+        let allocator = memory.allocator(timeline.stream().clone()).unwrap();
+        drop([allocator.alloc(4 << 20).unwrap(), allocator.alloc_pinned(256).unwrap()]);
     });
 }
 
@@ -199,6 +221,7 @@ on_any_driver!(both: [
     a_list_is_given_back_with_a_timeline_that_keeps_values,
     a_list_is_given_back_with_a_value_that_outlives_its_timeline,
     a_list_is_given_back_with_its_allocator,
+    a_list_is_given_back_while_its_memory_pool_lives_on,
     a_context_may_be_destroyed_once_its_last_mark_is_taken,
     a_borrowed_list_is_given_back_only_after_our_signals,
     take_does_not_wait_for_the_lenders_own_work,
