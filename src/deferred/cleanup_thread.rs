@@ -106,7 +106,8 @@ pub fn wait_for_cleanup(limit: Duration) -> bool {
             thread.wake.notify_one();
         }
         drop(state);
-        // A thread that defers more work starts the next one before it ends, so none is missed.
+        // If a thread defers more work as it ends, it starts a new cleanup thread first. So once all are
+        // joined, no work is left.
         if service_thread::join_ended() && has_thread {
             return true;
         }

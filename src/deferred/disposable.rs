@@ -47,8 +47,8 @@ impl<T: Send + 'static> Disposable<T> {
         Self { value: ManuallyDrop::new(value), kind: Kind::Part }
     }
 
-    /// For one of the crate's own handles. Those keep the rest of the rule by themselves, and only
-    /// need to be told not to wait. So they never move, and a lease is back when its drop returns.
+    /// For one of the crate's own handles, whose drop already knows what each thread may do. It is only
+    /// told not to wait. It never moves to another thread, so a lease is back when its drop returns.
     #[inline]
     pub(crate) fn handle(value: T) -> Self {
         Self { value: ManuallyDrop::new(value), kind: Kind::Handle }
@@ -100,7 +100,8 @@ impl<T: Clone + Send + 'static> Clone for Disposable<T> {
 /// The drops that are running on this thread, one inside another.
 struct Nest {
     depth: Cell<usize>,
-    /// The outermost drop empties this. With no destructor, it serves to the thread's very end.
+    /// The outermost drop empties this. It has no destructor, so that it can still be used while the
+    /// thread's other thread-locals are being destroyed.
     too_deep: RefCell<ManuallyDrop<Vec<Box<dyn Send>>>>,
 }
 

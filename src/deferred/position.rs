@@ -1,4 +1,9 @@
 //! Where an operation stands in its stream, found without a lock around the driver call.
+//!
+//! Two threads may record on one stream at once, and only the driver knows which went first. A lock
+//! around the call would tell us, but a thread that is stuck behind a full launch queue would then hold up
+//! all others. So each call reads a counter before it and raises that after it. One call is known to precede
+//! another only if it had raised the counter before the other read it.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -12,8 +17,7 @@ const CLOCK_BITS: u32 = 8;
 static CLOCKS: [CachePadded<AtomicU64>; 1 << CLOCK_BITS] =
     [const { CachePadded::new(AtomicU64::new(0)) }; 1 << CLOCK_BITS];
 
-/// The stream's clock just before and just after an operation was queued. Calls that overlap in
-/// time get overlapping ranges, because only the driver knows which went first.
+/// The stream's clock just before and just after an operation was queued.
 #[allow(unnameable_types, reason = "the sealed side of `Fence` names it")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct StreamPosition {

@@ -24,7 +24,7 @@ pub(super) enum Recording {
 /// With a pointer-sized event this fills its node's cache line, so `Recording` is stored packed.
 pub(crate) struct Slot<B: Backend> {
     pub(super) event: B::Event,
-    /// `None` means unrecorded, as every idle slot is, and voids the four fields below.
+    /// `None` means unrecorded, as every idle slot is. The four fields below then mean nothing.
     stream: Option<StreamId>,
     /// `StreamPosition::latest`, or the capture's id.
     latest: u64,
@@ -103,7 +103,8 @@ impl<B: Backend> Slot<B> {
         if self.overlap == CAPTURED {
             return Some(Recording::Captured { stream, capture: latest });
         }
-        // Too early a start claims less order, which is always safe.
+        // If the true start did not fit, we use 0. The event then counts as following no other, which
+        // costs a query but is never wrong.
         let earliest =
             if self.overlap == LONG_OVERLAP { 0 } else { latest - u64::from(self.overlap) };
         Some(Recording::Queued(StreamPosition { stream, generation, earliest, latest }))

@@ -3,6 +3,12 @@
 //! Records and queries cost the host time, which matters only while the host is the bottleneck. So
 //! batches are long while launches are quick and the device keeps up, and shrink to one otherwise.
 //!
+//! Take a loop that launches, marks, and polls its oldest mark. Most marks only compare their number with
+//! `next_step`. Every few marks, `step` reads the clock, and records if the batch is long enough for the
+//! caller's pace. A poll of a mark with no event, or with one too young to be complete, is told "not
+//! yet" without a driver call. That is harmless only while new marks keep coming, since they bring the
+//! next record. So a caller who polls twice with no mark in between gets a record and a real answer.
+//!
 //! Everything here is a hint. A stale value can delay a record or waste a query, but never completes
 //! a mark, so the atomics are relaxed.
 
@@ -25,9 +31,10 @@ const LAG: u64 = 8;
 const QUERY_AGE: u64 = 5;
 /// The most numbers between looks at the clock.
 const STEP: u64 = 8;
-/// Numbers for which one caller's short window keeps batches short.
+/// After a caller has waited on a recent mark, batches stay short for this many numbers.
 const WINDOW_MEMORY: u64 = 256;
-/// Numbers between checks of the device while the caller's own questions release the events.
+/// While the caller's own polls keep releasing events, we ask the device ourselves only once in this
+/// many numbers.
 const LONGEST_TRUST: u64 = 512;
 
 /// Numbers that may be unpassed before a call spends a query on them. It is above a usual launch
@@ -70,7 +77,8 @@ struct State {
     /// The newest number for which a record was tried.
     last_attempt: u64,
     is_device_behind: bool,
-    /// The longest batch that does not stall a caller who waits for recent marks, and its expiry.
+    /// The longest batch that does not stall a caller who waits for recent marks, and the number at which
+    /// that limit lapses.
     window_limit: (u64, u64),
 }
 
@@ -118,7 +126,8 @@ impl Batching {
         let Some(mut state) = try_lock(&self.state) else { return Ok(()) };
         self.allow_queries(progress);
         let now = Moment(number, Instant::now());
-        // Steps lengthen by degrees, so that one quick mark among slow ones hides few.
+        // The gap between looks at the clock at most doubles. If it jumped to its longest after one quick
+        // mark, the slow marks that follow would wait a long time for their event.
         let step = (2 * number.saturating_sub(state.last_step.0)).clamp(1, STEP);
         let usual_batch = state.usual_batch(now);
         // This comes before the choice to record, because other calls may be making all the records.
@@ -152,8 +161,8 @@ impl Batching {
         }
     }
 
-    /// A poll may be put off as long as the caller makes new marks between polls. One who spins gets
-    /// a real answer, and so does one whose mark is old, whoever is issuing the new numbers.
+    /// Decides whether a poll gets a real answer. A caller who spins always does. So does one whose mark
+    /// is old, in case the new marks are another thread's.
     #[inline]
     pub(super) fn advise<B: Backend>(&self, progress: &Progress<B>, number: u64) -> Advice {
         if number <= self.askable.load(Relaxed) {
@@ -166,7 +175,8 @@ impl Batching {
             return Advice::Ask;
         }
         let issued_before = last_issued.load(Relaxed);
-        // Rising numbers are one pass over a queue of marks, not a spin.
+        // With no new mark since the last poll, the caller is spinning, unless it asks about a later mark
+        // than before. Then it is just going once through its queue.
         if issued_before == issued && number <= last_number.load(Relaxed) {
             return Advice::Ask;
         }

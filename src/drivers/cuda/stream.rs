@@ -122,7 +122,7 @@ impl<'a> Stream<'a> {
             }
             Kind::PerThread => per_thread_id(self.context),
         };
-        // A fresh id claims no order, which is always safe.
+        // With an id of its own, this call's work counts as following no other, which is always safe.
         id.unwrap_or_else(StreamId::unique)
     }
 
@@ -144,7 +144,8 @@ impl<'a> Stream<'a> {
                 _ => return driver.cuCtxGetId(self.context, &mut id).map(|()| id as u32),
             }
         }
-        // To confuse two streams, the work of one would have to outlast four billion others.
+        // Cutting the id short confuses two streams only if the work of one is still running after four
+        // billion more have been created.
         let generation = id as u32;
         if let Some(known) = self.generation {
             known.set(generation);
