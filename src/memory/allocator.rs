@@ -9,7 +9,7 @@ use super::returns::GraphArena;
 use super::store::Store;
 use super::thread_exit;
 use crate::backend::{Backend, MemoryKind};
-use crate::deferred::{Disposable, WeakMap};
+use crate::deferred::{Disposable, ThreadRole, WeakMap};
 use crate::error::Error;
 use crate::pool::EventPool;
 use crate::sync::{Mutex, lock};
@@ -143,6 +143,10 @@ impl<B: Backend> Drop for OpenArena<B> {
         own.follower.lose_allocator();
         arena.settle_pages();
         pool.device.close(arena);
+        // In any other role, this very thread may be the visitor.
+        if own.is_lent() && ThreadRole::current() == ThreadRole::Caller {
+            pool.device.wait_for_visitors(arena);
+        }
         // Pinned blocks may be waiting for the stream, and would keep it until the next one is dropped.
         if pool.pinned_arena.state().waiting_blocks() > 0 {
             pool.pinned.start_errand(&pool.pinned_arena, u64::MAX, false);

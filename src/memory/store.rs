@@ -85,6 +85,17 @@ impl<B: Backend> Store<B> {
         lock(&self.arenas).by_address.values().cloned().collect()
     }
 
+    /// Waits until only the caller holds a closed arena. Another thread's trim or miss may be holding it,
+    /// and with it a lent stream that is about to be destroyed.
+    pub(super) fn wait_for_visitors(&self, arena: &Arc<Arena<B>>) {
+        let is_listed = || lock(&self.arenas).by_address.contains_key(&Arc::as_ptr(arena).addr());
+        let mut pace = crate::sync::Pace::new();
+        // It stays in the list only if its pages could not be freed.
+        while Arc::strong_count(arena) > 1 + usize::from(is_listed()) {
+            pace.pause();
+        }
+    }
+
     pub(super) fn supply(&self) -> MutexGuard<'_, Supply> {
         lock(&self.supply)
     }

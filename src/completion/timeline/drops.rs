@@ -37,8 +37,12 @@ struct Shared<B: Backend> {
 
 impl<B: Backend> Drop for Shared<B> {
     fn drop(&mut self) {
-        let value = lock(&self.value).take();
-        value.into_iter().for_each(|value| self.home.drop_outside_capture(value));
+        let Some(value) = lock(&self.value).take() else { return };
+        if self.home.may_have_lost_stream() && !self.home.origin().is_inherited() {
+            drop(Disposable::new(value.into_inner()));
+        } else {
+            self.home.drop_outside_capture(value);
+        }
     }
 }
 
@@ -54,14 +58,9 @@ impl<B: Backend> Drop for GraphShare<B> {
         let home = Arc::clone(&shared.home);
         // A graph is often destroyed to make way for the next capture, so visitors must pause.
         home.state.note_capture();
-        match Arc::into_inner(shared) {
+        if Arc::into_inner(shared).is_none() {
             // The stream still has its share, and may never get another call.
-            None => home.see_out(self.1, true),
-            Some(last) if home.may_have_lost_stream() => {
-                let value = lock(&last.value).take();
-                drop(value.map(|value| Disposable::new(value.into_inner())));
-            }
-            Some(last) => drop(last),
+            home.see_out(self.1, true);
         }
     }
 }
@@ -114,8 +113,13 @@ impl<B: Backend> Follower<B> {
 
     /// Splits `value` into shares, of which the last to be dropped brings it back to this stream.
     pub(crate) fn share(self: &Arc<Self>, value: KeptValue, shares: usize) -> Vec<KeptValue> {
-        let (kind, home) = (value.kind, Arc::clone(self));
-        let shared = Arc::new(Shared { value: Mutex::new(Some(value)), home });
+        let kind = value.kind;
+        // A lent stream may be destroyed before the other streams finish, so the shares must not hold
+        // it. Such a stream has no captures to wait for.
+        let shared: Arc<dyn Send + Sync> = match self.borrows_handles {
+            true => Arc::new(Mutex::new(value.into_inner())),
+            false => Arc::new(Shared { value: Mutex::new(Some(value)), home: Arc::clone(self) }),
+        };
         std::iter::repeat_n(shared, shares).map(|it| KeptValue::standing_for(kind, it)).collect()
     }
 

@@ -114,6 +114,17 @@ fn a_list_is_given_back_with_a_value_that_outlives_its_timeline<const C: bool>(
     });
 }
 
+fn a_list_is_given_back_though_its_value_has_moved_to_another<const C: bool>(
+    rig: &LevelZeroRig<C>,
+) {
+    let other = rig.pool().timeline(rig.stream()).unwrap();
+    assert_gives_the_list_back(rig, |_, timeline| {
+        let mut tracked = Tracked::new(0, &timeline);
+        tracked.write(&other).unwrap();
+        drop((tracked, timeline));
+    });
+}
+
 fn a_list_is_given_back_with_its_allocator<const C: bool>(rig: &LevelZeroRig<C>) {
     assert_gives_the_list_back(rig, |pool, timeline| {
         let allocator =
@@ -130,6 +141,17 @@ fn a_list_is_given_back_while_its_memory_pool_lives_on<const C: bool>(rig: &Leve
         let allocator = memory.allocator(timeline.stream().clone()).unwrap();
         drop([allocator.alloc(4 << 20).unwrap(), allocator.alloc_pinned(256).unwrap()]);
     });
+}
+
+fn a_list_is_given_back_while_another_thread_trims<const C: bool>(rig: &LevelZeroRig<C>) {
+    let memory = MemoryPool::new(&rig.pool()).unwrap();
+    assert_gives_the_list_back_beside(
+        rig,
+        || _ = memory.trim(),
+        |_, timeline| {
+            drop(memory.allocator(timeline.stream().clone()).unwrap().alloc(4 << 20).unwrap());
+        },
+    );
 }
 
 fn a_context_may_be_destroyed_once_its_last_mark_is_taken<const C: bool>(rig: &LevelZeroRig<C>) {
@@ -220,8 +242,10 @@ on_any_driver!(both: [
     a_list_may_be_destroyed_once_its_last_mark_is_used_up,
     a_list_is_given_back_with_a_timeline_that_keeps_values,
     a_list_is_given_back_with_a_value_that_outlives_its_timeline,
+    a_list_is_given_back_though_its_value_has_moved_to_another,
     a_list_is_given_back_with_its_allocator,
     a_list_is_given_back_while_its_memory_pool_lives_on,
+    a_list_is_given_back_while_another_thread_trims,
     a_context_may_be_destroyed_once_its_last_mark_is_taken,
     a_borrowed_list_is_given_back_only_after_our_signals,
     take_does_not_wait_for_the_lenders_own_work,
