@@ -156,7 +156,7 @@ def list_models(binary: Path) -> list[str]:
 def passes(binary: Path, model: str, mutant: Mutant | None, timeout: float | None) -> bool:
     """A failed assertion, an abort and a hang all count as not passing."""
     environment = {**os.environ, "LOOM_MUTANT": str(mutant.number) if mutant else ""}
-    command = [str(binary), "--exact", f"models::{model}"]
+    command = [str(binary), "--include-ignored", "--exact", f"models::{model}"]
     try:
         result = subprocess.run(
             command, env=environment, capture_output=True, timeout=timeout, check=False

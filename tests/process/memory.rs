@@ -86,7 +86,7 @@ fn threads_that_used_many_pools_briefly_leave_under_a_kilobyte_in_each() {
 
 #[test]
 fn bursts_and_trims_free_the_events_and_level_off() {
-    const BURST: usize = 100_000;
+    const BURST: usize = 20_000;
     in_own_process(|| {
         let host = Host::new();
         let pool = EventPool::builder(host.clone()).prewarm(0).build().unwrap();

@@ -21,6 +21,7 @@ fn a_cached_completion_shows_the_finished_work() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn a_cached_completion_does_not_reach_the_next_lease() {
     for rule in [Immediate, ExplicitReset] {
         let was_served = explore(2, move || {

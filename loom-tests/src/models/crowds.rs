@@ -22,6 +22,7 @@ fn two_visitors_share_one_item() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn a_list_over_its_allowance_steals_and_grows_only_if_that_fails() {
     explore(1, || {
         let list = list(4, 8);

@@ -3,6 +3,7 @@
 use crate::rig::{Persona, explore, items_alive, list, race};
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn two_threads_race_to_create_the_only_item() {
     let first_won = explore(2, || {
         let list = list(1, 1);
@@ -15,6 +16,7 @@ fn two_threads_race_to_create_the_only_item() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn an_acquire_waits_for_the_block_that_reaches_the_cap() {
     explore(1, || {
         let list = list(2, 2);
@@ -24,6 +26,7 @@ fn an_acquire_waits_for_the_block_that_reaches_the_cap() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn racing_growth_stops_at_a_cap_that_is_no_multiple_of_the_block() {
     explore(2, || {
         let list = list(2, 3);
@@ -62,6 +65,7 @@ fn no_refusal_while_the_idle_item_moves_between_caches() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn no_refusal_while_another_thread_loads_the_stocked_magazine() {
     explore(2, || {
         let list = list(2, 2).prewarmed();

@@ -41,6 +41,7 @@ fn an_event_released_on_another_thread_comes_back() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn an_exiting_thread_strands_nothing() {
     explore(1, || {
         let list = list(2, 2);

@@ -36,6 +36,7 @@ fn no_refusal_while_another_thread_reclaims() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn trim_races_an_acquire_for_a_parked_event() {
     let freed = explore(1, || {
         let (pool, stream) = (pool(ExplicitReset, 1), Stream::new());

@@ -131,6 +131,7 @@ fn two_handles_record_again_after_the_pool_is_gone() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn recording_again_grows_a_pool_that_is_being_dropped() {
     explore(2, || {
         let builder = EventPool::builder(Device(ExplicitReset));

@@ -40,6 +40,7 @@ fn trim_races_the_release_that_makes_a_block_idle() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn no_refusal_while_trim_holds_an_item_that_it_will_put_back() {
     for swapped in [false, true] {
         explore(1, move || {
@@ -57,6 +58,7 @@ fn no_refusal_while_trim_holds_an_item_that_it_will_put_back() {
 
 /// The new block takes the old one's index, and usually its address.
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn a_thief_sleeps_through_a_trim_and_regrowth() {
     let thief_won = explore(1, || {
         let list = list(1, 1);
@@ -75,6 +77,7 @@ fn a_thief_sleeps_through_a_trim_and_regrowth() {
 
 /// The acquire either finds the item idle, takes its block back from the trim, or makes a new one.
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn an_acquire_races_the_destruction_of_two_blocks() {
     let outcomes = explore(1, || {
         let list = list(1, 2).prewarmed();

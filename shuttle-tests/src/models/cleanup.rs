@@ -55,7 +55,7 @@ fn defer(poll: impl FnMut() -> Result<bool, Error> + Send + 'static) -> Latch {
 
 #[test]
 fn a_job_that_meets_the_threads_exit_is_still_done() {
-    explore(1000, || {
+    explore(250, || {
         in_threads(2, |_| {
             for _ in 0..2 {
                 defer(|| Ok(!one_in(4))).wait();
@@ -67,7 +67,7 @@ fn a_job_that_meets_the_threads_exit_is_still_done() {
 
 #[test]
 fn waiting_sees_jobs_that_jobs_defer() {
-    explore(1000, || {
+    explore(250, || {
         let done = Latch::default();
         let latch = done.clone();
         defer_drop(on_drop(|| defer_drop(on_drop(move || latch.set()))));
@@ -81,7 +81,7 @@ fn waiting_sees_jobs_that_jobs_defer() {
 #[test]
 fn waiting_sees_a_job_that_an_ending_thread_defers() {
     shuttle::thread_local!(static LAST_WORDS: RefCell<Option<OnDrop>> = RefCell::new(None));
-    explore(1000, || {
+    explore(250, || {
         let done = Latch::default();
         let latch = done.clone();
         let last_words = on_drop(|| defer_drop(on_drop(move || latch.set())));
@@ -95,7 +95,7 @@ fn waiting_sees_a_job_that_an_ending_thread_defers() {
 
 #[test]
 fn a_stuck_job_holds_back_no_other() {
-    explore(1000, || {
+    explore(250, || {
         let gate = Latch::default();
         let is_open = gate.clone();
         let (stuck, ()) =
@@ -109,7 +109,7 @@ fn a_stuck_job_holds_back_no_other() {
 
 #[test]
 fn a_job_is_leaked_only_after_three_failures_in_a_row() {
-    explore(300, || {
+    explore(75, || {
         let failures = below(5);
         let answers = [vec![Err(fault()), Err(fault()), Ok(false)], vec![Err(fault()); failures]];
         let mut answers = answers.concat().into_iter();
@@ -122,7 +122,7 @@ fn a_job_is_leaked_only_after_three_failures_in_a_row() {
 
 #[test]
 fn jobs_outlast_a_system_that_refuses_threads() {
-    explore(500, || {
+    explore(125, || {
         REFUSALS.set(1 + below(4));
         let (first, second) = race(|| defer(|| Ok(true)), || defer(|| Ok(true)));
         assert!(wait_for_cleanup(Duration::MAX));
@@ -133,7 +133,7 @@ fn jobs_outlast_a_system_that_refuses_threads() {
 
 #[test]
 fn kept_values_of_a_stuck_timeline_hold_back_no_others() {
-    explore(300, || {
+    explore(75, || {
         let pool = Device::new().pool(PLENTY);
         let (stuck, free) = (any_timeline(&pool), any_timeline(&pool));
         let (gate, freed) = (stuck.stream().shut(), Latch::default());

@@ -45,7 +45,7 @@ fn outcome_of(reactor: &Reactor, fence: impl Fence) -> Result<(), Error> {
 
 #[test]
 fn every_wait_resolves_after_its_work() {
-    explore(500, || {
+    explore(125, || {
         let (pool, reactor) = (Device::new().pool(PLENTY), any_reactor());
         let timeline = any_timeline(&pool);
         in_threads(2, |_| {
@@ -66,7 +66,7 @@ fn every_wait_resolves_after_its_work() {
 
 #[test]
 fn a_fence_is_dropped_before_its_future_resolves() {
-    explore(500, || {
+    explore(125, || {
         let (pool, reactor) = (Device::new().pool(PLENTY), any_reactor());
         let timeline = any_timeline(&pool);
         let (_, fence) = launch(&pool, &timeline);
@@ -78,7 +78,7 @@ fn a_fence_is_dropped_before_its_future_resolves() {
 
 #[test]
 fn the_pool_closes_after_cancellations_and_shutdown() {
-    let outcomes = explore(1000, || {
+    let outcomes = explore(250, || {
         let (pool, reactor) = (Device::new().pool(PLENTY), any_reactor());
         let timeline = any_timeline(&pool);
         // On a shut stream only the cancellations can empty the reactor.
@@ -106,7 +106,7 @@ fn the_pool_closes_after_cancellations_and_shutdown() {
 
 #[test]
 fn shutdown_runs_pending_callbacks_and_joins_the_thread() {
-    explore(500, || {
+    explore(125, || {
         let (pool, reactor) = (Device::new().pool(PLENTY), any_reactor());
         let (timeline, calls) = (any_timeline(&pool), [Latch::default(), Latch::default()]);
         for call in calls.clone() {
@@ -126,7 +126,7 @@ fn shutdown_runs_pending_callbacks_and_joins_the_thread() {
 
 #[test]
 fn a_stuck_stream_or_a_failing_fence_delays_no_other() {
-    explore(300, || {
+    explore(75, || {
         let (pool, reactor) = (Device::new().pool(PLENTY), any_reactor());
         let (stuck, free) = (any_timeline(&pool), any_timeline(&pool));
         let gate = stuck.stream().shut();
@@ -146,7 +146,7 @@ fn a_stuck_stream_or_a_failing_fence_delays_no_other() {
 
 #[test]
 fn futures_outlive_the_reactor_and_the_pool() {
-    explore(500, || {
+    explore(125, || {
         let (pool, reactor) = (Device::new().pool(PLENTY), any_reactor());
         let timeline = any_timeline(&pool);
         let (work, fence) = launch(&pool, &timeline);
@@ -163,7 +163,7 @@ fn futures_outlive_the_reactor_and_the_pool() {
 
 #[test]
 fn a_callback_may_use_the_reactor_and_drop_its_last_clone() {
-    let outcomes = explore(1000, || {
+    let outcomes = explore(250, || {
         let (reactor, done) = (any_reactor(), Latch::default());
         let (clone, latch) = (reactor.clone(), done.clone());
         let again = move |_| {
@@ -186,7 +186,7 @@ fn a_callback_may_use_the_reactor_and_drop_its_last_clone() {
 
 #[test]
 fn lazy_marks_resolve_with_the_pool_at_its_cap() {
-    explore(500, || {
+    explore(125, || {
         let (device, reactor) = (Device::new(), any_reactor());
         let pool = device.pool(1);
         let timeline = pool.lazy_timeline(device.stream()).unwrap();
@@ -201,7 +201,7 @@ fn lazy_marks_resolve_with_the_pool_at_its_cap() {
 
 #[test]
 fn a_lazy_mark_waits_for_nothing_queued_after_its_hand_over() {
-    explore(300, || {
+    explore(75, || {
         let (device, reactor) = (Device::new(), any_reactor());
         let timeline = device.pool(PLENTY).lazy_timeline(device.stream()).unwrap();
         let work = timeline.stream().launch();

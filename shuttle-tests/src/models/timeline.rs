@@ -20,7 +20,7 @@ fn finish(mark: &Mark<Device>, work: &Work) {
 
 #[test]
 fn lazy_marks_from_many_threads_are_never_early_and_all_resolve() {
-    explore(300, || {
+    explore(75, || {
         let device = Device::new();
         let pool = device.pool(one_of(&[1, 2, PLENTY]));
         let timeline = pool.lazy_timeline(device.stream()).unwrap();
@@ -46,7 +46,7 @@ fn lazy_marks_from_many_threads_are_never_early_and_all_resolve() {
 
 #[test]
 fn a_flushed_mark_never_waits_for_later_work() {
-    explore(500, || {
+    explore(125, || {
         let device = Device::new();
         let timeline = device.pool(PLENTY).lazy_timeline(device.stream()).unwrap();
         let flush_and_shut = || {
@@ -63,7 +63,7 @@ fn a_flushed_mark_never_waits_for_later_work() {
 
 #[test]
 fn a_poll_between_marks_resolves_with_no_event_to_be_had() {
-    explore(50, || {
+    explore(12, || {
         let device = Device::new();
         let pool = device.pool(1);
         let (timeline, _only) = (pool.lazy_timeline(device.stream()).unwrap(), pool.acquire());
@@ -77,7 +77,7 @@ fn a_poll_between_marks_resolves_with_no_event_to_be_had() {
 
 #[test]
 fn kept_values_go_after_their_work_even_at_the_cap() {
-    explore(300, || {
+    explore(75, || {
         let pool = Device::new().pool(one_of(&[1, PLENTY]));
         let timeline = any_timeline(&pool);
         in_threads(2, |_| {

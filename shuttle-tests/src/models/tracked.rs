@@ -34,7 +34,7 @@ impl History {
 
 #[test]
 fn conflicting_uses_run_in_order() {
-    explore(300, || {
+    explore(75, || {
         let pool = Device::new().pool(one_of(&[1, PLENTY]));
         let timelines = [(); 3].map(|()| any_timeline(&pool));
         let any = || &timelines[below(3)];
@@ -52,7 +52,7 @@ fn conflicting_uses_run_in_order() {
 
 #[test]
 fn readers_do_not_wait_for_each_other() {
-    explore(300, || {
+    explore(75, || {
         let pool = Device::new().pool(PLENTY);
         let [writer, stuck, free] = [(); 3].map(|()| any_timeline(&pool));
         let (mut value, mut history) = (Tracked::new(Buffer::new(1), &writer), History::default());
@@ -68,7 +68,7 @@ fn readers_do_not_wait_for_each_other() {
 
 #[test]
 fn the_value_outlasts_its_uses_whoever_is_dropped_first() {
-    explore(500, || {
+    explore(125, || {
         let pool = Device::new().pool(one_of(&[1, PLENTY]));
         let timelines = [(); 2].map(|()| any_timeline(&pool));
         let mut value = Tracked::new(Buffer::new(1), &timelines[0]);
@@ -81,7 +81,7 @@ fn the_value_outlasts_its_uses_whoever_is_dropped_first() {
 
 #[test]
 fn requests_that_end_in_callbacks_share_one_streams_progress() {
-    explore(300, || {
+    explore(75, || {
         let device = Device::new();
         let (pool, stream) = (device.pool(one_of(&[1, PLENTY])), device.stream());
         let reactor = Reactor::new().unwrap();

@@ -54,6 +54,7 @@ fn assert_never_early(stream: &Stream, marks: &[(u64, Mark<Driver>)]) {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn marks_from_two_threads_cover_the_work_of_both() {
     for kind in [Kind::Eager, Kind::Batched, Kind::Slow] {
         explore(1, move || {
@@ -95,6 +96,7 @@ fn a_flush_covers_no_mark_whose_work_it_misses() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn a_mark_waits_for_nothing_queued_after_a_flush() {
     let records = explore(1, || {
         let pool = pool(2);
@@ -111,6 +113,7 @@ fn a_mark_waits_for_nothing_queued_after_a_flush() {
 
 /// Retiring an event writes `covered` again, so it must pass on the newer record too.
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn a_flush_is_a_barrier_while_older_marks_pass() {
     explore(1, || {
         let pool = pool(3);
@@ -177,6 +180,7 @@ fn an_idle_stream_proves_a_mark_and_shows_its_work() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn two_threads_that_spin_on_marks_do_not_put_each_other_off_for_ever() {
     explore(1, || {
         let pool = pool(2);

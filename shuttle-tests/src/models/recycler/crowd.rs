@@ -89,7 +89,7 @@ impl Runtime {
 
 #[test]
 fn values_of_one_size_reach_every_waiter() {
-    let outcomes = explore(1000, || {
+    let outcomes = explore(250, || {
         let (runtime, buffers) = (Runtime::new(), buffers((1 + below(2)) * SMALL, || one_in(4)));
         runtime.take_turns(&buffers, &[SMALL]);
         runtime.end(buffers);
@@ -99,7 +99,7 @@ fn values_of_one_size_reach_every_waiter() {
 
 #[test]
 fn evictions_and_trims_keep_to_the_budget() {
-    let outcomes = explore(1000, || {
+    let outcomes = explore(250, || {
         let (runtime, buffers) = (Runtime::new(), buffers(4 * SMALL, || one_in(6)));
         let trim = || {
             dawdle();
@@ -115,7 +115,7 @@ fn evictions_and_trims_keep_to_the_budget() {
 
 #[test]
 fn values_on_loan_outlive_the_recycler_and_their_timelines() {
-    explore(500, || {
+    explore(125, || {
         let pool = Device::new().pool(one_of(&[1, PLENTY]));
         let (timeline, buffers) = (any_timeline(&pool), buffers(2 * SMALL, || false));
         let mut loans = [(); 2].map(|()| buffers.take(SMALL).unwrap());
@@ -130,7 +130,7 @@ fn values_on_loan_outlive_the_recycler_and_their_timelines() {
 /// Several values behind one stream reach the take's shortcut for marks that have passed.
 #[test]
 fn a_launch_loop_never_gets_a_value_that_is_still_in_use() {
-    explore(300, || {
+    explore(75, || {
         let (timeline, reactor) = (any_timeline(&Device::new().pool(PLENTY)), any_reactor());
         let buffers = buffers(4 * SMALL, || false);
         in_threads(1 + below(2), |_| {

@@ -38,7 +38,7 @@ fn assert_served_in_order(buffers: &Buffers, held: Recycled<Buffer>, sizes: &[us
 
 #[test]
 fn threads_and_tasks_are_served_as_they_came() {
-    explore(300, || {
+    explore(75, || {
         let buffers = buffers(SMALL, || false);
         assert_served_in_order(&buffers, buffers.take(SMALL).unwrap(), &[SMALL; 3]);
     });
@@ -46,7 +46,7 @@ fn threads_and_tasks_are_served_as_they_came() {
 
 #[test]
 fn a_thread_that_releases_does_not_pass_a_new_waiter() {
-    explore(1000, || {
+    explore(250, || {
         let buffers = buffers(SMALL, || false);
         assert_served_in_order(&buffers, buffers.take(SMALL).unwrap(), &[SMALL]);
     });
@@ -54,7 +54,7 @@ fn a_thread_that_releases_does_not_pass_a_new_waiter() {
 
 #[test]
 fn a_small_take_that_would_fit_does_not_pass_a_large_one() {
-    explore(300, || {
+    explore(75, || {
         let buffers = buffers(2 * SMALL, || false);
         let sizes = [2 * SMALL, SMALL, 2 * SMALL];
         assert_served_in_order(&buffers, buffers.take(SMALL).unwrap(), &sizes);

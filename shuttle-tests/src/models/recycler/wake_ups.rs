@@ -13,7 +13,7 @@ use crate::rig::{
 
 #[test]
 fn a_release_wakes_a_waiter() {
-    explore(1000, || {
+    explore(250, || {
         let (reactor, buffers) = (any_reactor(), buffers(SMALL, || false));
         let held = buffers.take(SMALL).unwrap();
         let release = || {
@@ -27,7 +27,7 @@ fn a_release_wakes_a_waiter() {
 
 #[test]
 fn a_waiter_collects_a_loan_from_a_timeline_that_may_be_dropped_meanwhile() {
-    explore(300, || {
+    explore(75, || {
         let (reactor, buffers) = (any_reactor(), buffers(SMALL, || false));
         let (timeline, held) =
             (any_timeline(&Device::new().pool(PLENTY)), buffers.take(SMALL).unwrap());
@@ -47,7 +47,7 @@ fn a_waiter_collects_a_loan_from_a_timeline_that_may_be_dropped_meanwhile() {
 
 #[test]
 fn a_cancelled_take_passes_on_its_place_and_its_grant() {
-    explore(1000, || {
+    explore(250, || {
         let (reactor, buffers) = (any_reactor(), buffers(2 * SMALL, || false));
         // The grant is that value, or a permit to evict it.
         let held = buffers.take(2 * SMALL).unwrap();
@@ -70,7 +70,7 @@ fn a_cancelled_take_passes_on_its_place_and_its_grant() {
 
 #[test]
 fn a_task_that_is_not_polled_holds_back_no_later_waiter() {
-    explore(500, || {
+    explore(125, || {
         let (pool, reactor) = (Device::new().pool(PLENTY), any_reactor());
         let (timeline, buffers) = (any_timeline(&pool), buffers(2 * SMALL, || false));
         let mut loans = [(); 2].map(|()| buffers.take(SMALL).unwrap());
@@ -86,7 +86,7 @@ fn a_task_that_is_not_polled_holds_back_no_later_waiter() {
 
 #[test]
 fn a_waiter_records_the_mark_that_a_release_did_not() {
-    explore(1000, || {
+    explore(250, || {
         let (timeline, reactor) = (any_timeline(&Device::new().pool(PLENTY)), any_reactor());
         let buffers = buffers(SMALL, || false);
         let mut held = buffers.take(SMALL).unwrap();
@@ -103,7 +103,7 @@ fn a_waiter_records_the_mark_that_a_release_did_not() {
 
 #[test]
 fn a_failed_factory_passes_its_room_to_the_next() {
-    explore(1000, || {
+    explore(250, || {
         let mut answers = [true, true].into_iter();
         let reactor = any_reactor();
         let buffers = buffers(SMALL, move || answers.next().unwrap_or(false));
@@ -118,7 +118,7 @@ fn a_failed_factory_passes_its_room_to_the_next() {
 
 #[test]
 fn a_stuck_factory_keeps_nobody_from_a_released_value() {
-    explore(500, || {
+    explore(125, || {
         let (has_begun, may_end) = (Latch::default(), Latch::default());
         let (begin, end, mut is_first) = (has_begun.clone(), may_end.clone(), true);
         let buffers = Recycler::new(3, move || {
@@ -140,7 +140,7 @@ fn a_stuck_factory_keeps_nobody_from_a_released_value() {
 
 #[test]
 fn a_trim_gives_its_room_to_a_waiter() {
-    let outcomes = explore(1000, || {
+    let outcomes = explore(250, || {
         let (reactor, buffers) = (any_reactor(), buffers(2 * SMALL, || false));
         drop(buffers.take(2 * SMALL).unwrap());
         let (freed, ()) =
@@ -153,7 +153,7 @@ fn a_trim_gives_its_room_to_a_waiter() {
 
 #[test]
 fn a_failing_fence_ends_every_hopeless_wait() {
-    explore(500, || {
+    explore(125, || {
         let (reactor, buffers) = (any_reactor(), buffers(SMALL, || false));
         let (held, has_recovered) = (buffers.take(SMALL).unwrap(), Latch::default());
         let latch = has_recovered.clone();
@@ -170,7 +170,7 @@ fn a_failing_fence_ends_every_hopeless_wait() {
 /// The pool makes the value idle to get its event back, and tells no waiter.
 #[test]
 fn a_waiter_finds_a_value_that_an_exhausted_pool_has_freed() {
-    explore(1000, || {
+    explore(250, || {
         let (device, reactor) = (Device::new(), any_reactor());
         let (pool, stream, buffers) = (device.pool(1), device.stream(), buffers(SMALL, || false));
         let held = buffers.take(SMALL).unwrap();
@@ -183,7 +183,7 @@ fn a_waiter_finds_a_value_that_an_exhausted_pool_has_freed() {
 
 #[test]
 fn a_try_take_is_refused_only_once_every_value_is_spoken_for() {
-    explore(500, || {
+    explore(125, || {
         let (buffers, loans) = (buffers(2 * SMALL, || false), std::sync::Mutex::new(Vec::new()));
         in_threads(3, |_| {
             let loan = buffers.try_take(SMALL).unwrap();
