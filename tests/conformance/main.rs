@@ -59,6 +59,7 @@ mod recycler;
 mod reuse;
 mod shared_waits;
 mod sizing;
+mod surface;
 mod teardown;
 mod threads;
 mod timeline;

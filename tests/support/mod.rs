@@ -9,9 +9,11 @@ pub mod deadline;
 pub mod gpu;
 #[cfg(feature = "hip")]
 pub mod hip;
+pub mod lab;
 #[cfg(feature = "level-zero")]
 pub mod level_zero;
 mod rigs;
+pub mod rivals;
 pub mod subprocess;
 
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! The strict test driver's controls. `tests/ze-driver/README.md` describes them.
+//! The strict test driver's controls. `tests/drivers/level_zero/ze-driver/README.md` describes them.
 
 use std::ffi::{CStr, c_char};
 use std::sync::LazyLock;

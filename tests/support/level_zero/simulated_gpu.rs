@@ -1,4 +1,5 @@
-//! The controls of the stand-ins under Intel's driver. `tests/intel-driver/README.md` describes them.
+//! The controls of the stand-ins under Intel's driver.
+//! `tests/drivers/level_zero/intel-driver/README.md` describes them.
 
 use std::sync::LazyLock;
 

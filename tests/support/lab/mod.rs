@@ -1,18 +1,22 @@
-//! The set-up that the host, stress and process tests share.
+//! The set-up that the host and stress tests share.
 
 // Each test binary uses its own part.
-#![allow(dead_code, unused_imports)]
+#![allow(unused_imports)]
 
 mod audited;
 mod buffer;
 mod ledger;
 mod steps;
-#[path = "../../support/mod.rs"]
-mod support;
 
 use std::sync::Arc;
 use std::thread;
 
+pub(crate) use super::checks::assert_error;
+pub use super::checks::{GLANCE, Kind, Witness, blocks_until_open, on_threads};
+pub use super::deadline::{PATIENCE, Watchdog, block_on, eventually, poll_once};
+use super::deadline::{test_name, within_patience};
+pub use super::subprocess::{in_own_process, is_subprocess, rerun, run_tests};
+pub use super::{Gate, shut};
 pub use audited::{Audited, Scratch};
 pub use buffer::Buffer;
 use gpu_event_pool::backend::ReuseRule;
@@ -22,12 +26,6 @@ use gpu_event_pool::{
 };
 pub use ledger::Ledger;
 pub use steps::{Step, Steps};
-pub(crate) use support::checks::assert_error;
-pub use support::checks::{GLANCE, Kind, Witness, blocks_until_open, on_threads};
-pub use support::deadline::{PATIENCE, Watchdog, block_on, eventually, poll_once};
-use support::deadline::{test_name, within_patience};
-pub use support::subprocess::{in_own_process, is_subprocess, rerun, run_tests};
-pub use support::{Gate, shut};
 
 pub type Pool = EventPool<Audited>;
 pub type Event = PooledEvent<Audited>;

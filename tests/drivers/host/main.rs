@@ -9,7 +9,6 @@ mod failures;
 mod faults;
 mod graphs;
 mod growth;
-mod lab;
 mod last_drop;
 mod lazy;
 mod memory;
@@ -24,8 +23,12 @@ mod shutdown;
 mod sized;
 mod stream_handles;
 mod streams;
+#[path = "../../support/mod.rs"]
+mod support;
 mod sweep;
 mod timeline;
 mod timer_slack;
 mod tracked;
 mod waiting_takes;
+
+use support::lab;

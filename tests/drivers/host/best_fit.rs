@@ -1,7 +1,7 @@
 //! The memory pool's best fit, against a model that keeps the state of every unit.
 
 #[allow(dead_code, reason = "the arithmetic of pages is tested through the pool")]
-#[path = "../../src/memory/fit.rs"]
+#[path = "../../../src/memory/fit.rs"]
 mod fit;
 
 use std::ops::Range;

@@ -13,7 +13,7 @@ mod opening;
 mod owners;
 mod process;
 mod streams;
-#[path = "../support/mod.rs"]
+#[path = "../../support/mod.rs"]
 mod support;
 
 mod prelude {

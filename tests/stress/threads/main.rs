@@ -4,8 +4,6 @@
 
 mod completion;
 mod fence_paths;
-#[path = "../host/lab/mod.rs"]
-mod lab;
 mod lifetimes;
 mod owned;
 mod pool;
@@ -13,11 +11,13 @@ mod pool;
 mod progress;
 mod recorded;
 mod run;
+#[path = "../../support/mod.rs"]
+mod support;
 
 use std::time::Duration;
 
-use lab::{Lab, RULES};
 use run::Run;
+use support::lab::{self, Lab, RULES};
 
 /// Makes a test of each scenario, and lists them all for the soak.
 macro_rules! scenarios {

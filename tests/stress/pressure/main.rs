@@ -1,14 +1,15 @@
 //! The pool at its cap, with parked events and with hundreds of threads.
 //!
-//! These assert counts and orders. `benches/scale.rs` has the times.
+//! These assert counts and orders. The benchmarks have the times.
 
 mod batches;
 mod crowds;
 mod holders;
-#[path = "../host/lab/mod.rs"]
-mod lab;
 mod parked;
-mod rivals;
 mod stuck_holders;
+#[path = "../../support/mod.rs"]
+mod support;
 mod trim;
 mod waiting;
+
+use support::{lab, rivals};

@@ -8,7 +8,7 @@ mod hip_7 {
 
     fn report_fault() {
         let process = libloading::os::unix::Library::this();
-        // SAFETY: that is its type in tests/amd-driver.
+        // SAFETY: that is its type in tests/drivers/hip/amd-driver.
         unsafe { process.get::<extern "C" fn()>("kfdsim_fault") }.expect("a simulated GPU")();
     }
 

@@ -3,7 +3,7 @@
 #![cfg(feature = "cuda")]
 
 #[allow(dead_code, reason = "this binary only counts calls")]
-#[path = "../process/allocator.rs"]
+#[path = "../../support/allocator.rs"]
 mod allocator;
 mod blocking;
 mod capture;
@@ -19,7 +19,7 @@ mod pools;
 mod process;
 mod raw;
 mod streams;
-#[path = "../support/mod.rs"]
+#[path = "../../support/mod.rs"]
 mod support;
 mod timelines;
 mod tracked;

@@ -37,10 +37,10 @@ macro_rules! with_events {
     };
 }
 
-#[path = "../process/allocator.rs"]
+#[path = "../../support/allocator.rs"]
 mod allocator;
 mod kernels;
-#[path = "../support/mod.rs"]
+#[path = "../../support/mod.rs"]
 mod support;
 
 mod any_driver;

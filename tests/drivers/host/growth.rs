@@ -1,8 +1,5 @@
 //! Other threads, while one is inside the driver's create.
 
-#[path = "../pressure/rivals.rs"]
-mod rivals;
-
 use std::sync::Barrier;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -11,6 +8,7 @@ use gpu_event_pool::Error;
 use gpu_event_pool::host::Call;
 
 use crate::lab::*;
+use crate::support::rivals;
 
 type Acquiring = JoinHandle<Result<Event, Error>>;
 

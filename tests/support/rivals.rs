@@ -1,7 +1,4 @@
-//! Other threads that get in a test's way. The host and process tests use these too.
-
-// Each test binary uses its own part.
-#![allow(dead_code)]
+//! Other threads that get in a test's way.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, mpsc};
@@ -9,7 +6,7 @@ use std::thread::{self, JoinHandle};
 
 use gpu_event_pool::Error;
 
-use crate::lab::*;
+use super::lab::*;
 
 /// Runs `test` while that many threads repeat `round`, each with its own index.
 pub fn while_threads_repeat<R>(
