@@ -156,6 +156,7 @@ pub fn run(gpu: &Gpu, kind: Loop) {
             turns.take(&variants[usize::from(kind == Loop::Pair)..3 + usize::from(torch.is_some())])
         });
         rounds.publish(group);
+        publish(group, "misses", threads, memory.stats().misses as f64);
         publish(group, "mebibytes-held", threads, (memory.stats().peak_held >> 20) as f64);
     }
 }

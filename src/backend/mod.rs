@@ -136,6 +136,7 @@ impl StreamInfo {
 /// - A block from [`allocate_memory`](Self::allocate_memory) is aligned and large enough, and no
 ///   other use of its bytes overlaps with the stream's later work. A pinned one has no other use at
 ///   all. A free that fails leaves the block allocated.
+/// - The hidden memory methods tell the truth, and keep the promises of `VirtualMemory`.
 /// - The reuse rule never changes, and every method may be called from any thread.
 #[allow(clippy::missing_errors_doc, reason = "the trait states one rule for all")]
 pub unsafe trait Backend: Clone + Send + Sync + 'static {

@@ -1,13 +1,16 @@
 //! Virtual memory: where new pages go, and which of the driver's granules they need.
 //!
-//! A pool's page is usually one granule. With a small budget it is less, and a granule then stays
-//! mapped for as long as any page in it is held.
+//! A pool's page is usually a whole number of granules. With a small budget it is less, and a granule
+//! then stays mapped for as long as any page in it is held.
 
 use std::collections::BTreeMap;
 
 use super::fit::Span;
 use crate::backend::VirtualMemory;
 use crate::error::Error;
+
+/// No pool has a larger page, and every smaller one divides it.
+pub(super) const LARGEST_PAGE: u64 = 2 << 20;
 
 pub(super) struct Addresses {
     driver: Box<dyn VirtualMemory>,
@@ -85,17 +88,24 @@ impl Addresses {
     /// A place for an arena to grow from. The middle of the largest vacancy leaves it, and the arena
     /// below it, as much room as can be.
     fn place(&mut self, bytes: u64) -> Result<Option<u64>, Error> {
-        let vacancies = self.vacant.values().map(|vacancy| vacancy.pages_within(self.granule));
+        // Less than a granule is packed at the far end, or each small arena would cost a whole one.
+        let small_place = || self.vacant.values().rev().find(|vacancy| vacancy.len() >= bytes);
+        if let Some(vacancy) = (bytes < self.granule).then(small_place).flatten() {
+            return Ok(Some(vacancy.end - bytes));
+        }
+        let step = self.granule.max(LARGEST_PAGE);
+        let vacancies = self.vacant.values().map(|vacancy| vacancy.pages_within(step));
         let largest = vacancies.max_by_key(|vacancy| vacancy.len());
         let Some(vacancy) = largest.filter(|vacancy| vacancy.len() >= bytes) else {
-            return self.reserve(bytes.next_multiple_of(self.granule));
+            let start = self.reserve(bytes.next_multiple_of(step), step)?;
+            return if start.is_some() { self.place(bytes) } else { Ok(None) };
         };
         let is_lowest = vacancy.start == vacancy.segment;
         let skipped = if is_lowest { 0 } else { (vacancy.len() - bytes) / 2 };
-        Ok(Some(vacancy.start + skipped / self.granule * self.granule))
+        Ok(Some(vacancy.start + skipped / step * step))
     }
 
-    fn reserve(&mut self, least: u64) -> Result<Option<u64>, Error> {
+    fn reserve(&mut self, least: u64, step: u64) -> Result<Option<u64>, Error> {
         let mut bytes = self.driver.usual_reservation().max(least);
         loop {
             if let Some(start) = self.driver.reserve(bytes)? {
@@ -106,7 +116,7 @@ impl Addresses {
             if bytes == least {
                 return Ok(None);
             }
-            bytes = (bytes / 8).next_multiple_of(self.granule).max(least);
+            bytes = (bytes / 8).next_multiple_of(step).max(least);
         }
     }
 

@@ -5,13 +5,14 @@ use std::sync::{Arc, PoisonError};
 use std::{fmt, mem};
 
 use super::allocator::{Allocator, OpenArena};
-use super::arena::{Arena, Request};
+use super::arena::Arena;
 use super::fit::{Block, TOO_LARGE, UNIT};
 use super::returns::InGraphs;
+use super::state::Request;
 use super::store::Store;
-use super::uses::{Access, Kind, Target, Uses};
+use super::uses::{Target, Uses};
 use crate::backend::{Backend, MEMORY_ALIGNMENT};
-use crate::completion::{Follower, Timeline};
+use crate::completion::Timeline;
 use crate::error::Error;
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{Mutex, MutexGuard, lock};
@@ -38,13 +39,6 @@ pub(crate) struct Users<B: Backend> {
     pub(crate) uses: Uses<B>,
     /// What it shares with the graphs that keep it, and the capture of the latest.
     graphs: Option<(Arc<InGraphs<B>>, u64)>,
-}
-
-impl<B: Backend> Users<B> {
-    #[allow(dead_code, reason = "only some back ends have typed slices")]
-    pub(crate) fn has_met_graphs(&self) -> bool {
-        self.graphs.is_some() || self.uses.replayed_on().next().is_some()
-    }
 }
 
 impl<B: Backend> Allocator<B> {
@@ -80,8 +74,7 @@ impl<B: Backend> Allocator<B> {
     pub fn alloc_pinned(&self, bytes: usize) -> Result<Allocation<B>, Error> {
         let (own, capture) = (self.own_stream(), self.capture()?);
         let block = self.alloc_pinned_for_no_stream(bytes)?;
-        let on = Target { stream: &**self.stream(), id: own.id(), capture };
-        block.name(own.for_any_thread(), &on).map(|()| block)
+        block.name(&own.target(capture)).map(|()| block)
     }
 
     /// For a caller that notes every use itself.
@@ -128,7 +121,7 @@ fn miss<B: Backend>(
     arena: &Arc<Arena<B>>,
     request: Request,
 ) -> Result<Block, Error> {
-    if request.in_use <= store.budget && request.in_use < TOO_LARGE / 2 {
+    if request.in_use <= store.rules.budget && request.in_use < TOO_LARGE / 2 {
         let make_room = || store.make_room(arena, request, TypeId::of::<Allocation<B>>());
         if let Some(block) =
             store.miss(arena, request)?.map_or_else(make_room, |it| Ok(Some(it)))?
@@ -137,7 +130,7 @@ fn miss<B: Backend>(
         }
     }
     let (stats, budget) =
-        (store.stats(), Some(store.budget as usize).filter(|&it| it != usize::MAX));
+        (store.stats(), Some(store.rules.budget as usize).filter(|&it| it != usize::MAX));
     let requested = request.requested as usize;
     Err(Error::OutOfMemory { requested, in_use: stats.in_use, cached: stats.cached, budget })
 }
@@ -177,23 +170,24 @@ impl<B: Backend> Allocation<B> {
         // A callback's drop cannot record its mark, and this may be the timeline's only call.
         follower.catch_up();
         let (stream, id, capture) = (&**timeline.stream(), follower.info.id, follower.capture());
-        let on = Target { stream, id, capture: *capture.as_ref().unwrap_or(&None) };
+        let on = Target::new(stream, id, *capture.as_ref().unwrap_or(&None), Some(follower));
         // There is nobody to tell of an error. If a graph may then use the block unseen, it is leaked.
-        let _ = self.name(follower, &on);
+        let _ = self.name(&on);
         if capture.is_err() {
-            mem::forget(Arc::clone(self.share_with_graphs(&mut self.users(), 0)));
+            self.leak();
         }
     }
 
+    /// Keeps the block out of use for good, for when work that we cannot follow may use it.
+    pub(crate) fn leak(&self) {
+        mem::forget(Arc::clone(self.share_with_graphs(&mut self.users(), 0)));
+    }
+
     /// Notes a stream that may use any of the block at any time.
-    pub(crate) fn name(
-        &self,
-        follower: &Arc<Follower<B>>,
-        on: &Target<'_, B>,
-    ) -> Result<(), Error> {
+    fn name(&self, on: &Target<'_, B>) -> Result<(), Error> {
         let mut users = self.users();
-        users.uses.note(follower, on, &Access::ANY, Kind::Named);
-        self.keep_for_graph(&mut users, on, true)
+        users.uses.name(on);
+        self.keep_for_graph(&mut users, on)
     }
 
     #[inline]
@@ -212,18 +206,33 @@ impl<B: Backend> Allocation<B> {
         self.other_arena.as_ref()?.capture
     }
 
+    /// Whether a graph that still exists uses the block. Once none does, their replays are forgotten.
+    #[allow(dead_code, reason = "only some back ends have typed slices")]
+    #[inline]
+    pub(crate) fn is_in_graphs(&self, users: &mut Users<B>) -> bool {
+        if users.graphs.is_none() && self.capture().is_none() {
+            return false;
+        }
+        users.graphs.take_if(|(shared, _)| Arc::get_mut(shared).is_some());
+        let is_in_graphs =
+            users.graphs.is_some() || self.other_arena.iter().any(|it| it.state().is_graphs);
+        if !is_in_graphs {
+            users.uses.forget_replays();
+        }
+        is_in_graphs
+    }
+
     /// If `on` is capturing, has its graph keep the block. Call it on the thread that adds the work.
-    /// `is_noted` says that the use is among `users`.
     #[inline]
     pub(crate) fn keep_for_graph(
         &self,
         users: &mut Users<B>,
         on: &Target<'_, B>,
-        is_noted: bool,
     ) -> Result<(), Error> {
         let Some(capture) = on.capture else { return Ok(()) };
-        // That graph has the block's whole arena, and its capture may use the block again.
-        let is_kept = (is_noted && self.capture() == on.capture)
+        // A capture's own blocks need no hold, as its graph has their whole arena. A hold would keep the
+        // capture from using them again, which is right only if we cannot follow this use.
+        let is_kept = (on.follower.is_some() && self.capture() == on.capture)
             || users.graphs.as_ref().is_some_and(|(shared, latest)| {
                 *latest == capture && Arc::strong_count(shared) > 1
             });
@@ -248,11 +257,10 @@ impl<B: Backend> Allocation<B> {
         let ((store, arena), own) = (home(allocator, other_arena), allocator.own_stream());
         let is_all_captured = arena.capture.is_some() && own.capture_here() == arena.capture;
         if is_all_captured {
-            let then = Target { stream: &**own.stream(), id: own.id(), capture: arena.capture };
-            uses.join(&then, allocator.events());
+            uses.join(&own.target(arena.capture), allocator.events());
         }
         let covered_by_order = arena.own.as_ref().map(|own| own.id());
-        let marks = uses.marks_at_drop(covered_by_order, arena.capture.is_none());
+        let marks = uses.marks_at_drop(covered_by_order, arena.capture.is_some());
         if marks.is_empty() && graphs.is_none() && !is_all_captured {
             store.put(arena, block, request);
         } else {

@@ -4,11 +4,12 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 
 use super::arena::Arena;
+use super::errand::Purpose;
 use super::own_stream::OwnStream;
 use super::returns::GraphArena;
 use super::store::Store;
 use super::thread_exit;
-use crate::backend::{Backend, MemoryKind};
+use crate::backend::{Backend, MemoryKind, StreamId};
 use crate::deferred::{Disposable, ThreadRole, WeakMap};
 use crate::error::Error;
 use crate::pool::EventPool;
@@ -119,8 +120,15 @@ impl<B: Backend> Allocator<B> {
         if pool.device.origin.is_inherited() {
             return 0;
         }
-        arena.settle_pages();
+        arena.settle();
         pool.device.trim(std::slice::from_ref(arena)) as usize
+    }
+
+    /// The same pool's allocator for that stream, if it has one.
+    #[allow(dead_code, reason = "only some back ends have typed slices")]
+    pub(crate) fn sibling(&self, stream: StreamId) -> Option<Self> {
+        let open = self.open.pool.by_stream.with_first_name(stream.bits()).first()?.upgrade()?;
+        Some(Self { open })
     }
 
     #[inline]
@@ -141,15 +149,15 @@ impl<B: Backend> Drop for OpenArena<B> {
             return std::mem::forget((Arc::clone(arena), Arc::clone(pool)));
         }
         own.follower.lose_allocator();
-        arena.settle_pages();
+        arena.settle();
         pool.device.close(arena);
         // In any other role, this very thread may be the visitor.
         if own.is_lent() && ThreadRole::current() == ThreadRole::Caller {
             pool.device.wait_for_visitors(arena);
         }
         // Pinned blocks may be waiting for the stream, and would keep it until the next one is dropped.
-        if pool.pinned_arena.state().waiting_blocks() > 0 {
-            pool.pinned.start_errand(&pool.pinned_arena, u64::MAX, false);
+        if !pool.pinned_arena.state().pending.waiting().is_empty() {
+            pool.pinned.start_errand(&pool.pinned_arena, Purpose::Poll);
         }
     }
 }

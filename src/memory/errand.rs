@@ -6,7 +6,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::arena::{Arena, Errand};
+use super::arena::Arena;
+use super::state::Errand;
 use super::store::Store;
 use crate::backend::Backend;
 use crate::deferred::{Cleanup, ThreadRole, finish_or_defer};
@@ -16,6 +17,16 @@ use crate::sync::Pace;
 /// A drop just before a trim has an event that even an idle stream takes a moment to reach.
 const TIME_FOR_EVENTS: Duration = Duration::from_millis(10);
 
+/// Every errand polls what is pending, and frees what the arena has above its limit.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    Poll,
+    /// It also frees the pages that finish meanwhile.
+    Trim,
+    /// It also asks the streams that a drop could not record on.
+    FinishDrop,
+}
+
 impl<B: Backend> Store<B> {
     /// Frees what these arenas can give up now, and leaves the rest to errands. Gives the bytes freed.
     pub(super) fn trim(self: &Arc<Self>, arenas: &[Arc<Arena<B>>]) -> u64 {
@@ -23,10 +34,10 @@ impl<B: Backend> Store<B> {
         let limit = if may_wait { TIME_FOR_EVENTS } else { Duration::ZERO };
         let (mut freed, mut pace) = (0, Pace::new());
         for arena in arenas {
-            let through = arena.state().next_serial;
+            let so_far = arena.state().pending.take_serial();
             let (outcome, is_pending) = loop {
                 let outcome = arena.poll(false);
-                let is_pending = arena.state().is_pending(through);
+                let is_pending = arena.state().is_pending(so_far);
                 if outcome.is_err() || !is_pending || !pace.pause_within(limit) {
                     break (outcome, is_pending);
                 }
@@ -37,7 +48,7 @@ impl<B: Backend> Store<B> {
             // Pages that the driver fails to free stay cached, for the next trim.
             freed += self.shrink(&mut self.supply(), arena, 0).unwrap_or(0);
             if is_pending {
-                self.start_errand(arena, 0, false);
+                self.start_errand(arena, Purpose::Trim);
             }
         }
         freed
@@ -48,23 +59,20 @@ impl<B: Backend> Store<B> {
         let mut state = arena.state();
         (state.is_closed, state.most_cached) = (true, 0);
         self.offer(arena, state);
-        self.start_errand(arena, 0, true);
+        self.start_errand(arena, Purpose::FinishDrop);
     }
 
-    /// Has the arena shrink to `keep` cached bytes as its pending marks pass. It never waits, unless
-    /// this is the end of a stream or context that was lent with no owner.
-    pub(super) fn start_errand(
-        self: &Arc<Self>,
-        arena: &Arc<Arena<B>>,
-        keep: u64,
-        may_ask_streams: bool,
-    ) {
+    /// It never waits, unless this is the end of a stream or context that was lent with no owner.
+    pub(super) fn start_errand(self: &Arc<Self>, arena: &Arc<Arena<B>>, purpose: Purpose) {
         let mut state = arena.state();
-        let earlier = state.errand;
+        let (earlier, now) = (state.errand, state.pending.take_serial());
         state.errand = Some(Errand {
-            through: state.take_serial(),
-            keep: earlier.map_or(keep, |it| it.keep.min(keep)),
-            may_ask_streams: may_ask_streams || earlier.is_some_and(|it| it.may_ask_streams),
+            ends_at: now,
+            trims_until: (purpose == Purpose::Trim)
+                .then_some(now)
+                .or(earlier.and_then(|it| it.trims_until)),
+            may_ask_streams: purpose == Purpose::FinishDrop
+                || earlier.is_some_and(|it| it.may_ask_streams),
         });
         let is_lent = self.backend.borrows_context() || arena.own.iter().any(|own| own.is_lent());
         let must_finish_here = is_lent && state.is_closed && !ThreadRole::is_service_thread();
@@ -72,8 +80,11 @@ impl<B: Backend> Store<B> {
         if earlier.is_none() || must_finish_here {
             let (store, arena) = (Arc::clone(self), Arc::clone(arena));
             let runner = Runner { store, arena, must_finish_here, has_finished: false };
+            // A plain free may wait for the whole device, so that is left to the cleanup thread.
+            let is_quick = self.rules.is_mapped || must_finish_here;
+            let role = if is_quick { ThreadRole::NoWaiting } else { ThreadRole::NoTeardown };
             // A drop has nobody to tell.
-            let _ = ThreadRole::NoWaiting.run(|| finish_or_defer(self.origin, runner));
+            let _ = role.run(|| finish_or_defer(self.origin, runner));
         }
     }
 }
@@ -106,11 +117,13 @@ impl<B: Backend> Cleanup for Runner<B> {
             }
         }
         let state = arena.state();
-        let is_pending = state.is_pending(errand.through) || state.awaits_only_a_look();
+        let is_pending = state.is_pending(errand.ends_at);
+        let is_trim_over = errand.trims_until.is_some_and(|it| !state.is_pending(it));
+        let keep = if errand.trims_until.is_some() { 0 } else { state.most_cached };
         drop(state);
-        if errand.keep < u64::MAX {
+        if keep < u64::MAX {
             let Some(mut supply) = store.try_supply() else { return Ok(false) };
-            match store.shrink(&mut supply, arena, errand.keep) {
+            match store.shrink(&mut supply, arena, keep) {
                 // HIP frees nothing while a blocking stream captures.
                 Err(Error::Captured) => is_behind_capture = true,
                 outcome => _ = outcome?,
@@ -121,6 +134,11 @@ impl<B: Backend> Cleanup for Runner<B> {
         self.has_finished = !is_pending && !is_behind_capture && state.errand == Some(errand);
         if self.has_finished {
             state.errand = None;
+        } else if let Some(now) =
+            state.errand.as_mut().filter(|_| is_trim_over && !is_behind_capture)
+        {
+            // Later drops may keep the errand going for good, and must not find the cache switched off.
+            now.trims_until.take_if(|until| Some(*until) == errand.trims_until);
         }
         Ok(self.has_finished)
     }

@@ -19,19 +19,17 @@
 //! - Pinned memory is one more arena. It has no stream, so a block waits for every stream that used it.
 //! - Without virtual memory, the pages are parts of plain allocations, which are freed only whole.
 //!
-//! A drop may run in a driver's callback, so it waits only for locks that are never held across a
-//! driver call. Whatever else it needs is an errand for the cleanup thread.
+//! A drop may run in a driver's callback, so it never waits for a lock that a miss holds. Whatever it
+//! cannot finish is an errand for the cleanup thread.
 //!
-//! | File | Job |
+//! | Files, each using only those below | Job |
 //! |---|---|
-//! | `pool`, `allocator`, `allocation` | The public handles |
-//! | `uses` | The streams that use a block, and the waits between them |
-//! | `fit` | Which addresses a request gets |
-//! | `arena`, `own_stream`, `usage` | One stream's blocks, what they wait for, and their counts |
-//! | `store`, `shortage` | All arenas together: a miss, and a miss with no room |
-//! | `source`, `addresses` | Pages from the driver, and where they are mapped |
-//! | `returns`, `errand` | What a drop does, and what it leaves for later |
-//! | `thread_exit` | Memory that outlives the thread of its per-thread stream |
+//! | `pool`, `allocation`, `allocator` | The public handles |
+//! | `returns`, `errand`, `shortage` | A drop, what it leaves for later, and a miss with no room |
+//! | `store`, `source`, `addresses` | All arenas together, and their pages from the driver |
+//! | `arena`, `state`, `pending` | One stream's blocks, and what they wait for |
+//! | `thread_exit`, `own_stream`, `uses`, `relay` | The streams that use a block, and the waits between them |
+//! | `rules`, `usage`, `fit` | Sizes, counts, and which addresses a request gets |
 
 mod addresses;
 mod allocation;
@@ -40,10 +38,14 @@ mod arena;
 mod errand;
 mod fit;
 mod own_stream;
+mod pending;
 mod pool;
+mod relay;
 mod returns;
+mod rules;
 mod shortage;
 mod source;
+mod state;
 mod store;
 mod thread_exit;
 mod usage;
@@ -54,4 +56,4 @@ pub use allocator::Allocator;
 pub use pool::{MemoryPool, MemoryPoolBuilder};
 pub use usage::MemoryStats;
 #[allow(unused_imports, reason = "only some back ends have typed slices")]
-pub(crate) use uses::{Access, Kind, Target};
+pub(crate) use uses::{Access, Seen, Target};

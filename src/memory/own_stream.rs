@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::uses::Target;
 use crate::backend::{Backend, StreamId};
 use crate::completion::Follower;
 use crate::deferred::ThreadRole;
@@ -45,6 +46,12 @@ impl<B: Backend> OwnStream<B> {
         backend.borrows_context() || backend.borrows_stream(self.stream())
     }
 
+    #[allow(dead_code, reason = "only some back ends have typed slices")]
+    #[inline]
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.follower.origin().is_inherited()
+    }
+
     pub(super) fn is_per_thread(&self) -> bool {
         self.per_thread.is_some()
     }
@@ -64,11 +71,20 @@ impl<B: Backend> OwnStream<B> {
 
     /// A follower whose marks cover the stream's work, and which any thread may record.
     #[inline]
-    pub(crate) fn for_any_thread(&self) -> &Arc<Follower<B>> {
+    fn for_any_thread(&self) -> &Arc<Follower<B>> {
         self.per_thread.as_ref().map_or(&self.follower, |(_, stand_in)| stand_in)
     }
 
-    /// The same, for a mark that this thread is about to record. The stand-in orders every thread's
+    #[inline]
+    pub(crate) fn target(&self, capture: Option<u64>) -> Target<'_, B> {
+        let per_thread = self.per_thread.as_ref().map(|(thread, _)| (*thread, &self.follower));
+        Target {
+            per_thread,
+            ..Target::new(&**self.stream(), self.id(), capture, Some(self.for_any_thread()))
+        }
+    }
+
+    /// Like `for_any_thread`, for a mark that this thread is about to record. The stand-in orders every thread's
     /// stream, so we use it only when we must.
     pub(super) fn for_this_thread(&self) -> &Arc<Follower<B>> {
         let is_direct = || self.is_reachable() && ThreadRole::may_record();
@@ -89,8 +105,8 @@ impl<B: Backend> OwnStream<B> {
         self.record();
     }
 
-    /// Gives every mark so far an event, if this thread may. Otherwise that is owed.
-    pub(super) fn record(&self) {
+    /// Gives every mark so far an event, if this thread may. Gives `false` if one is still owed.
+    pub(super) fn record(&self) -> bool {
         self.owes_record.store(false, Relaxed);
         let is_recorded = ThreadRole::may_record()
             && (!self.is_reachable() || self.follower.record_marks().is_ok())
@@ -101,5 +117,6 @@ impl<B: Backend> OwnStream<B> {
         if !is_recorded {
             self.owes_record.store(true, Relaxed);
         }
+        is_recorded
     }
 }

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use super::arena::{Arena, Request, State};
+use super::arena::Arena;
+use super::errand::Purpose;
 use super::fit::Block;
 use super::own_stream::OwnStream;
+use super::state::{Request, State};
 use super::store::Store;
 use crate::backend::Backend;
 use crate::completion::{Mark, Marks};
@@ -20,7 +22,8 @@ impl<B: Backend> Store<B> {
     pub(super) fn put(self: &Arc<Self>, arena: &Arc<Arena<B>>, block: Block, request: Request) {
         let mut state = arena.state();
         state.stop_counting(request);
-        if state.put(block) && (state.needs_mark() || state.cached() > state.most_cached) {
+        let has_excess = state.put(block) && state.cached() > state.most_cached;
+        if has_excess || state.needs_mark() {
             self.after_drop(arena, state, false);
         }
     }
@@ -35,16 +38,16 @@ impl<B: Backend> Store<B> {
         graphs: Option<Arc<InGraphs<B>>>,
         is_all_captured: bool,
     ) {
-        // No later drop is sure to record for a graph's memory.
+        // A graph may let go long after the last drop on those streams, so the marks need events now.
         let is_for_graph = graphs.is_some() || arena.capture.is_some();
-        let allowance = if is_for_graph { 0 } else { self.rules.few_pages };
+        let allowance = if is_for_graph { 0 } else { self.rules.few_pages() };
         let mut is_unrecorded = false;
         for mark in &marks {
             is_unrecorded |= !mark.record_after(request.in_use, allowance);
         }
         let mut state = arena.state();
         if !is_all_captured {
-            state.note_touched(block.span);
+            state.make_busy(block.span);
         }
         let is_waiting = !marks.is_empty();
         let _spent = if let Some(graphs) = &graphs {
@@ -55,7 +58,9 @@ impl<B: Backend> Store<B> {
             state.stop_counting(request);
             state.put_after(block, marks)
         };
-        let is_poll_due = is_waiting && state.waiting_blocks() % POLL_EVERY == POLL_EVERY - 1;
+        let is_poll_due = is_waiting
+            && state.pending.waiting().len() >= POLL_EVERY
+            && state.usage.allocations.is_multiple_of(POLL_EVERY as u64);
         self.after_drop(arena, state, is_unrecorded);
         if is_poll_due && ThreadRole::current() != ThreadRole::NoDriverCalls {
             // The next miss reports an error.
@@ -63,7 +68,7 @@ impl<B: Backend> Store<B> {
         }
     }
 
-    /// Records the event that the noted pages need, and starts any errand. `is_unrecorded` says that
+    /// Records the event that the busy pages need, and starts any errand. `is_unrecorded` says that
     /// another stream's mark needed an event and got none.
     #[inline(never)]
     fn after_drop(
@@ -72,28 +77,29 @@ impl<B: Backend> Store<B> {
         state: MutexGuard<'_, State<B>>,
         is_unrecorded: bool,
     ) {
-        let excess = (state.cached() > state.most_cached).then_some(state.most_cached);
-        let needs_mark = state.needs_mark() || excess.is_some();
-        if needs_mark {
+        let has_excess = state.cached() > state.most_cached;
+        let is_recorded = if has_excess || state.needs_mark() {
             self.offer(arena, state);
-            arena.mark_pages();
+            arena.record()
         } else {
             drop(state);
-        }
-        // In a capture, the stream's next call will record. After a callback there may be none.
-        let is_left_behind = (needs_mark || is_unrecorded) && !ThreadRole::may_record();
-        if excess.is_some() || is_left_behind {
-            self.start_errand(arena, excess.unwrap_or(u64::MAX), is_left_behind);
+            true
+        };
+        // After a callback or a capture, the stream may get no further call that could record.
+        if is_unrecorded || !is_recorded {
+            self.start_errand(arena, Purpose::FinishDrop);
+        } else if has_excess {
+            self.start_errand(arena, Purpose::Poll);
         }
     }
 
     /// What a graph's end has made idle. It touches no stream, since the next capture may be beginning.
     fn after_graph(self: &Arc<Self>, arena: &Arc<Arena<B>>, state: MutexGuard<'_, State<B>>) {
-        let keep = state.most_cached;
-        let has_excess = state.cached() > keep || (state.is_closed && !state.is_graphs);
+        let has_excess =
+            state.cached() > state.most_cached || (state.is_closed && !state.is_graphs);
         self.offer(arena, state);
         if has_excess {
-            self.start_errand(arena, keep, false);
+            self.start_errand(arena, Purpose::Poll);
         }
     }
 }

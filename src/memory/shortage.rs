@@ -4,8 +4,10 @@ use std::any::TypeId;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::arena::{Arena, Request};
+use super::arena::Arena;
 use super::fit::Block;
+use super::pending::Serial;
+use super::state::Request;
 use super::store::Store;
 use crate::backend::Backend;
 use crate::deferred::{ThreadRole, collect_finished, is_anything_kept};
@@ -15,25 +17,32 @@ use crate::sync::Pace;
 /// How often we wait for all that is pending. Busy streams always have something pending, so without a
 /// limit a request that live blocks leave no room for would wait for ever.
 const MOST_WAITS: usize = 64;
-/// A kept value of any type may hold a block, and those whose work has ended come back within this.
-const TIME_FOR_KEPT_VALUES: Duration = Duration::from_millis(50);
+/// A block counts as in use while a timeline or a graph keeps it. Those let go a moment after their work
+/// has ended, and we cannot tell what a timeline's values hold. So they get this long, and no longer.
+const TIME_FOR_KEEPERS: Duration = Duration::from_millis(100);
 
-/// The wait for the blocks that timelines keep, which count as in use until they are dropped.
-struct KeptValues {
-    handle: TypeId,
-    /// How many handles were kept at the last look, and how many more changes to that we wait out.
-    seen: Option<(usize, usize)>,
+/// Where room for a request would have to come from.
+enum Room {
+    /// From memory that no allocation holds.
+    Cached,
+    /// Also from blocks that are in use.
+    InUse,
+    /// It is larger than the budget or the device.
+    Nowhere,
 }
 
-impl KeptValues {
-    /// Drops the finished ones, and gives whether more are worth waiting for.
-    fn collect(&mut self, waited: Duration) -> bool {
-        let coming = collect_finished(self.handle).coming;
-        let (before, changes) = self.seen.unwrap_or((coming, coming + MOST_WAITS));
-        let changes = changes.saturating_sub(before.abs_diff(coming));
-        self.seen = Some((coming, changes));
-        (coming > 0 && changes > 0) || (waited < TIME_FOR_KEPT_VALUES && is_anything_kept())
-    }
+enum Outcome {
+    Served(Block),
+    NotYet,
+    Refused,
+}
+
+/// Whether a try that fails is followed by another.
+#[derive(Clone, Copy, PartialEq)]
+enum Retry {
+    Yes,
+    IfAnyIsPending,
+    No,
 }
 
 impl<B: Backend> Store<B> {
@@ -48,37 +57,44 @@ impl<B: Backend> Store<B> {
         // In a callback, the work that we would wait for may need this very thread.
         let may_wait = ThreadRole::current() == ThreadRole::Caller;
         let (mut waits, mut awaited, mut pace) = (0, Vec::new(), Pace::new());
-        let mut kept = KeptValues { handle, seen: None };
         loop {
-            let awaits_kept = kept.collect(pace.waited()) && may_wait;
+            // This is judged first, since a keeper may let go at any moment.
+            let has_graphs = |it: &Arc<Arena<B>>| {
+                let state = it.state();
+                state.is_graphs || state.in_graphs > 0
+            };
+            let awaits_keepers = (may_wait && pace.waited() < TIME_FOR_KEEPERS)
+                && (is_anything_kept() || self.arenas().iter().any(has_graphs));
+            collect_finished(handle);
             match self.room_for(request.in_use) {
-                Room::AmongCached => {}
-                Room::AmongUsed if awaits_kept => {
+                Room::Cached => {}
+                Room::InUse if awaits_keepers => {
                     pace.pause();
                     continue;
                 }
-                Room::AmongUsed | Room::Nowhere => return Ok(None),
+                Room::InUse | Room::Nowhere => return Ok(None),
             }
             if let Some(block) = self.reuse_own(arena, request, true)? {
                 return Ok(Some(block));
             }
-            arena.mark_pages();
+            arena.record();
             let arenas = self.arenas();
-            let is_pending = |(it, through): &(Arc<Arena<B>>, u64)| it.state().is_pending(*through);
+            let is_pending =
+                |(it, serial): &(Arc<Arena<B>>, Serial)| it.state().is_pending(*serial);
             awaited.retain(is_pending);
             if awaited.is_empty() {
-                let through_now = |it: &Arc<Arena<B>>| (Arc::clone(it), it.state().next_serial);
-                awaited.extend(arenas.iter().map(through_now).filter(is_pending));
+                let so_far =
+                    |it: &Arc<Arena<B>>| (Arc::clone(it), it.state().pending.take_serial());
+                awaited.extend(arenas.iter().map(so_far).filter(is_pending));
                 waits += usize::from(!awaited.is_empty());
             }
             let polled = arenas.iter().map(|it| it.poll(false)).fold(Ok(()), Result::and);
-            let is_last_try = !may_wait || waits > MOST_WAITS || polled.is_err();
-            match self.use_every_page(
-                arena,
-                request,
-                awaited.is_empty() && !awaits_kept,
-                is_last_try,
-            )? {
+            let retry = match () {
+                () if !may_wait || waits > MOST_WAITS || polled.is_err() => Retry::No,
+                () if awaits_keepers => Retry::Yes,
+                () => Retry::IfAnyIsPending,
+            };
+            match self.use_every_page(arena, request, retry)? {
                 Outcome::Served(block) => return Ok(Some(block)),
                 Outcome::Refused => return polled.map(|()| None),
                 Outcome::NotYet => pace.pause(),
@@ -86,17 +102,16 @@ impl<B: Backend> Store<B> {
         }
     }
 
-    /// Where room for that many bytes would have to come from.
     fn room_for(&self, size: u64) -> Room {
         // No page comes or goes under this lock, so the two counts agree.
         let _supply = self.supply();
         let (stats, available) = (self.stats(), self.backend.available_memory(self.kind));
         let held = (stats.in_use + stats.cached) as u64;
-        let most = available.map_or(u64::MAX, |bytes| bytes as u64 + held).min(self.budget);
+        let most = available.map_or(u64::MAX, |bytes| bytes as u64 + held).min(self.rules.budget);
         match most.checked_sub(size) {
             None => Room::Nowhere,
-            Some(rest) if rest < stats.in_use as u64 => Room::AmongUsed,
-            Some(_) => Room::AmongCached,
+            Some(rest) if rest < stats.in_use as u64 => Room::InUse,
+            Some(_) => Room::Cached,
         }
     }
 
@@ -105,8 +120,7 @@ impl<B: Backend> Store<B> {
         &self,
         arena: &Arena<B>,
         request: Request,
-        may_be_last: bool,
-        is_last: bool,
+        retry: Retry,
     ) -> Result<Outcome, Error> {
         // These outlive the lock, since one may be the last owner of its stream.
         let arenas;
@@ -115,16 +129,16 @@ impl<B: Backend> Store<B> {
         let (size, mut stranded, mut is_pending) = (request.in_use, 0, false);
         for other in &arenas {
             let mut state = other.state();
-            // Judged first, since a mark may pass at any moment.
-            is_pending |= state.is_pending(u64::MAX) || state.awaits_only_a_look();
-            state.give_up_pages(&mut supply.spare, None, u64::MAX);
+            // If we asked afterwards, pages that finished in between would be neither taken nor awaited.
+            is_pending |= state.is_pending(Serial::MAX);
+            state.give_up_pages(&mut supply.spare, u64::MAX);
             stranded += state.stranded();
         }
         if let Some(block) = self.grow(&mut supply, arena, request, 0)? {
             return Ok(Outcome::Served(block));
         }
-        // Mapped pages lose nothing by this, so they do it sooner than wait.
-        let is_last = is_last || (may_be_last && !is_pending);
+        // Splitting a hole that does not suit can pin down a plain allocation, so there we wait first.
+        let is_last = retry == Retry::No || (retry == Retry::IfAnyIsPending && !is_pending);
         if is_last || self.rules.is_mapped {
             let mut state = arena.state();
             if !state.borrow_from_other_side(size, true) {
@@ -139,20 +153,7 @@ impl<B: Backend> Store<B> {
         if !is_last {
             return Ok(Outcome::NotYet);
         }
-        Ok(self
-            .grow(&mut supply, arena, request, stranded)?
-            .map_or(Outcome::Refused, Outcome::Served))
+        let block = self.grow(&mut supply, arena, request, stranded)?;
+        Ok(block.map_or(Outcome::Refused, Outcome::Served))
     }
-}
-
-enum Room {
-    AmongCached,
-    AmongUsed,
-    Nowhere,
-}
-
-enum Outcome {
-    Served(Block),
-    NotYet,
-    Refused,
 }

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::addresses::Addresses;
+use super::addresses::{Addresses, LARGEST_PAGE};
 use super::fit::{Fit, Span};
 use crate::backend::{Backend, MemoryKind};
 use crate::error::Error;
 
 /// A plain allocation is rounded up to whole pages, so those are smaller.
 const PLAIN_PAGE: u64 = 256 << 10;
-const MAPPED_PAGE: u64 = 2 << 20;
 
 pub(super) enum Source {
     Mapped(Addresses),
@@ -28,7 +27,7 @@ impl Source {
     }
 
     pub(super) fn usual_page(&self) -> u64 {
-        if self.is_mapped() { MAPPED_PAGE } else { PLAIN_PAGE }
+        if self.is_mapped() { LARGEST_PAGE } else { PLAIN_PAGE }
     }
 
     pub(super) fn has_room_above(&self, below: Span, bytes: u64) -> bool {

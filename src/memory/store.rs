@@ -3,18 +3,18 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Weak};
 
-use super::arena::{Arena, Request, Rules, State};
-use super::fit::{Block, Fit, UNIT};
+use super::arena::Arena;
+use super::fit::{Block, Fit};
 use super::own_stream::OwnStream;
+use super::rules::Rules;
 use super::source::Source;
+use super::state::{Request, State};
 use super::usage::{Bytes, MemoryStats, Totals};
 use crate::backend::{Backend, MemoryKind};
 use crate::error::Error;
 use crate::sync::Ordering::Relaxed;
-use crate::sync::{Mutex, MutexGuard, Origin, lock, try_lock};
+use crate::sync::{Mutex, MutexGuard, Origin, Pace, lock, try_lock};
 
-/// A stream's drops share an event until this many bytes of pages lack one.
-const FEW_PAGES: u64 = 8 << 20;
 /// An ordinary miss asks this many arenas in vain at most, so its cost does not grow with their number.
 const FRUITLESS_DONORS: usize = 8;
 
@@ -28,7 +28,6 @@ pub(super) struct Store<B: Backend> {
     donors: Mutex<VecDeque<Weak<Arena<B>>>>,
     pub(super) rules: Arc<Rules>,
     totals: Arc<Totals>,
-    pub(super) budget: u64,
     pub(super) kind: MemoryKind,
     pub(super) backend: B,
     pub(super) origin: Origin,
@@ -49,20 +48,13 @@ struct Arenas<B: Backend> {
 impl<B: Backend> Store<B> {
     pub(super) fn new(backend: &B, kind: MemoryKind, budget: u64, most_cached: u64) -> Self {
         let source = Source::new(backend, kind);
-        // A small limit gets small pages, or a few streams' unused ends would fill it.
-        let page = source.usual_page().min(budget / 256).min(most_cached / 4);
-        let rules = Rules {
-            page: 1 << page.max(UNIT).ilog2(),
-            few_pages: FEW_PAGES.min(budget / 64),
-            is_mapped: source.is_mapped(),
-        };
+        let rules = Rules::new(source.usual_page(), source.is_mapped(), budget, most_cached);
         Self {
             supply: Mutex::new(Supply { source, spare: Fit::new() }),
             arenas: Mutex::new(Arenas { by_address: BTreeMap::new(), earlier_allocations: 0 }),
             donors: Mutex::new(VecDeque::new()),
             rules: Arc::new(rules),
             totals: Arc::default(),
-            budget,
             kind,
             backend: backend.clone(),
             origin: Origin::here(),
@@ -75,9 +67,13 @@ impl<B: Backend> Store<B> {
         capture: Option<u64>,
         most_cached: u64,
     ) -> Arc<Arena<B>> {
-        let shared = (Arc::clone(&self.rules), Arc::clone(&self.totals));
-        let arena = Arc::new(Arena::new(own, capture, most_cached, shared));
-        lock(&self.arenas).by_address.insert(Arc::as_ptr(&arena).addr(), Arc::clone(&arena));
+        let mut state =
+            State::new(own.is_some(), Arc::clone(&self.rules), Arc::clone(&self.totals));
+        state.most_cached = most_cached;
+        (state.is_graphs, state.is_closed) = (capture.is_some(), capture.is_some());
+        let (arena, mut arenas) = (Arc::new(Arena::new(state, own, capture)), lock(&self.arenas));
+        arenas.by_address.insert(Arc::as_ptr(&arena).addr(), Arc::clone(&arena));
+        self.rules.share_among(arenas.by_address.len());
         arena
     }
 
@@ -89,9 +85,14 @@ impl<B: Backend> Store<B> {
     /// and with it a lent stream that is about to be destroyed.
     pub(super) fn wait_for_visitors(&self, arena: &Arc<Arena<B>>) {
         let is_listed = || lock(&self.arenas).by_address.contains_key(&Arc::as_ptr(arena).addr());
-        let mut pace = crate::sync::Pace::new();
+        // A graph, or a capture that may be this thread's, could hold it for ever.
+        let is_held_up = || {
+            let state = arena.state();
+            state.in_graphs > 0 || state.is_behind_capture
+        };
+        let mut pace = Pace::new();
         // It stays in the list only if its pages could not be freed.
-        while Arc::strong_count(arena) > 1 + usize::from(is_listed()) {
+        while Arc::strong_count(arena) > 1 + usize::from(is_listed()) && !is_held_up() {
             pace.pause();
         }
     }
@@ -164,7 +165,7 @@ impl<B: Backend> Store<B> {
             drop(state);
             if block.is_some() || !arena.follow_oldest(is_short)? {
                 if needs_mark {
-                    arena.mark_pages();
+                    arena.record();
                     self.offer(arena, arena.state());
                 }
                 return Ok(block);
@@ -182,24 +183,24 @@ impl<B: Backend> Store<B> {
             turns -= 1;
             let Some(donor) = lock(&self.donors).pop_front() else { return };
             let Some(donor) = donor.upgrade() else { continue };
-            // Our own pages would only be unmapped and mapped again, at every pass of a loop.
-            let is_asked = !(self.rules.is_mapped && Arc::ptr_eq(&donor, needy));
+            // Our own mapped pages would only be unmapped and mapped again, at every pass of a loop.
+            if self.rules.is_mapped && Arc::ptr_eq(&donor, needy) {
+                lock(&self.donors).push_back(Arc::downgrade(&donor));
+                continue;
+            }
             // An error is for the donor's own calls to report.
-            let _ = is_asked.then(|| donor.poll(false));
-            let mut supply = self.supply();
-            let had_enough = supply.spare.free_bytes() >= bytes;
-            let mut state = donor.state();
-            // Judged first, since a mark may pass at any moment.
-            let may_yet_spare = state.may_yet_spare();
-            let most = if had_enough && self.rules.is_mapped { 0 } else { u64::MAX };
-            let given = if is_asked {
-                state.give_up_pages(&mut supply.spare, Some(bytes), most)
-            } else {
-                0
-            };
-            fruitless += usize::from(given == 0 || had_enough);
+            let _ = donor.poll(false);
+            let (mut supply, mut state) = (self.supply(), donor.state());
+            // If we asked afterwards, pages that finished in between would never be offered again.
+            let holds_any_back = state.holds_any_back();
+            // Once there are enough pieces to free, we look a little longer for a run, which costs less.
+            let needs_pieces = supply.spare.free_bytes() < bytes;
+            let has_run = state.give_up_run(&mut supply.spare, bytes);
+            let has_pieces =
+                !has_run && needs_pieces && state.give_up_pages(&mut supply.spare, u64::MAX) > 0;
+            fruitless += usize::from(!has_pieces);
             state.is_donor = false;
-            if may_yet_spare || !is_asked || had_enough || given > 0 {
+            if holds_any_back || has_run || !needs_pieces {
                 self.offer(&donor, state);
             }
         }
@@ -215,7 +216,7 @@ impl<B: Backend> Store<B> {
     ) -> Result<Option<Block>, Error> {
         let (page, size) = (self.rules.page, request.in_use);
         let whole = size.next_multiple_of(page);
-        let limit = self.budget.checked_next_multiple_of(page).unwrap_or(u64::MAX);
+        let limit = self.rules.budget.checked_next_multiple_of(page).unwrap_or(u64::MAX);
         let mut has_grown = false;
         // Other threads of the stream may take a hole that we were extending, and then we go again.
         loop {
@@ -255,7 +256,7 @@ impl<B: Backend> Store<B> {
     fn free_spare(&self, supply: &mut Supply, bytes: u64, arena: &Arena<B>) -> Result<(), Error> {
         let freed = |bytes: u64| self.totals.held.add(bytes.wrapping_neg());
         let Supply { source, spare } = supply;
-        // SAFETY: pages become spare only through `give_up_pages`, which gives only finished ones.
+        // SAFETY: pages become spare only when an arena gives them up, and it gives only finished ones.
         unsafe { source.free(spare, bytes, &self.backend, arena.stream(), freed) }
     }
 
@@ -283,7 +284,7 @@ impl<B: Backend> Store<B> {
     ) -> Result<u64, Error> {
         let (before, mut state) = (self.totals.held.get(), arena.state());
         let excess = state.cached().saturating_sub(keep).next_multiple_of(self.rules.page);
-        state.give_up_pages(&mut supply.spare, None, excess);
+        state.give_up_pages(&mut supply.spare, excess);
         let is_spent = state.is_closed && !state.is_graphs && state.bytes() == 0;
         drop(state);
         self.free_spare(supply, u64::MAX, arena)?;
@@ -293,6 +294,7 @@ impl<B: Backend> Store<B> {
             self.raise_peaks(usage.peak);
             usage.set(usage.now, 0, &self.totals);
             arenas.earlier_allocations += usage.allocations;
+            self.rules.share_among(arenas.by_address.len());
         }
         Ok(before - self.totals.held.get())
     }

@@ -1,6 +1,6 @@
 //! Counting memory, without a counter that every allocation writes.
 //!
-//! The atomics are relaxed: they are only ever reported, and no decision rests on them.
+//! The atomics are relaxed: all but `held` are only ever reported, and a store's lock orders that one.
 
 use crate::sync::AtomicU64;
 use crate::sync::Ordering::Relaxed;

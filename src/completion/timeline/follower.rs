@@ -95,7 +95,7 @@ impl<B: Backend> Follower<B> {
 
     /// Whether only followers hold the stream, so that nobody can launch on it or capture it again.
     pub(crate) fn is_abandoned(&self) -> bool {
-        Arc::strong_count(self.stream()) == 1 && !self.is_stand_in
+        Arc::strong_count(self.stream()) == 1 && !self.is_stand_in && !self.info.is_per_thread
     }
 
     /// Whether the user may have destroyed the stream, if a graph is all that still holds this.

@@ -59,7 +59,22 @@ impl<B: Backend> Follower<B> {
     pub(crate) fn find(backend: &B, stream: StreamId) -> Option<Arc<Self>> {
         let listed = FOLLOWERS.get().with_first_name(stream.bits()).into_iter();
         let mut followers = listed.filter_map(|it| it.upgrade()?.downcast::<Self>().ok());
-        followers.find(|it| !it.has_lost_timeline() && backend.shares_context(it.backend()))
+        followers.find(|it| it.serves(backend, stream))
+    }
+
+    /// The followers of the live timelines and allocators whose streams are in that capture.
+    pub(crate) fn all_in_capture(capture: Option<u64>) -> Vec<Arc<Self>> {
+        let listed = FOLLOWERS.get().snapshot().into_iter();
+        let followers = listed.filter_map(|it| it.upgrade()?.downcast::<Self>().ok());
+        followers
+            .filter(|it| !it.has_lost_timeline() && it.capture().is_ok_and(|it| it == capture))
+            .collect()
+    }
+
+    pub(crate) fn serves(&self, backend: &B, stream: StreamId) -> bool {
+        self.info.id == stream
+            && !self.has_lost_timeline()
+            && backend.shares_context(self.backend())
     }
 
     /// No more calls will come through it, so each later drop must record its own mark.

@@ -190,6 +190,20 @@ mod tests {
     use super::*;
 
     #[test]
+    #[ignore = "needs HIP and an AMD GPU; or run .ci/amd-driver"]
+    fn memory_comes_and_goes_while_a_trim_holds_another_heap() {
+        let first = allocate(0, 1 << 20).unwrap().unwrap();
+        let heap = Arc::clone(&lock(&HOMES)[&first]);
+        let trimming = lock(&heap);
+        // SAFETY: nothing has used either block.
+        unsafe {
+            free(0, allocate(0, 1 << 20).unwrap().unwrap()).unwrap();
+            drop(trimming);
+            free(0, first).unwrap();
+        }
+    }
+
+    #[test]
     fn success_with_a_null_pointer_means_no_room() {
         assert_eq!(address_of(Ok(ptr::null_mut())).unwrap(), None);
         assert_eq!(address_of(Ok(ptr::without_provenance_mut(4096))).unwrap(), Some(4096));

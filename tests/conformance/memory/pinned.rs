@@ -33,6 +33,16 @@ fn at_its_budget_a_pinned_request_waits(rig: &impl Rig) {
     drop(blocks_until_open(gate, || allocator.alloc_pinned(MIB).unwrap()));
 }
 
+fn small_pinned_blocks_that_have_no_event_cause_no_refusal(rig: &impl Rig) {
+    let memory = MemoryPool::builder(&rig.pool()).pinned_budget(16 * MIB).build().unwrap();
+    let allocators = rig.streams::<3>().map(|stream| memory.allocator(stream).unwrap());
+    for allocator in allocators.iter().chain(&allocators) {
+        drop(allocator.alloc_pinned(200 * KIB).unwrap());
+        finish(rig, allocator);
+    }
+    drop(allocators[0].alloc_pinned(16 * MIB).unwrap());
+}
+
 fn a_pinned_block_does_not_keep_a_stream_that_has_gone(rig: &impl Rig) {
     let (memory, stream) = (MemoryPool::new(&rig.pool()).unwrap(), rig.stream());
     drop(memory.allocator(stream.clone()).unwrap().alloc_pinned(KIB).unwrap());
@@ -42,5 +52,6 @@ fn a_pinned_block_does_not_keep_a_stream_that_has_gone(rig: &impl Rig) {
 on_every_backend! {
     a_pinned_block_is_reused_only_after_every_stream_that_used_it,
     at_its_budget_a_pinned_request_waits,
+    small_pinned_blocks_that_have_no_event_cause_no_refusal,
     a_pinned_block_does_not_keep_a_stream_that_has_gone,
 }

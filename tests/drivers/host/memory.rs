@@ -150,6 +150,49 @@ fn a_miss_asks_a_few_streams_however_many_there_are() {
 }
 
 #[test]
+fn many_quiet_streams_pass_the_budget_by_little() {
+    let (host, _events, memory) = pools(64 * MIB);
+    let visit = |_| Some(allocator(&host, &memory)).inspect(|it| drop(it.alloc(MIB / 4).unwrap()));
+    let _quiet = Vec::from_iter((0..300).map(visit));
+    drop(allocator(&host, &memory).alloc(64 * MIB).unwrap());
+    assert!(memory.stats().peak_held <= 66 * MIB, "{:?}", memory.stats());
+}
+
+#[test]
+fn every_arenas_pages_can_be_freed_wherever_they_were_placed() {
+    let (host, _events, memory) = pools(usize::MAX);
+    let sizes = [KIB, 2 * MIB, 6 * MIB].repeat(10);
+    drop(Vec::from_iter(
+        sizes.iter().map(|&bytes| allocator(&host, &memory).alloc(bytes).unwrap()),
+    ));
+    eventually(|| memory.stats().cached == 0);
+}
+
+#[test]
+fn small_arenas_share_the_systems_granules() {
+    let (host, _events, memory) = pools(MIB);
+    let _blocks = Vec::from_iter((0..32).map(|_| allocator(&host, &memory).alloc(256).unwrap()));
+    assert_eq!(host.calls(Call::Allocate), 2);
+}
+
+#[test]
+fn a_trim_ends_though_later_drops_keep_the_cleanup_thread_at_work() {
+    let (host, events, memory) = pools(usize::MAX);
+    let allocator = allocator(&host, &memory);
+    let [first, second, third] = [(); 3].map(|()| allocator.alloc(16 * MIB).unwrap());
+    let drop_behind_gate = |block: Allocation<Host>| (shut(allocator.stream()), drop(block)).0;
+    let before_trim = drop_behind_gate(first);
+    memory.trim();
+    let (after_trim, _last) = (drop_behind_gate(second), shut(allocator.stream()));
+    in_callback(&events, move || drop(third));
+    before_trim.open();
+    eventually(|| memory.stats().cached == 32 * MIB);
+    after_trim.open();
+    assert!(!gpu_event_pool::wait_for_cleanup(Duration::from_millis(100)));
+    assert_eq!(memory.stats().cached, 32 * MIB);
+}
+
+#[test]
 fn streams_that_take_turns_pass_pages_with_no_call_to_the_driver() {
     let (host, _events, memory) = pools(usize::MAX);
     let allocators = [(); 2].map(|()| allocator(&host, &memory));

@@ -68,3 +68,13 @@ fn a_graphs_end_touches_no_stream_and_may_come_after_the_pools() {
     eventually(|| stream.strong_count() == 0);
     assert_eq!((calls(), lab.host.calls(gpu_event_pool::host::Call::Free)), (before, 1));
 }
+
+#[test]
+fn a_block_dropped_in_a_capture_comes_back_with_no_further_call_on_its_stream() {
+    let lab = Lab::new();
+    let memory = MemoryPool::builder(&lab.pool()).budget(64 * MIB).build().unwrap();
+    let [quiet, needy] = [(); 2].map(|()| memory.allocator(lab.stream()).unwrap());
+    let block = quiet.alloc(48 * MIB).unwrap();
+    drop(lab.steps.capture(|| drop(block)));
+    eventually(|| needy.alloc(48 * MIB).is_ok());
+}

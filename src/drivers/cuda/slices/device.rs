@@ -13,7 +13,7 @@ use cudarc::driver::{
 
 use super::super::driver::DRIVER;
 use super::super::owned::Cuda;
-use super::part::{Memory, Part};
+use super::part::{Caller, Memory, Part};
 use super::views::{exclusive_methods, shared_methods, within};
 use crate::completion::{Fence, Timeline};
 use crate::error::Error;
@@ -164,7 +164,7 @@ macro_rules! readable {
         impl<T> DevicePtr<T> for $name {
             #[inline]
             fn device_ptr<'a>(&'a self, stream: &'a CudaStream) -> (CUdeviceptr, SyncOnDrop<'a>) {
-                (self.address, self.part(false).before_call_on(stream))
+                (self.address, self.part(false).before_call_on(stream, Caller::Seen))
             }
         }
 
@@ -184,7 +184,7 @@ macro_rules! writable {
         impl<T> DevicePtrMut<T> for $name {
             #[inline]
             fn device_ptr_mut<'a>(&'a mut self, stream: &'a CudaStream) -> (CUdeviceptr, SyncOnDrop<'a>) {
-                (self.address, self.part(true).before_call_on(stream))
+                (self.address, self.part(true).before_call_on(stream, Caller::Seen))
             }
         }
 

@@ -3,6 +3,9 @@
 //! For those, cudarc shows the source slice its own stream, and not the one that copies. All that gives
 //! the copy away is that the other context is current. So we note that context, and before the slice is
 //! next written or reused, its own stream waits for all the work that the context then holds.
+//!
+//! That wait touches every stream of the other context, so it must not meet the start of a capture there.
+//! It is the one call of ours with that limit: the other choice is a wrong result.
 
 use std::ffi::c_uint;
 use std::sync::LazyLock;

@@ -5,10 +5,11 @@
 //! allocator that holds it. A plain launch argument is not told its stream at all, so that is taken to
 //! be the allocator's or one that `used_on` has named.
 
+use std::cell::RefCell;
 use std::mem::{self, ManuallyDrop};
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use cudarc::driver::sys::CUresult;
 use cudarc::driver::{CudaStream, DriverError, LaunchArgs, SyncOnDrop};
@@ -19,10 +20,10 @@ use super::super::context::Context;
 use super::super::owned::{Cuda, handle_of};
 use super::other_contexts;
 use crate::backend::{Backend, StreamId};
-use crate::completion::{AllOf, Follower, Mark, Timeline};
+use crate::completion::{AllOf, Follower, Mark, Marks, Timeline};
 use crate::deferred::{Disposable, ThreadRole};
 use crate::error::Error;
-use crate::memory::{Access, Allocation, Kind, Target};
+use crate::memory::{Access, Allocation, Seen, Target};
 use crate::sync::lock;
 
 /// A slice's memory, as its views share it.
@@ -34,12 +35,26 @@ pub(super) struct Memory {
     readers: Mutex<Vec<Context>>,
     /// Spares a write that lock. Relaxed, since a write's borrow comes after those of the reads.
     has_readers: AtomicBool,
+    /// The host has had it as a plain slice, which a copy may have been given unseen. Our best guess is
+    /// then the allocator's stream, so the drop waits for that too. Relaxed, as only the drop reads it.
+    was_lent: AtomicBool,
 }
 
 /// Some bytes of a slice, borrowed for a read or a write.
 pub(super) struct Part<'a> {
     memory: &'a Memory,
     access: Access,
+}
+
+/// Who is about to queue work.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Caller {
+    /// It may hold the address for a while before it queues the work.
+    Seen,
+    /// cudarc's copy of a pinned slice, which is queued at once.
+    PinnedCopy,
+    /// The user orders it among the other work on the streams that they have named.
+    Unseen,
 }
 
 impl Memory {
@@ -51,6 +66,7 @@ impl Memory {
             is_ordered_by_caller: false,
             readers: Mutex::default(),
             has_readers: AtomicBool::new(false),
+            was_lent: AtomicBool::new(false),
         }
     }
 
@@ -60,7 +76,7 @@ impl Memory {
         let memory = Self::unused(allocation);
         let on = memory.own_target(memory.allocation.capture());
         let access = Access { range: 0..bytes, is_write: true };
-        memory.allocation.users().uses.note(memory.own_follower(), &on, &access, kind_for(&on));
+        memory.allocation.users().uses.note(&on, &access, Seen::Ordered);
         memory
     }
 
@@ -85,83 +101,99 @@ impl Memory {
     }
 
     #[inline]
-    fn own_follower(&self) -> &Arc<Follower<Cuda>> {
-        self.allocation.allocator().own_stream().for_any_thread()
-    }
-
-    #[inline]
     fn own_target(&self, capture: Option<u64>) -> Target<'_, Cuda> {
-        Target { stream: self.stream(), id: self.allocation.allocator().own_stream().id(), capture }
+        self.allocation.allocator().own_stream().target(capture)
     }
 
     /// The user is about to have the bare address, and may then use it on our stream at any time.
     pub(super) fn expose(&self) {
         let on = self.own_target(None);
-        self.allocation.users().uses.note(self.own_follower(), &on, &Access::ANY, Kind::Named);
+        self.allocation.users().uses.name(&on);
         // That may not be this thread's capture, so no graph is told.
         let outcome = self.part(Access::ANY.range, true).before_unseen_launch(|_| false);
         report(self.stream(), outcome);
     }
 
-    /// Has our own stream take over the reads that other contexts have made.
+    /// Whether our stream can be made to wait now. If not, the host has to.
+    fn may_queue_waits(&self) -> bool {
+        ThreadRole::may_record()
+            && self.allocation.allocator().own_stream().is_reachable()
+            && matches!(self.backend().is_capturing(self.stream()), Ok(false))
+    }
+
+    /// Has our own stream wait for the other contexts, so that a read on it can stand for their copies.
     #[cold]
     fn follow_other_contexts(&self) -> Result<(), Error> {
-        let own = self.allocation.allocator().own_stream();
-        let may_queue = ThreadRole::may_record() && own.is_reachable();
-        let is_free = may_queue && !self.backend().is_capturing(self.stream())?;
-        for context in lock(&self.readers).iter() {
-            other_contexts::wait_for(context, is_free.then(|| Cuda::core_stream(self.stream())))?;
-        }
-        let read = Access { is_write: false, ..Access::ANY };
-        let (on, mut users) = (self.own_target(None), self.allocation.users());
-        if is_free {
-            users.uses.order(&on, &read, true, self.allocation.allocator().events())?;
-            users.uses.note(self.own_follower(), &on, &read, Kind::Seen);
+        let stream = self.may_queue_waits().then(|| Cuda::core_stream(self.stream()));
+        let readers = lock(&self.readers).clone();
+        readers.iter().try_for_each(|context| other_contexts::wait_for(context, stream))?;
+        if stream.is_some() {
+            let read = Access { range: 0..self.allocation.requested(), is_write: false };
+            self.allocation.users().uses.note(&self.own_target(None), &read, Seen::Unordered);
         }
         Ok(())
+    }
+
+    /// Gives the allocation back, unless another context may still be reading it.
+    #[cold]
+    fn drop_after_other_contexts(&mut self, allocation: Allocation<Cuda>) {
+        let mut last = Self::unused(allocation);
+        last.readers = mem::take(&mut self.readers);
+        if last.allocation.allocator().own_stream().is_inherited() {
+            mem::forget(last);
+        } else if last.may_queue_waits()
+            || ThreadRole::is_service_thread() && ThreadRole::current() < ThreadRole::NoTeardown
+        {
+            if last.follow_other_contexts().is_err() {
+                last.allocation.leak();
+            }
+        } else {
+            // The host must wait, so the cleanup thread does.
+            last.has_readers = true.into();
+            ThreadRole::NoTeardown.run(|| drop(Disposable::new(last)));
+        }
     }
 }
 
 impl Drop for Memory {
     #[inline]
     fn drop(&mut self) {
-        if *self.has_readers.get_mut() {
-            if ThreadRole::current() >= ThreadRole::NoTeardown {
-                // SAFETY: the field is not used again.
-                let mut later = Self::unused(unsafe { ManuallyDrop::take(&mut self.allocation) });
-                (later.readers, later.has_readers) = (mem::take(&mut self.readers), true.into());
-                return drop(Disposable::new(later));
-            }
-            if self.follow_other_contexts().is_err() {
-                // The copy may still be reading, so the block is leaked.
-                return;
-            }
-        }
         // SAFETY: the field is not used again.
-        unsafe { ManuallyDrop::drop(&mut self.allocation) }
+        let allocation = unsafe { ManuallyDrop::take(&mut self.allocation) };
+        if *self.has_readers.get_mut() {
+            return self.drop_after_other_contexts(allocation);
+        }
+        let own = allocation.allocator().own_stream();
+        if *self.was_lent.get_mut() && !own.is_inherited() {
+            allocation.users().uses.name(&own.target(None));
+        }
     }
 }
 
 impl Part<'_> {
-    /// Orders work on `on` after the uses that it conflicts with, and notes it if we can hold its stream.
+    /// Orders work on `on` after the uses that it conflicts with, and notes it. Gives whether a graph
+    /// that uses the slice may be replayed on some other stream.
     #[inline]
-    fn enter(
-        &self,
-        on: &Target<'_, Cuda>,
-        follower: Option<&Arc<Follower<Cuda>>>,
-        is_named: bool,
-    ) -> Result<(), Error> {
+    fn enter(&self, on: &Target<'_, Cuda>, caller: Caller) -> Result<bool, Error> {
         let Self { memory, access } = self;
         let followed = self.follow_other_contexts();
         let (allocation, mut users) = (memory.allocation(), memory.allocation.users());
-        let ordered = users.uses.order(on, access, is_named, allocation.allocator().events());
-        // A copy goes ahead whatever we answer. After an error the host waits for it, unless it is captured.
-        if let Some(follower) = follower.filter(|_| ordered.is_ok() || on.capture.is_some()) {
-            users.uses.note(follower, on, access, kind_for(on));
-        }
-        allocation.keep_for_graph(&mut users, on, follower.is_some()).and(ordered).and(followed)
+        let (is_named, is_in_graphs) =
+            (caller == Caller::Unseen, allocation.is_in_graphs(&mut users));
+        let ordered =
+            users.uses.order(on, access, is_named, allocation.allocator().events()).and(followed);
+        // A copy goes ahead whatever we answer, so it is noted even after an error.
+        let seen = match caller {
+            _ if ordered.is_err() => Seen::Unordered,
+            Caller::PinnedCopy => Seen::OrderedCopy,
+            Caller::Seen | Caller::Unseen => Seen::Ordered,
+        };
+        users.uses.note(on, access, seen);
+        allocation.keep_for_graph(&mut users, on).and(ordered)?;
+        Ok(is_in_graphs && !users.uses.is_replayed_only_on(on.id))
     }
 
+    /// A write must not overtake a copy that another context is making.
     #[inline]
     fn follow_other_contexts(&self) -> Result<(), Error> {
         let Self { memory, access } = self;
@@ -182,47 +214,59 @@ impl Part<'_> {
         let follower = &timeline.follower;
         follower.origin().check("timeline")?;
         let (stream, id) = (&**timeline.stream(), follower.info.id);
-        let on = Target { stream, id, capture: self.memory.backend().capture(stream)? };
-        self.enter(&on, Some(follower), false)?;
+        let capture = self.memory.backend().capture(stream)?;
+        self.enter(&Target::new(stream, id, capture, Some(follower)), Caller::Seen)?;
         follower.catch_up();
         Ok(())
     }
 
     /// For a copy or a library call. The guard makes the host wait for work that we cannot follow.
     #[inline]
-    pub(super) fn before_call_on<'s>(&self, stream: &'s CudaStream) -> SyncOnDrop<'s> {
-        let outcome = self.try_before_call_on(stream);
-        let must_wait = match outcome {
-            Ok(must_wait) => must_wait,
-            Err(_) => matches!(self.memory.backend().capture(stream), Ok(None)),
-        };
+    pub(super) fn before_call_on<'s>(
+        &self,
+        stream: &'s CudaStream,
+        caller: Caller,
+    ) -> SyncOnDrop<'s> {
+        let outcome = self.try_before_call_on(stream, caller);
+        let must_wait = matches!(outcome, Ok(true));
         report(stream, outcome.map(drop));
         SyncOnDrop::Sync(must_wait.then_some(stream))
     }
 
     #[inline]
-    fn try_before_call_on(&self, stream: &CudaStream) -> Result<bool, Error> {
-        let (memory, backend) = (self.memory, self.memory.backend());
-        let own = memory.allocation.allocator().own_stream();
-        let is_own = **memory.stream() == *stream && own.is_reachable();
-        let id = if is_own { own.id() } else { Cuda::core_stream(stream).id() };
-        let on = Target { stream, id, capture: backend.capture(stream)? };
-        if is_own && !self.access.is_write {
-            self.note_other_context();
-        }
-        if memory.is_ordered_by_caller && !is_own {
-            let mut users = memory.allocation.users();
-            return memory.allocation.keep_for_graph(&mut users, &on, false).map(|()| false);
-        }
-        let found = if is_own { None } else { Follower::find(backend, id) };
-        let follower = if is_own { Some(memory.own_follower()) } else { found.as_ref() };
-        self.enter(&on, follower, memory.is_ordered_by_caller)?;
-        // A replay cannot be made to wait, so a graph's memory must be ready when the call returns.
-        let could_race_with_replay = || {
-            let users = memory.allocation.users();
-            users.has_met_graphs() && !users.uses.replayed_on().any(|stream| stream == id)
+    fn try_before_call_on(&self, stream: &CudaStream, caller: Caller) -> Result<bool, Error> {
+        let (memory, capture) = (self.memory, self.memory.backend().capture(stream)?);
+        let (found, sibling);
+        let on = if **memory.stream() == *stream
+            && memory.allocation.allocator().own_stream().is_reachable()
+        {
+            if !self.access.is_write && caller != Caller::PinnedCopy {
+                self.note_other_context();
+            }
+            memory.own_target(capture)
+        } else {
+            let on = Target::new(stream, Cuda::core_stream(stream).id(), capture, None);
+            if memory.is_ordered_by_caller {
+                let mut users = memory.allocation.users();
+                return memory.allocation.keep_for_graph(&mut users, &on).map(|()| false);
+            }
+            found = follower_of(memory.backend(), on.id);
+            // A per-thread stream has no follower that any thread may find, but may have an allocator.
+            sibling =
+                found.is_none().then(|| memory.allocation.allocator().sibling(on.id)).flatten();
+            let of_sibling = sibling.as_ref().map(|it| it.own_stream().target(capture));
+            of_sibling.unwrap_or(Target { follower: found.as_ref(), ..on })
         };
-        Ok(on.capture.is_none() && (follower.is_none() || could_race_with_replay()))
+        let caller = if memory.is_ordered_by_caller { Caller::Unseen } else { caller };
+        // Once cudarc has our error, the guard does not wait. So a use that is not noted costs the block.
+        let lose_track = |_: &Error| {
+            if on.follower.is_none() {
+                memory.allocation.leak();
+            }
+        };
+        // A replay cannot be made to wait, so a graph's memory must be ready when the call returns.
+        let could_race_with_replay = self.enter(&on, caller).inspect_err(lose_track)?;
+        Ok(capture.is_none() && (on.follower.is_none() || could_race_with_replay))
     }
 
     #[inline]
@@ -255,25 +299,26 @@ impl Part<'_> {
         let hold = |(id, follower): (StreamId, &Arc<_>)| (id, Arc::clone(follower));
         let named: SmallVec<[_; 2]> = memory.allocation.users().uses.named().map(hold).collect();
         let others = named.iter().filter(|(id, _)| *id != own.id());
-        let others = others.map(|(id, follower)| (*id, follower, &**follower.stream()));
-        let ours =
-            own.is_reachable().then(|| (own.id(), memory.own_follower(), &**memory.stream()));
-        for (id, follower, stream) in ours.into_iter().chain(others) {
+        let others = others.map(|(id, it)| Target::new(&**it.stream(), *id, None, Some(it)));
+        for on in own.is_reachable().then(|| own.target(None)).into_iter().chain(others) {
+            let stream = on.stream;
             // A stream that gives an error here would refuse the launch too.
             let Ok(is_capturing) = memory.backend().is_capturing(stream) else { continue };
             if is_capturing && !is_launch_on(stream) {
                 continue;
             }
             let capture = if is_capturing { memory.backend().capture(stream)? } else { None };
-            let on = Target { stream, id, capture };
+            let on = Target { capture, ..on };
             match capture {
+                // Noting the launch on every stream would have them all wait for each other. So we only
+                // order it, and each stream that it may be on counts as named from now on.
                 None if !named.is_empty() => {
                     self.follow_other_contexts()?;
                     let uses = &mut memory.allocation.users().uses;
-                    uses.note(follower, &on, &Access::ANY, Kind::Named);
+                    uses.name(&on);
                     uses.order(&on, access, true, memory.allocation.allocator().events())?;
                 }
-                _ => self.enter(&on, Some(follower), true)?,
+                _ => _ = self.enter(&on, Caller::Unseen)?,
             }
         }
         Ok(())
@@ -282,7 +327,8 @@ impl Part<'_> {
     /// Waits until the host may make this access.
     #[inline]
     pub(super) fn before_host(&self) -> Result<(), Error> {
-        let marks = self.memory.allocation.users().uses.marks(&self.access, false)?;
+        self.memory.was_lent.store(true, Relaxed);
+        let marks = self.marks(false)?;
         marks.iter().try_for_each(Mark::synchronize)
     }
 
@@ -291,14 +337,27 @@ impl Part<'_> {
         if self.memory.has_readers.load(Relaxed) {
             self.memory.follow_other_contexts()?;
         }
-        let marks = self.memory.allocation.users().uses.marks(&self.access, true)?;
-        AllOf::record(marks)
+        AllOf::record(self.marks(true)?)
+    }
+
+    #[inline]
+    fn marks(&self, with_reads: bool) -> Result<Marks<Cuda>, Error> {
+        let (allocation, mut users) = (self.memory.allocation(), self.memory.allocation.users());
+        allocation.is_in_graphs(&mut users);
+        users.uses.marks(&self.access, with_reads)
     }
 }
 
+/// Like `Follower::find`, which takes a lock that all threads share. A copy asks twice for one stream.
 #[inline]
-fn kind_for(on: &Target<'_, Cuda>) -> Kind {
-    if on.capture.is_some() { Kind::Replayed } else { Kind::Seen }
+fn follower_of(backend: &Cuda, stream: StreamId) -> Option<Arc<Follower<Cuda>>> {
+    thread_local!(static LAST: RefCell<Weak<Follower<Cuda>>> = const { RefCell::new(Weak::new()) });
+    let last = LAST.try_with(|last| last.borrow().upgrade()).ok().flatten();
+    last.filter(|it| it.serves(backend, stream)).or_else(|| {
+        let found = Follower::find(backend, stream)?;
+        let _ = LAST.try_with(|last| last.replace(Arc::downgrade(&found)));
+        Some(found)
+    })
 }
 
 /// Whether that is the launch's stream. cudarc shows it only in `Debug`, which is slow. So we ask only

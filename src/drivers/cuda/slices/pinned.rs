@@ -8,7 +8,7 @@ use cudarc::driver::sys::CUdeviceptr;
 use cudarc::driver::{CudaStream, DeviceRepr, HostSlice, SyncOnDrop, ValidAsZeroBits};
 
 use super::super::owned::Cuda;
-use super::part::{Memory, Part};
+use super::part::{Caller, Memory, Part};
 use super::views::{exclusive_methods, shared_methods, within};
 use crate::completion::{Fence, Timeline};
 use crate::error::Error;
@@ -19,8 +19,8 @@ use crate::memory::Allocator;
 /// Like a [`PooledSlice`](super::PooledSlice), it orders its own uses. Dropping it never waits, and its
 /// memory is reused only once its copies have finished.
 ///
-/// To copy part of it, pass a view from [`slice`](Self::slice). A plain `&[T]` hides the copy from
-/// the slice, as it does from cudarc's own pinned type.
+/// To copy part of it, pass a view from [`slice`](Self::slice). A plain `&[T]` hides the copy from the
+/// slice. The drop still covers such a copy on the allocator's stream, but nothing else waits for it.
 ///
 /// ```no_run
 /// use gpu_event_pool::cuda::{Cuda, cudarc::driver::CudaContext};
@@ -67,7 +67,7 @@ exclusive_methods!(PinnedSlice, PinnedViewMut);
 exclusive_methods!(PinnedViewMut<'a>, PinnedViewMut);
 
 impl Allocator<Cuda> {
-    /// Allocates a pinned copy of `values`, for use on any stream.
+    /// Allocates a pinned copy of `values`, for use on any stream of this device.
     ///
     /// # Errors
     /// As for [`alloc_pinned`](Self::alloc_pinned).
@@ -80,7 +80,7 @@ impl Allocator<Cuda> {
         Ok(slice)
     }
 
-    /// Allocates `len` pinned values that are zero, for use on any stream.
+    /// Allocates `len` pinned values that are zero, for use on any stream of this device.
     ///
     /// # Errors
     /// As for [`alloc_pinned`](Self::alloc_pinned).
@@ -148,7 +148,7 @@ macro_rules! copyable {
             }
 
             unsafe fn stream_synced_slice<'a>(&'a self, stream: &'a CudaStream) -> (&'a [T], SyncOnDrop<'a>) {
-                let guard = self.part(false).before_call_on(stream);
+                let guard = self.part(false).before_call_on(stream, Caller::PinnedCopy);
                 // SAFETY: the memory is ours, and the caller uses it only in the stream's order.
                 (unsafe { std::slice::from_raw_parts(start_of(self.address), self.len) }, guard)
             }
@@ -160,7 +160,7 @@ macro_rules! copyable {
                 if !$is_writable {
                     panic!("a copy cannot write to a shared view; take the view with slice_mut");
                 }
-                let guard = self.part(true).before_call_on(stream);
+                let guard = self.part(true).before_call_on(stream, Caller::PinnedCopy);
                 // SAFETY: as above, and our borrow is the only one.
                 (unsafe { std::slice::from_raw_parts_mut(start_of(self.address), self.len) }, guard)
             }

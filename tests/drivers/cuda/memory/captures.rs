@@ -228,3 +228,68 @@ fn an_allocator_dropped_in_its_capture_is_closed_after_it() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_replay_is_waited_for_on_the_stream_that_began_its_capture() {
+    run(|gpu: &Gpu| {
+        let ((_memory, allocator), pool, [origin, side]) =
+            (pool_and_allocator(gpu), gpu.pool(), timelines(gpu));
+        let (x, mut host) =
+            (allocator.clone_htod(&[7_u32]).unwrap(), allocator.pinned_zeros(1).unwrap());
+        let graph = capture(origin.stream(), || {
+            pool.order(origin.stream(), side.stream()).unwrap();
+            side.stream().memcpy_dtoh(&x, &mut host).unwrap();
+            pool.order(side.stream(), origin.stream()).unwrap();
+        });
+        let gate = gpu.shut(origin.stream());
+        graph.launch().unwrap();
+        assert_eq!(blocks_until_open(gate, || host.as_slice().unwrap()[0]), 7);
+
+        // Once the graph has gone, a copy on another stream no longer makes the host wait.
+        drop(graph);
+        eventually(|| {
+            let _gate = gpu.shut(origin.stream());
+            gpu_event_pool::Fence::wait_timeout(&host.fence().unwrap(), GLANCE).unwrap()
+        });
+    });
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_capture_may_follow_the_last_at_once_in_a_budget_for_one() {
+    run(|gpu: &Gpu| {
+        let memory = MemoryPool::builder(&gpu.pool()).budget(64 * MIB).build().unwrap();
+        let allocator = memory.allocator(gpu.stream()).unwrap();
+        for _ in 0..50 {
+            let stream = allocator.stream();
+            replay(
+                &capture(stream, || fill(stream, &allocator.alloc(48 * MIB).unwrap(), 1)),
+                stream,
+            );
+        }
+        assert_eq!(memory.stats().peak_held, 48 * MIB);
+    });
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_copy_that_cannot_be_ordered_is_an_error_and_still_keeps_its_slice() {
+    run(|gpu: &Gpu| {
+        let ((memory, allocator), [other]) = (pool_and_allocator(gpu), timelines(gpu));
+        let (x, mut host) =
+            (allocator.clone_htod(&[7_u8; KIB]).unwrap(), allocator.pinned_zeros(KIB).unwrap());
+        allocator.stream().synchronize().unwrap();
+        let gate = gpu.shut(other.stream());
+        drop(capture(allocator.stream(), || {
+            gpu.empty(allocator.stream());
+            other.stream().memcpy_dtoh(&x, &mut host).unwrap();
+            assert!(gpu.context.check_err().is_err());
+        }));
+        drop(x);
+        drop(allocator.alloc_zeros::<u8>(KIB).unwrap());
+        assert_eq!((allocator.trim(), memory.trim()), (0, 0));
+        gate.open();
+        assert_eq!(host.as_slice().unwrap(), [7; KIB]);
+    });
+}

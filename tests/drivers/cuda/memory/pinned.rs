@@ -72,3 +72,37 @@ fn a_copy_into_a_shared_view_panics() {
         assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(copy)).is_err());
     });
 }
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_dropped_pinned_slice_outlasts_a_copy_of_a_plain_slice_on_its_allocators_stream() {
+    run(|gpu: &Gpu| {
+        let (_memory, allocator) = pool_and_allocator(gpu);
+        let (stream, mut x) = (allocator.stream(), allocator.alloc_zeros::<u32>(2).unwrap());
+        let (host, gate) = (allocator.pinned_from(&[1_u32, 2, 3, 4]).unwrap(), gpu.shut(stream));
+        stream.memcpy_htod(&host.as_slice().unwrap()[1..3], &mut x).unwrap();
+        drop(host);
+        let _next = allocator.pinned_from(&[9_u32; 4]).unwrap();
+        gate.open();
+        assert_eq!(stream.clone_dtoh(&x).unwrap(), [2, 3]);
+    });
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_download_waits_for_an_upload_that_no_other_wait_has_covered() {
+    run(|gpu: &Gpu| {
+        let ((_memory, allocator), [download]) = (pool_and_allocator(gpu), timelines(gpu));
+        let (upload, mut host) = (allocator.stream(), allocator.pinned_from(&[1_u32]).unwrap());
+        let (nine, mut x) =
+            (allocator.clone_htod(&[9_u32]).unwrap(), allocator.alloc_zeros::<u32>(1).unwrap());
+        // This wait is from before the upload, and so must not stand for it.
+        assert_eq!(download.stream().clone_dtoh(&nine).unwrap(), [9]);
+        let gate = gpu.shut(upload);
+        upload.memcpy_htod(&host, &mut x).unwrap();
+        download.stream().memcpy_dtoh(&nine, &mut host).unwrap();
+        gpu.assert_held_back(download.stream());
+        gate.open();
+        assert_eq!((upload.clone_dtoh(&x).unwrap(), host.as_slice().unwrap()), (vec![1], &[9][..]));
+    });
+}

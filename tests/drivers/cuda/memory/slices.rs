@@ -208,3 +208,21 @@ fn a_slice_that_is_read_on_short_lived_streams_lets_them_go() {
         assert!(streams.iter().filter(|stream| stream.strong_count() > 0).count() <= 8);
     });
 }
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_read_of_one_view_does_not_vouch_for_a_write_of_another_that_is_still_to_come() {
+    run(|gpu: &Gpu| {
+        let ((_memory, allocator), twice, [writer, reader]) =
+            (pool_and_allocator(gpu), doubler(gpu), timelines(gpu));
+        let (three, mut x) =
+            (allocator.clone_htod(&[3_u32]).unwrap(), allocator.alloc_zeros::<u32>(2).unwrap());
+        writer.stream().memset_zeros(&mut x).unwrap();
+        let (first, mut second) = x.split_at_mut(1);
+        let output = second.write(&writer).unwrap();
+        assert_eq!(reader.stream().clone_dtoh(&first).unwrap(), [0]);
+        let gate = gpu.shut(writer.stream());
+        double(writer.stream(), &twice, output, three.read(&writer).unwrap());
+        assert_eq!(blocks_until_open(gate, || reader.stream().clone_dtoh(&x).unwrap()), [0, 6]);
+    });
+}

@@ -123,3 +123,27 @@ fn a_slice_of_a_per_thread_stream_may_move_to_another_thread() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_per_thread_streams_own_thread_leaves_the_legacy_stream_alone() {
+    run(|gpu: &Gpu| {
+        let (memory, stream) =
+            (MemoryPool::new(&gpu.pool()).unwrap(), gpu.context.per_thread_stream());
+        let (allocator, [other]) = (memory.allocator(stream.clone()).unwrap(), timelines(gpu));
+        let host = allocator.pinned_from(&[7_u8; 4]).unwrap();
+        // A record on the legacy stream would invalidate this capture, or give an error.
+        drop(crate::capture(&stream, || {
+            gpu.empty(&stream);
+            on_threads(1, |_| {
+                let allocator = memory.allocator(stream.clone()).unwrap();
+                let (x, mut host) =
+                    (allocator.clone_htod(&host).unwrap(), allocator.pinned_zeros(4).unwrap());
+                for reader in [&stream, other.stream()] {
+                    reader.memcpy_dtoh(&x, &mut host).unwrap();
+                    assert_eq!(host.as_slice().unwrap(), [7; 4]);
+                }
+            });
+        }));
+    });
+}
