@@ -50,6 +50,28 @@ impl<B: Backend> Arena<B> {
         self.own.iter().all(|own| self.mark_busy_pages(own).record())
     }
 
+    /// Like `record`, for a caller that has the lock and must let it go through `unlock`.
+    #[inline]
+    pub(super) fn record_locked<'a>(
+        &'a self,
+        mut state: MutexGuard<'a, State<B>>,
+        unlock: impl FnOnce(MutexGuard<'a, State<B>>),
+    ) -> bool {
+        match &self.own {
+            // Choosing a per-thread stream's follower takes a driver call.
+            Some(own) if !own.is_per_thread() => {
+                state.put_last_dropped();
+                state.pending.mark_busy_pages(&own.follower);
+                unlock(state);
+                own.record()
+            }
+            _ => {
+                unlock(state);
+                self.record()
+            }
+        }
+    }
+
     /// Like `record`, for a caller that wants the pages at once if the stream is idle.
     pub(super) fn settle(&self) {
         self.own.iter().for_each(|own| self.mark_busy_pages(own).settle());

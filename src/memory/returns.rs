@@ -79,8 +79,7 @@ impl<B: Backend> Store<B> {
     ) {
         let has_excess = state.cached() > state.most_cached;
         let is_recorded = if has_excess || state.needs_mark() {
-            self.offer(arena, state);
-            arena.record()
+            arena.record_locked(state, |state| self.offer(arena, state))
         } else {
             drop(state);
             true

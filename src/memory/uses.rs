@@ -145,7 +145,7 @@ impl<B: Backend> Entry<B> {
     fn mark_at_drop(&mut self) -> Mark<B> {
         let is_direct = self.at.number.is_some() || self.follower().info.is_per_thread;
         let direct = is_direct.then(|| self.mark(&Access::ANY).ok()).flatten();
-        direct.unwrap_or_else(|| Mark::at_drop(&self.at.follower))
+        direct.unwrap_or_else(|| Mark::for_block(&self.at.follower))
     }
 
     fn has_passed(&self) -> bool {

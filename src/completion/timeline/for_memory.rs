@@ -18,6 +18,11 @@ use crate::sync::{Instant, PerProcess};
 
 pub(crate) type Marks<B> = SmallVec<[Mark<B>; 2]>;
 
+/// A stream's dropped blocks share an event up to these limits. Longer batches would cycle through more
+/// memory than the processor's caches hold.
+const BLOCKS_PER_RECORD: u64 = 32;
+const BYTES_PER_RECORD: u64 = 1 << 20;
+
 /// The followers of all timelines and allocators. A copy only lends us its stream, so this is where
 /// a slice finds a hold on it.
 static FOLLOWERS: PerProcess<WeakMap<dyn Any + Send + Sync>> = PerProcess::new();
@@ -104,21 +109,43 @@ impl<B: Backend> Mark<B> {
         self.follower.progress().covered() >= self.number
     }
 
+    /// Marks the work that the stream holds as a block is dropped. `record_after` gives it an event.
+    pub(crate) fn for_block(follower: &Arc<Follower<B>>) -> Self {
+        // A lazy timeline's own batches shrink to one mark while the device is behind, as a server's
+        // always is. That suits somebody who waits for the mark, and nobody waits for this one.
+        if follower.is_lazy && !follower.has_lost_timeline() {
+            Self::at(follower, follower.progress().issue())
+        } else {
+            Self::at_drop(follower)
+        }
+    }
+
     /// Counts `bytes` of memory that wait for this mark, and records once more than `allowance` may be
     /// waiting with no event on its stream. Gives `false` if that record could not be made.
     pub(crate) fn record_after(&self, bytes: u64, allowance: u64) -> bool {
-        let state = &*self.follower.state;
-        if self.has_event() || state.unrecorded_bytes.fetch_add(bytes, Relaxed) + bytes <= allowance
-        {
+        let (state, bytes) =
+            (&*self.follower.state, bytes.max(BYTES_PER_RECORD / BLOCKS_PER_RECORD));
+        if self.has_passed() {
             return true;
         }
-        let is_recorded = ThreadRole::may_record() && self.follower.flush().is_ok();
-        if is_recorded {
-            state.unrecorded_bytes.store(0, Relaxed);
-        } else {
-            state.left_behind.fetch_max(self.number, Relaxed);
+        let unrecorded = state.unrecorded_bytes.fetch_add(bytes, Relaxed) + bytes;
+        if unrecorded <= allowance.min(BYTES_PER_RECORD) {
+            return true;
         }
-        is_recorded
+        // The poll lets the small blocks of the last record be used again. A large one causes a miss,
+        // which polls for itself and reports any error.
+        let poll_and_record = || {
+            if bytes < BYTES_PER_RECORD {
+                let _ = state.progress.release_finished_events();
+            }
+            self.follower.cover(self.number)
+        };
+        if ThreadRole::may_record() && poll_and_record().is_ok() {
+            state.unrecorded_bytes.store(0, Relaxed);
+            return true;
+        }
+        state.left_behind.fetch_max(self.number, Relaxed);
+        self.has_event() || unrecorded <= allowance
     }
 
     /// Learns how far the stream has got, from its events alone unless `may_ask_stream`. That gives
