@@ -1,6 +1,6 @@
-//! Other contexts, a reset, and a device with no virtual memory.
+//! Other contexts, and a reset.
 
-use gpu_event_pool::{Backend, EventPool};
+use gpu_event_pool::EventPool;
 
 use super::*;
 use crate::support::subprocess::in_own_process;
@@ -72,28 +72,5 @@ fn cached_memory_goes_back_after_a_reset() {
         assert_eq!(memory.stats().cached, 0);
         let _revived = cudarc::driver::CudaContext::new(0).unwrap();
         assert!(free_on_device() + 64 * MIB > before);
-    });
-}
-
-#[test]
-#[ignore = "needs an NVIDIA GPU"]
-fn the_plain_allocations_that_stand_in_for_virtual_memory_work() {
-    run(|gpu: &Gpu| {
-        let (backend, stream) = (gpu.backend(), gpu.stream());
-        // SAFETY: the sizes are valid, each block is freed once, and the stream has finished by then.
-        unsafe {
-            assert_eq!(backend.allocate_memory(1 << 45, &stream).unwrap(), None);
-            let device = backend.allocate_memory(MIB, &stream).unwrap().unwrap();
-            let pinned = backend.allocate_pinned(MIB).unwrap().unwrap();
-            result::memset_d8_async(device, 3, MIB, stream.cu_stream()).unwrap();
-            (pinned as *mut u32).write(0);
-            gpu.add_at(&stream, pinned, device);
-            stream.synchronize().unwrap();
-            assert_eq!((pinned as *const u32).read(), word_of(3));
-            backend
-                .free_memory(device, MIB, &stream)
-                .and(backend.free_pinned(pinned, MIB))
-                .unwrap();
-        }
     });
 }

@@ -3,6 +3,7 @@
 mod captures;
 mod contexts;
 mod pinned;
+mod plain;
 mod pressure;
 mod slices;
 mod threads;
