@@ -117,7 +117,11 @@ impl<B: Backend> Cleanup for Runner<B> {
             }
         }
         let state = arena.state();
-        let is_pending = state.is_pending(errand.ends_at);
+        // Nobody else will ask about a mark with no event, so we stay until the stream has answered. That
+        // holds just after a capture too, and for a graph's arena, though no miss would wait for either.
+        let is_unanswered = errand.may_ask_streams
+            && state.pending.marks_before(errand.ends_at).any(|mark| !mark.has_event());
+        let is_pending = is_unanswered || state.is_pending(errand.ends_at);
         let is_trim_over = errand.trims_until.is_some_and(|it| !state.is_pending(it));
         let keep = if errand.trims_until.is_some() { 0 } else { state.most_cached };
         drop(state);

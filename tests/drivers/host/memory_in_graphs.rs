@@ -78,3 +78,23 @@ fn a_block_dropped_in_a_capture_comes_back_with_no_further_call_on_its_stream() 
     drop(lab.steps.capture(|| drop(block)));
     eventually(|| needy.alloc(48 * MIB).is_ok());
 }
+
+/// The block is the allocator's own, or the output of an earlier graph that outlives the drop.
+#[test]
+fn a_block_dropped_in_a_capture_comes_back_though_its_stream_is_busy_when_first_asked() {
+    for is_graphs in [false, true] {
+        let lab = Lab::new();
+        let memory = MemoryPool::new(&lab.pool()).unwrap();
+        let (allocator, mut block) = (memory.allocator(lab.stream()).unwrap(), None);
+        let mut alloc = || block = Some(allocator.alloc(16 * MIB).unwrap());
+        let earlier = is_graphs.then(|| lab.steps.capture(&mut alloc));
+        let block = block.unwrap_or_else(|| allocator.alloc(16 * MIB).unwrap());
+        let (gate, before) = (shut(allocator.stream()), lab.steps.calls(Step::IsIdle));
+        drop(lab.steps.capture(|| drop(block)));
+        eventually(|| lab.steps.calls(Step::IsIdle) > before + 1);
+        drop(earlier);
+        assert_eq!(memory.trim(), 0);
+        gate.open();
+        eventually(|| (memory.trim(), memory.stats().cached).1 == 0);
+    }
+}
