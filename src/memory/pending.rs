@@ -80,6 +80,12 @@ impl<B: Backend> Pending<B> {
         while self.marked.front().is_some_and(|(_, mark, _)| mark.has_passed()) {
             self.marked.pop_front();
         }
+        // A per-thread stream's stand-in may never be polled, and its mark would then hold up all later
+        // ones for good. Room for as many again keeps this linear overall.
+        if self.marked.len() + self.unmarked.len() > self.marked.capacity() {
+            self.marked.retain(|(_, mark, _)| !mark.has_passed());
+            self.marked.reserve(self.marked.len());
+        }
         if std::mem::take(&mut self.unmarked_bytes) > 0 {
             let (number, serial) = (follower.progress().issue(), self.take_serial());
             while let Some(pages) = self.unmarked.pop() {
