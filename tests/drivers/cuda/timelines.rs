@@ -1,4 +1,4 @@
-//! Timelines around graph captures, and under a tight cap.
+//! Timelines around graph captures.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
@@ -12,7 +12,7 @@ use crate::support::checks::{RigExt, Witness, assert_error};
 use crate::support::gpu::Gpu;
 use crate::{capture, eventually, replay, settle, through_reactor, word};
 
-/// A mark that has no event yet. The timeline's pool has room, and holds no other lease.
+/// A mark that has no event yet. The timeline's pool holds no other lease.
 fn unrecorded_mark(pool: &EventPool<Cuda>, timeline: &Timeline<Cuda>) -> Mark<Cuda> {
     // Quick marks get long batches, so one that leaves the leases as they were soon comes.
     let mut attempts = (0..1000).filter_map(|_| {

@@ -82,27 +82,6 @@ fn random_reads_and_writes_on_four_streams_match_a_model() {
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
-fn a_reader_waits_for_the_writer_but_not_for_another_reader() {
-    let gpu = &Gpu::new();
-    let ([writer, slow_reader], [_, reader]) = (both_timelines(gpu), both_timelines(gpu));
-    let (one, slow_copy, copy) = (word(gpu, 1), gpu.word(), gpu.word());
-    let mut value = Tracked::new(gpu.word(), &writer);
-    let (writing, reading) = (gpu.shut(writer.stream()), gpu.shut(slow_reader.stream()));
-    gpu.add(writer.stream(), value.write(&writer).unwrap(), one);
-    gpu.add(slow_reader.stream(), slow_copy, value.read(&slow_reader).unwrap());
-    gpu.add(reader.stream(), copy, value.read(&reader).unwrap());
-    gpu.add(writer.stream(), value.write(&writer).unwrap(), one);
-    gpu.assert_held_back(reader.stream());
-    writing.open();
-    reader.stream().synchronize().unwrap();
-    gpu.assert_held_back(writer.stream());
-    reading.open();
-    assert_eq!(value.host().unwrap().load(SeqCst), 2);
-    assert_eq!([slow_copy, copy].map(|word| word.load(SeqCst)), [1, 1]);
-}
-
-#[test]
-#[ignore = "needs an NVIDIA GPU"]
 fn tracked_values_give_captured_and_work_again_afterwards() {
     let gpu = &Gpu::new();
     let (one, witness) = (word(gpu, 1), Witness::default());

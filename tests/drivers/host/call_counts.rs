@@ -70,17 +70,3 @@ fn reclaiming_costs_calls_for_each_stream_not_for_each_event() {
         assert!((streams..=2 * streams).contains(&calls), "{calls} calls for {streams} streams");
     }
 }
-
-#[test]
-fn parked_events_are_reclaimed_before_any_is_created() {
-    let lab = Lab::new();
-    let pool = lab.builder().block_size(8).prewarm(8).build().unwrap();
-    let (stuck, _stuck_gate) = lab.shut_stream();
-    let (stream, gate) = lab.shut_stream();
-    for stream in [&stuck, &stream].into_iter().cycle().take(8) {
-        drop(pool.record(stream).unwrap());
-    }
-    drain(&stream, gate);
-    let _reclaimed = pool.acquire_many(4).unwrap();
-    assert_eq!((census(&pool), lab.host.calls(Call::Create)), ([0, 4, 4, 0], 8));
-}

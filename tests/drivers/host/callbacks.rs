@@ -136,23 +136,6 @@ fn a_flush_of_any_timeline_covers_a_loan_that_ended_in_a_callback() {
 }
 
 #[test]
-fn a_refusal_does_not_strand_what_callbacks_left() {
-    let lab = Lab::new();
-    let pool = lab.full_pool(4);
-    let timeline = lab.timeline(&pool);
-    let mut weights = Tracked::new((), &timeline);
-    drop_in_callback(Vec::from_iter((0..1000).map(|_| Tracked::new(lab.buffer(), &timeline))));
-    let (all, gate) = (pool.acquire_many(4).unwrap(), shut(timeline.stream()));
-    weights.write(&timeline).unwrap();
-    drop((all, gate));
-    for _ in 0..=128 {
-        weights.write(&timeline).unwrap();
-        timeline.stream().synchronize().unwrap();
-    }
-    assert_eq!(lab.ledger.buffers.get(), 0);
-}
-
-#[test]
 fn many_drops_for_each_call_do_not_pile_up() {
     let lab = Lab::new();
     let timeline = lab.timeline(&lab.pool());

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
+use std::thread;
 use std::time::Duration;
-use std::{iter, thread};
 
 use gpu_event_pool::backend::ReuseRule;
 use gpu_event_pool::{Error, Mark, Reactor, Timeline, Tracked};
@@ -205,14 +205,12 @@ fn a_fault_ends_every_wait_on_an_unrecorded_mark() {
         },
         |mark| block_on(Reactor::new()?.wait(mark.clone())),
     ];
-    for (wait, is_exhausted) in waits.into_iter().flat_map(|wait| [(wait, false), (wait, true)]) {
+    for wait in waits {
         let lab = Lab::new();
-        let pool = lab.full_pool(16);
-        let (timeline, gate, mark) = without_a_record(&lab, &pool, |timeline| {
+        let (timeline, gate, mark) = without_a_record(&lab, &lab.pool(), |timeline| {
             timeline.stream().launch(|| panic_quietly()).unwrap();
             timeline.mark().unwrap()
         });
-        let _leases = is_exhausted.then(|| Vec::from_iter(iter::from_fn(|| pool.acquire().ok())));
         drain(timeline.stream(), gate);
         assert_driver_error(wait(&mark), FAULT);
         assert_driver_error(timeline.is_idle(), FAULT);

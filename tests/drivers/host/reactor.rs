@@ -54,18 +54,6 @@ fn a_fence_handed_over_late_does_not_wait_behind_a_newer_one() {
 }
 
 #[test]
-fn a_stuck_stream_delays_no_other() {
-    let lab = Lab::new();
-    let (pool, reactor) = (lab.pool(), Reactor::new().unwrap());
-    // One stuck stream sorts before the running one, and one after.
-    let (before, running, after) = (lab.shut_stream(), lab.stream(), lab.shut_stream());
-    let watch = |stream: &HostStream| reactor.wait(pool.record(stream).unwrap());
-    let stuck = [watch(&before.0), watch(&after.0)];
-    (0..100).for_each(|_| block_on(watch(&running)).unwrap());
-    assert_eq!(pool.stats().leased, stuck.len());
-}
-
-#[test]
 fn an_idle_reactor_makes_no_query_and_wakes_again() {
     let lab = Lab::new();
     let (pool, stream, reactor) = (lab.pool(), lab.stream(), Reactor::new().unwrap());

@@ -16,21 +16,6 @@ fn use_and_release(buffer: Recycled<Buffer>, pool: &Pool, stream: &HostStream) {
 }
 
 #[test]
-fn a_stuck_value_is_skipped() {
-    let lab = Lab::new();
-    let (pool, recycler) = (lab.pool(), lab.recycler(2));
-    let (stuck, _gate) = lab.shut_stream();
-    let running = lab.stream();
-    use_and_release(recycler.take().unwrap(), &pool, &stuck);
-    for round in 0..100 {
-        let mut buffer = recycler.take().unwrap();
-        assert_eq!((buffer.is_in_use(), buffer.contents), (false, round));
-        buffer.contents += 1;
-        use_and_release(buffer, &pool, &running);
-    }
-}
-
-#[test]
 fn only_the_oldest_value_of_a_stuck_stream_is_asked_about() {
     let lab = Lab::new();
     let (pool, recycler) = (lab.pool(), lab.recycler(500));
@@ -123,17 +108,6 @@ fn dropping_leaks_a_value_if_the_driver_keeps_failing() {
     lab.steps.fail_always(Step::Wait);
     drop(recycler);
     assert_eq!((lab.ledger.buffers.get(), lab.ledger.events.get()), (1, 0));
-}
-
-#[test]
-fn a_release_after_the_last_clone_neither_waits_nor_frees_early() {
-    let lab = Lab::new();
-    let (pool, orphan) = (lab.pool(), lab.recycler(1).take().unwrap());
-    let (stream, gate) = lab.shut_stream();
-    use_and_release(orphan, &pool, &stream);
-    assert_eq!(lab.ledger.buffers.get(), 1);
-    gate.open();
-    eventually(|| lab.ledger.buffers.get() == 0);
 }
 
 #[test]

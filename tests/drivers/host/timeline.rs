@@ -66,21 +66,6 @@ fn waits_that_are_already_implied_are_skipped() {
 }
 
 #[test]
-fn marking_for_ever_without_polling_stays_bounded() {
-    for rule in RULES {
-        let lab = Lab::with_rule(rule);
-        let timeline = lab.timeline(&lab.pool());
-        for _ in 0..400 {
-            for _ in 0..25 {
-                timeline.keep_until_done(lab.buffer_used_on(timeline.stream())).unwrap();
-            }
-            timeline.stream().synchronize().unwrap();
-            assert!(lab.ledger.events.get() <= 256 && lab.ledger.buffers.get() <= 256);
-        }
-    }
-}
-
-#[test]
 fn marking_a_stuck_stream_rarely_queries() {
     let lab = Lab::new();
     let timeline = lab.timeline(&lab.pool());

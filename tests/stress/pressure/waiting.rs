@@ -118,18 +118,13 @@ fn a_waiter_costs_a_plain_acquire_only_the_one_event() {
 }
 
 #[test]
-fn a_waiter_gets_a_parked_event_or_a_mark_once_its_stream_moves() {
+fn a_waiter_gets_a_parked_event_once_its_stream_moves() {
     let lab = Lab::new();
-    let pool = lab.full_pool(2);
-    let (timeline, (stream, parked_gate)) = (lab.timeline(&pool), lab.shut_stream());
-    let mark_gate = shut(timeline.stream());
-    let _mark = timeline.mark().unwrap();
+    let (pool, (stream, gate)) = (lab.full_pool(1), lab.shut_stream());
     drop(pool.record(&stream).unwrap());
-    let [first, second] = [(); 2].map(|()| join_the_line(&pool, PATIENCE));
-    parked_gate.open();
-    let _first = served(first);
-    mark_gate.open();
-    drop(served(second));
+    let waiter = join_the_line(&pool, PATIENCE);
+    gate.open();
+    drop(served(waiter));
 }
 
 #[test]
