@@ -98,12 +98,15 @@ pub struct Run {
     /// What `LD_PRELOAD` has in any case.
     wrapper: Option<PathBuf>,
     is_alone: bool,
+    /// Each process has a stand-in of its own, so only the real device is shared.
+    shares_device: bool,
 }
 
 impl Run {
     fn new(driver: Driver, program: PathBuf, arguments: Vec<&'static str>) -> Self {
+        let (variables, shares_device) = (Vec::new(), driver == Driver::Real);
         let run =
-            Self { program, arguments, variables: Vec::new(), wrapper: None, is_alone: false };
+            Self { program, arguments, variables, wrapper: None, is_alone: false, shares_device };
         match driver {
             Driver::StandIn => run.with("LD_LIBRARY_PATH", PROGRAMS.join("stand-in")),
             Driver::OldStandIn => run.with("LD_LIBRARY_PATH", PROGRAMS.join("old")),
@@ -150,7 +153,7 @@ impl Run {
 
     /// For a program that needs the device to itself.
     pub fn alone(self) -> Self {
-        Self { is_alone: true, ..self }
+        Self { is_alone: self.shares_device, ..self }
     }
 
     pub fn bare(&self) -> Printed {

@@ -72,4 +72,5 @@ mod prelude {
     pub use crate::support::Rig;
     pub use crate::support::checks::*;
     pub use crate::support::deadline::{PATIENCE, block_on, eventually};
+    pub use crate::support::subprocess::in_own_process;
 }

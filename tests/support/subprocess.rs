@@ -33,7 +33,8 @@ pub fn rerun_with(configure: impl FnOnce(&mut Command) -> &mut Command) -> Strin
     run_tests(|command| configure(command.args(arguments).env(MARKER, "1")))
 }
 
-/// For tests that other tests' threads would disturb.
+/// For tests that other tests' threads would disturb. Their takes and refusals poll every timeline that
+/// keeps a value, which adds calls, uses up injected failures, and frees values on another thread.
 pub fn in_own_process(test: impl FnOnce()) {
     in_configured_process(|command| command, test);
 }

@@ -13,6 +13,7 @@ fn exposed(items: usize, rival: &mut Persona) -> List {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn a_doomed_batch_gets_no_single_acquire_refused() {
     for swapped in [false, true] {
         explore(1, move || {
@@ -28,6 +29,7 @@ fn a_doomed_batch_gets_no_single_acquire_refused() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn of_two_batches_that_each_need_everything_one_wins() {
     let first_won = explore(1, || {
         let mut rival = Persona::default();
@@ -40,6 +42,7 @@ fn of_two_batches_that_each_need_everything_one_wins() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn a_thief_races_a_private_pop_of_two() {
     let owner_won = explore(2, || {
         let list = list(2, 2);

@@ -4,6 +4,7 @@ use crate::rig::{Persona, explore, items_alive, list, race};
 use crate::sync::INSTANT_RESIDENTS;
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn two_visitors_share_one_item() {
     let was_served = explore(1, || {
         let list = list(1, 1);

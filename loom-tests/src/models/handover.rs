@@ -17,6 +17,7 @@ fn acquire_races_the_release_of_the_only_item() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn two_threads_acquire_and_release_one_event() {
     let was_served = explore(1, || {
         let (pool, stream) = (pool(Immediate, 1), Stream::new());
@@ -29,6 +30,7 @@ fn two_threads_acquire_and_release_one_event() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn an_event_released_on_another_thread_comes_back() {
     let was_served = explore(2, || {
         let (pool, stream) = (pool(Immediate, 1), Stream::new());
@@ -52,6 +54,7 @@ fn an_exiting_thread_strands_nothing() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn a_thread_local_destructor_releases_an_event() {
     let was_served = explore(2, || {
         let pool = pool(Immediate, 1);

@@ -27,6 +27,7 @@ fn a_thief_leaves_a_private_pop_alone() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn a_trim_leaves_a_private_pop_alone() {
     explore(2, || {
         let list = private(1);

@@ -46,6 +46,7 @@ fn a_thief_and_a_private_pop_share_two_items() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn a_thief_races_a_magazine_that_turns_private_again() {
     let thief_won = explore(2, || {
         let list = exposed(1);
@@ -80,6 +81,7 @@ fn a_thief_races_the_reuse_of_a_ring_cell() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn two_thieves_race_for_the_item_of_a_sleeping_thread() {
     let first_won = explore(2, || {
         let mut owner = Persona::default();

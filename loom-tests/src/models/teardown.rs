@@ -5,6 +5,7 @@ use crate::rig::{Device, Persona, Stream, explore, items_alive, lease, pool, rac
 use crate::{Error, EventPool};
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn the_last_handle_races_the_last_pool_clone() {
     explore(2, || {
         let pool = pool(Immediate, 2);
@@ -15,6 +16,7 @@ fn the_last_handle_races_the_last_pool_clone() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn the_last_handle_races_the_last_pool_clone_from_a_new_thread() {
     explore(2, || {
         let pool = pool(Immediate, 1);
@@ -25,6 +27,7 @@ fn the_last_handle_races_the_last_pool_clone_from_a_new_thread() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn the_last_handle_races_close() {
     let was_closed = explore(3, || {
         let pool = pool(Immediate, 1);
@@ -59,6 +62,7 @@ fn exactly_one_of_two_clones_closes_the_pool() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn two_handles_race_each_other_and_the_last_pool_clone() {
     explore(1, || {
         let pool = pool(Immediate, 2);
@@ -69,6 +73,7 @@ fn two_handles_race_each_other_and_the_last_pool_clone() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn a_thread_with_cached_events_exits_during_teardown() {
     explore(3, || {
         let pool = pool(Immediate, 2);
@@ -90,6 +95,7 @@ fn parking_the_last_handle_races_the_last_pool_clone() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn recording_again_finds_the_idle_event_while_the_pool_is_dropped() {
     explore(2, || {
         let (pool, stream) = (pool(ExplicitReset, 2), Stream::new());
@@ -101,6 +107,7 @@ fn recording_again_finds_the_idle_event_while_the_pool_is_dropped() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn recording_again_races_a_release_after_the_pool_is_gone() {
     let was_served = explore(2, || {
         let (pool, stream) = (pool(ExplicitReset, 2), Stream::new());
@@ -115,6 +122,7 @@ fn recording_again_races_a_release_after_the_pool_is_gone() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn two_handles_record_again_after_the_pool_is_gone() {
     for idle in [1, 2] {
         explore(2, move || {

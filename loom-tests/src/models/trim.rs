@@ -3,6 +3,7 @@
 use crate::rig::{Persona, explore, items_alive, list, race, race_either_way};
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn trim_races_an_acquire_for_the_only_block() {
     for swapped in [false, true] {
         let freed = explore(1, move || {
@@ -16,6 +17,7 @@ fn trim_races_an_acquire_for_the_only_block() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn trim_races_a_private_pop() {
     let freed = explore(2, || {
         let list = list(1, 1);

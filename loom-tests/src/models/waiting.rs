@@ -9,6 +9,7 @@ use crate::rig::{explore, lease, list, pool, race};
 use crate::sync::SPIN_TIME;
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn a_waiter_races_a_release_and_the_acquire_that_follows_it() {
     let overtook = explore(1, || {
         let list = list(1, 1);
@@ -25,6 +26,7 @@ fn a_waiter_races_a_release_and_the_acquire_that_follows_it() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn a_gift_races_the_end_of_the_limit() {
     let was_served = explore(1, || {
         let list = list(1, 1);
@@ -44,6 +46,7 @@ fn a_gift_races_the_end_of_the_limit() {
 
 /// The waiter can find one item while it is given the other.
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn a_waiter_that_briefly_has_two_items_gets_nobody_refused() {
     explore(1, || {
         let list = list(2, 2);

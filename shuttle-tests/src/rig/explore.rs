@@ -13,7 +13,7 @@ use super::{buffer, device};
 use crate::deferred::wait_for_cleanup;
 use crate::sync::{per_process, thread};
 
-/// Multiplies every model's runs.
+/// Multiplies every model's runs. Without it a model makes a fifth of them, as a quick check.
 const DEPTH_VARIABLE: &str = "SHUTTLE_RUNS_FACTOR";
 const SEED: u64 = 1;
 /// A priority schedule of depth `d` finds faults that need `d - 1` preemptions.
@@ -21,7 +21,7 @@ const DEPTHS: [usize; 2] = [2, 4];
 /// Far above the longest run, so reaching it means that a poll never ends.
 const MAX_STEPS: usize = 200_000;
 
-static FACTOR: LazyLock<usize> = LazyLock::new(|| {
+static FACTOR: LazyLock<Option<usize>> = LazyLock::new(|| {
     // The shipped code catches panics on its own threads, which would hide a failed assertion.
     std::panic::set_hook(Box::new(|panic| {
         let model = std::thread::current();
@@ -29,7 +29,7 @@ static FACTOR: LazyLock<usize> = LazyLock::new(|| {
         std::process::exit(101);
     }));
     let parse = |text: String| text.parse().expect("the factor is a whole number");
-    std::env::var(DEPTH_VARIABLE).map_or(1, parse)
+    std::env::var(DEPTH_VARIABLE).ok().map(parse)
 });
 
 // Shuttle runs all threads of a model on one real thread, so they share this.
@@ -45,7 +45,7 @@ pub(crate) fn reached(outcome: &'static str) {
 ///
 /// After each run the crate's threads must end and be joined, with every event and buffer destroyed.
 pub(crate) fn explore(runs: usize, model: fn()) -> Vec<&'static str> {
-    let runs = runs * *FACTOR;
+    let runs = FACTOR.map_or(runs.div_ceil(5), |factor| runs * factor);
     let run = move || {
         // On a thread of its own, so that its thread-locals end before the checks.
         shuttle::thread::spawn(model).join().unwrap();

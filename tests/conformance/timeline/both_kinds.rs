@@ -42,30 +42,34 @@ fn a_complete_mark_retires_all_earlier_ones(rig: &impl Rig, kind: Kind) {
 }
 
 fn poll_retires_exactly_what_has_finished(rig: &impl Rig, kind: Kind) {
-    const VALUES: usize = 9;
-    let (pool, witness) = (rig.pool(), Witness::default());
-    let (stream, timeline) = follow(rig, kind, &pool);
-    let keep = |count| (0..count).for_each(|_| timeline.keep_until_done(witness.value()).unwrap());
-    for finished in 0..=VALUES {
-        let start = rig.shut(&stream);
-        keep(finished);
-        timeline.flush().unwrap();
-        let halfway = pool.record(&stream).unwrap();
-        let rest = rig.shut(&stream);
-        keep(VALUES - finished);
-        assert_eq!(witness.alive(), VALUES);
-        start.open();
-        halfway.synchronize().unwrap();
-        drop(halfway);
-        timeline.poll().unwrap();
-        assert_eq!(witness.alive(), VALUES - finished);
-        let events = if kind == Kind::Eager { VALUES - finished } else { 0 }..=VALUES - finished;
-        assert!(events.contains(&pool.stats().leased));
-        rest.open();
-        rig.synchronize(&stream);
-        timeline.poll().unwrap();
-        assert_eq!([witness.alive(), pool.stats().leased], [0; 2]);
-    }
+    in_own_process(|| {
+        const VALUES: usize = 9;
+        let (pool, witness) = (rig.pool(), Witness::default());
+        let (stream, timeline) = follow(rig, kind, &pool);
+        let keep =
+            |count| (0..count).for_each(|_| timeline.keep_until_done(witness.value()).unwrap());
+        for finished in 0..=VALUES {
+            let start = rig.shut(&stream);
+            keep(finished);
+            timeline.flush().unwrap();
+            let halfway = pool.record(&stream).unwrap();
+            let rest = rig.shut(&stream);
+            keep(VALUES - finished);
+            assert_eq!(witness.alive(), VALUES);
+            start.open();
+            halfway.synchronize().unwrap();
+            drop(halfway);
+            timeline.poll().unwrap();
+            assert_eq!(witness.alive(), VALUES - finished);
+            let events =
+                if kind == Kind::Eager { VALUES - finished } else { 0 }..=VALUES - finished;
+            assert!(events.contains(&pool.stats().leased));
+            rest.open();
+            rig.synchronize(&stream);
+            timeline.poll().unwrap();
+            assert_eq!([witness.alive(), pool.stats().leased], [0; 2]);
+        }
+    });
 }
 
 fn is_idle_covers_unmarked_work(rig: &impl Rig, kind: Kind) {
@@ -120,15 +124,17 @@ fn a_stream_of_another_context_has_no_timeline(rig: &impl Rig, kind: Kind) {
 }
 
 fn a_timeline_that_is_never_polled_stays_bounded(rig: &impl Rig, kind: Kind) {
-    for pool in [rig.pool(), rig.pool_of(16)] {
-        let (stream, timeline) = follow(rig, kind, &pool);
-        let witness = Witness::default();
-        for _ in 0..125 {
-            (0..8).for_each(|_| timeline.keep_until_done(witness.value()).unwrap());
-            rig.synchronize(&stream);
+    in_own_process(|| {
+        for pool in [rig.pool(), rig.pool_of(16)] {
+            let (stream, timeline) = follow(rig, kind, &pool);
+            let witness = Witness::default();
+            for _ in 0..125 {
+                (0..8).for_each(|_| timeline.keep_until_done(witness.value()).unwrap());
+                rig.synchronize(&stream);
+            }
+            assert!(pool.stats().created <= 256 && witness.alive() <= 256, "{pool:?}");
         }
-        assert!(pool.stats().created <= 256 && witness.alive() <= 256, "{pool:?}");
-    }
+    });
 }
 
 fn marks_made_on_several_threads_never_complete_early(rig: &impl Rig, kind: Kind) {

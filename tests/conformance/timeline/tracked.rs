@@ -44,21 +44,23 @@ fn the_host_waits_for_writes_and_reads(rig: &impl Rig, kind: Kind) {
 }
 
 fn a_dropped_value_outlives_each_of_its_readers(rig: &impl Rig, kind: Kind) {
-    let (streams, pool, witness) = (rig.streams::<2>(), rig.pool(), Witness::default());
-    let timelines = streams.each_ref().map(|stream| kind.timeline(&pool, stream));
-    for slow in [0, 1] {
-        let value = Tracked::new(witness.value(), &timelines[0]);
-        timelines.iter().for_each(|timeline| _ = value.read(timeline).unwrap());
-        streams.iter().for_each(|stream| rig.synchronize(stream));
-        let gate = rig.shut(&streams[slow]);
-        drop(value);
-        timelines.iter().for_each(|timeline| timeline.poll().unwrap());
-        assert_eq!(witness.alive(), 1);
-        gate.open();
-        streams.iter().for_each(|stream| rig.synchronize(stream));
-        timelines.iter().for_each(|timeline| timeline.poll().unwrap());
-        assert_eq!(witness.alive(), 0);
-    }
+    in_own_process(|| {
+        let (streams, pool, witness) = (rig.streams::<2>(), rig.pool(), Witness::default());
+        let timelines = streams.each_ref().map(|stream| kind.timeline(&pool, stream));
+        for slow in [0, 1] {
+            let value = Tracked::new(witness.value(), &timelines[0]);
+            timelines.iter().for_each(|timeline| _ = value.read(timeline).unwrap());
+            streams.iter().for_each(|stream| rig.synchronize(stream));
+            let gate = rig.shut(&streams[slow]);
+            drop(value);
+            timelines.iter().for_each(|timeline| timeline.poll().unwrap());
+            assert_eq!(witness.alive(), 1);
+            gate.open();
+            streams.iter().for_each(|stream| rig.synchronize(stream));
+            timelines.iter().for_each(|timeline| timeline.poll().unwrap());
+            assert_eq!(witness.alive(), 0);
+        }
+    });
 }
 
 fn a_value_outlives_its_work_with_the_timeline_and_pool_gone(rig: &impl Rig, kind: Kind) {

@@ -42,16 +42,18 @@ fn a_use_after_a_record_is_waited_for_again(rig: &impl Rig, kind: Kind) {
 }
 
 fn the_host_and_the_drop_wait_for_no_work_after_a_record(rig: &impl Rig, kind: Kind) {
-    let (stream, witness) = (rig.stream(), Witness::default());
-    let timeline = kind.timeline(&rig.pool(), &stream);
-    let [mut kept, mut dropped] = [(); 2].map(|()| Tracked::new(witness.value(), &timeline));
-    let the_uses = rig.shut(&stream);
-    dropped.record().and(kept.record()).unwrap();
-    let _later_work = rig.shut(&stream);
-    drop(dropped);
-    assert_eq!(witness.alive(), 2);
-    blocks_until_open(the_uses, || _ = kept.host().unwrap());
-    assert_eq!(witness.alive(), 1);
+    in_own_process(|| {
+        let (stream, witness) = (rig.stream(), Witness::default());
+        let timeline = kind.timeline(&rig.pool(), &stream);
+        let [mut kept, mut dropped] = [(); 2].map(|()| Tracked::new(witness.value(), &timeline));
+        let the_uses = rig.shut(&stream);
+        dropped.record().and(kept.record()).unwrap();
+        let _later_work = rig.shut(&stream);
+        drop(dropped);
+        assert_eq!(witness.alive(), 2);
+        blocks_until_open(the_uses, || _ = kept.host().unwrap());
+        assert_eq!(witness.alive(), 1);
+    });
 }
 
 fn a_stream_ordered_value_is_dropped_at_once_behind_its_other_users(rig: &impl Rig, kind: Kind) {

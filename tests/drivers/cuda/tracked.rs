@@ -8,7 +8,7 @@ use gpu_event_pool::cuda::Cuda;
 use gpu_event_pool::{Error, Recycler, Timeline, Tracked};
 
 use crate::support::Rig;
-use crate::support::checks::{RigExt, Witness, assert_error, on_threads};
+use crate::support::checks::{Witness, assert_error, on_threads};
 use crate::support::gpu::Gpu;
 use crate::{both_timelines, capture, eventually, replay, settle, word};
 

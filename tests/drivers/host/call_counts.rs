@@ -51,22 +51,27 @@ fn a_lease_seen_complete_is_never_asked_about_again() {
 
 #[test]
 fn reclaiming_costs_calls_for_each_stream_not_for_each_event() {
-    const EVENTS_PER_STREAM: usize = 1000;
-    for (streams, step) in [(1, Step::Query), (5, Step::Query), (5, Step::HasPassed)] {
-        let lab = Lab::new();
-        let (pool, running) = (lab.full_pool(streams * EVENTS_PER_STREAM), lab.stream());
-        let stuck = Vec::from_iter((0..streams).map(|_| lab.shut_stream()));
-        for (stream, _) in stuck.iter().cycle().take(streams * EVENTS_PER_STREAM) {
-            match step {
-                Step::Query => drop(pool.record(stream).unwrap()),
-                _ => pool.record(&running).unwrap().enqueue_wait(stream).unwrap(),
+    in_own_process(|| {
+        const EVENTS_PER_STREAM: usize = 1000;
+        for (streams, step) in [(1, Step::Query), (5, Step::Query), (5, Step::HasPassed)] {
+            let lab = Lab::new();
+            let (pool, running) = (lab.full_pool(streams * EVENTS_PER_STREAM), lab.stream());
+            let stuck = Vec::from_iter((0..streams).map(|_| lab.shut_stream()));
+            for (stream, _) in stuck.iter().cycle().take(streams * EVENTS_PER_STREAM) {
+                match step {
+                    Step::Query => drop(pool.record(stream).unwrap()),
+                    _ => pool.record(&running).unwrap().enqueue_wait(stream).unwrap(),
+                }
             }
+            // Each signal has to be seen once before only the waits are left.
+            running.synchronize().unwrap();
+            assert_eq!(pool.trim().unwrap(), 0);
+            // A refusal may look once before it searches for idle events, and once after.
+            let calls = lab.steps.calls_in(step, || assert_exhausted(pool.acquire()));
+            assert!(
+                (streams..=2 * streams).contains(&calls),
+                "{calls} calls for {streams} streams"
+            );
         }
-        // Each signal has to be seen once before only the waits are left.
-        running.synchronize().unwrap();
-        assert_eq!(pool.trim().unwrap(), 0);
-        // A refusal may look once before it searches for idle events, and once after.
-        let calls = lab.steps.calls_in(step, || assert_exhausted(pool.acquire()));
-        assert!((streams..=2 * streams).contains(&calls), "{calls} calls for {streams} streams");
-    }
+    });
 }

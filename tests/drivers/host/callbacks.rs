@@ -8,6 +8,7 @@ use gpu_event_pool::{Fence, FnFence, Reactor, SizedRecycler, Timeline, Tracked};
 use crate::lab::*;
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn requests_with_timelines_of_their_own_are_freed_on_a_stream_that_is_never_idle() {
     const IN_FLIGHT: usize = 64;
     for (kind, is_marked) in Kind::BOTH.into_iter().flat_map(|it| [(it, true), (it, false)]) {
@@ -41,46 +42,54 @@ fn requests_with_timelines_of_their_own_are_freed_on_a_stream_that_is_never_idle
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn any_call_on_the_stream_keeps_finished_values_under_256() {
-    type Call = fn(&Timeline<Audited>, &mut Tracked<(), Audited>, &SizedRecycler<usize>);
-    let calls: [Call; 5] = [
-        |_, _, _| {},
-        |timeline, _, _| drop(timeline.mark().unwrap()),
-        |timeline, weights, _| *weights.read(timeline).unwrap(),
-        |timeline, weights, _| *weights.write(timeline).unwrap(),
-        |timeline, _, recycler| recycler.take(1).unwrap().used_on(timeline),
-    ];
-    for (kind, (index, call)) in Kind::BOTH.into_iter().cycle().zip(calls.iter().enumerate()) {
-        let lab = Lab::new();
-        let (pool, stream) = (lab.pool(), lab.stream());
-        let [quiet, busy] = [(); 2].map(|()| kind.timeline(&pool, &stream));
-        let (mut weights, recycler) = (Tracked::new((), &busy), SizedRecycler::new(1 << 20, Ok));
-        let (witness, new) = (Witness::default(), || Tracked::new(None, &quiet));
-        // In the first case, making each value is the only call.
-        let mut ready = Vec::from_iter((0..1000).filter(|_| index > 0).map(|_| new()));
-        ready.iter_mut().for_each(|it| *it.write(&quiet).unwrap() = Some(witness.value()));
-        for _ in 0..1000 {
-            drop_in_callback(
-                ready.pop().unwrap_or_else(|| Tracked::new(Some(witness.value()), &quiet)),
-            );
-            call(&busy, &mut weights, &recycler);
-            stream.synchronize().unwrap();
-            assert!(witness.alive() - ready.len() <= 256, "call {index}");
+    in_own_process(|| {
+        type Call = fn(&Timeline<Audited>, &mut Tracked<(), Audited>, &SizedRecycler<usize>);
+        let calls: [Call; 5] = [
+            |_, _, _| {},
+            |timeline, _, _| drop(timeline.mark().unwrap()),
+            |timeline, weights, _| *weights.read(timeline).unwrap(),
+            |timeline, weights, _| *weights.write(timeline).unwrap(),
+            |timeline, _, recycler| recycler.take(1).unwrap().used_on(timeline),
+        ];
+        for (kind, (index, call)) in Kind::BOTH.into_iter().cycle().zip(calls.iter().enumerate()) {
+            let lab = Lab::new();
+            let (pool, stream) = (lab.pool(), lab.stream());
+            let [quiet, busy] = [(); 2].map(|()| kind.timeline(&pool, &stream));
+            let (mut weights, recycler) =
+                (Tracked::new((), &busy), SizedRecycler::new(1 << 20, Ok));
+            let (witness, new) = (Witness::default(), || Tracked::new(None, &quiet));
+            // In the first case, making each value is the only call.
+            let mut ready = Vec::from_iter((0..1000).filter(|_| index > 0).map(|_| new()));
+            ready.iter_mut().for_each(|it| *it.write(&quiet).unwrap() = Some(witness.value()));
+            for _ in 0..1000 {
+                drop_in_callback(
+                    ready.pop().unwrap_or_else(|| Tracked::new(Some(witness.value()), &quiet)),
+                );
+                call(&busy, &mut weights, &recycler);
+                stream.synchronize().unwrap();
+                assert!(witness.alive() - ready.len() <= 256, "call {index}");
+            }
         }
-    }
+    });
 }
 
 #[test]
 fn a_burst_of_drops_is_freed_by_calls_that_issue_no_number() {
-    let lab = Lab::new();
-    let timeline = Kind::Lazy.timeline(&lab.pool(), &lab.stream());
-    let mut weights = Tracked::new((), &timeline);
-    drop_in_callback(Vec::from_iter((0..10_000).map(|_| Tracked::new(lab.buffer(), &timeline))));
-    for _ in 0..=128 {
-        weights.write(&timeline).unwrap();
-        timeline.stream().synchronize().unwrap();
-    }
-    assert_eq!(lab.ledger.buffers.get(), 0);
+    in_own_process(|| {
+        let lab = Lab::new();
+        let timeline = Kind::Lazy.timeline(&lab.pool(), &lab.stream());
+        let mut weights = Tracked::new((), &timeline);
+        drop_in_callback(Vec::from_iter(
+            (0..10_000).map(|_| Tracked::new(lab.buffer(), &timeline)),
+        ));
+        for _ in 0..=128 {
+            weights.write(&timeline).unwrap();
+            timeline.stream().synchronize().unwrap();
+        }
+        assert_eq!(lab.ledger.buffers.get(), 0);
+    });
 }
 
 #[test]
@@ -137,35 +146,40 @@ fn a_flush_of_any_timeline_covers_a_loan_that_ended_in_a_callback() {
 
 #[test]
 fn many_drops_for_each_call_do_not_pile_up() {
-    let lab = Lab::new();
-    let timeline = lab.timeline(&lab.pool());
-    let (mut weights, witness) = (Tracked::new((), &timeline), Witness::default());
-    let mut values = Vec::from_iter((0..10_000).map(|_| Tracked::new(witness.value(), &timeline)));
-    while !values.is_empty() {
-        drop_in_callback(values.split_off(values.len() - 200));
-        weights.write(&timeline).unwrap();
-        timeline.stream().synchronize().unwrap();
-        assert!(witness.alive() - values.len() <= 256);
-    }
+    in_own_process(|| {
+        let lab = Lab::new();
+        let timeline = lab.timeline(&lab.pool());
+        let (mut weights, witness) = (Tracked::new((), &timeline), Witness::default());
+        let mut values =
+            Vec::from_iter((0..10_000).map(|_| Tracked::new(witness.value(), &timeline)));
+        while !values.is_empty() {
+            drop_in_callback(values.split_off(values.len() - 200));
+            weights.write(&timeline).unwrap();
+            timeline.stream().synchronize().unwrap();
+            assert!(witness.alive() - values.len() <= 256);
+        }
+    });
 }
 
 #[test]
 fn no_call_that_only_meets_a_stream_records_on_it() {
-    let lab = Lab::new();
-    let (pool, recycler) = (lab.pool(), lab.recycler(2));
-    let [loader, first, second] = [(); 3].map(|()| lab.timeline(&pool));
-    let weights = Tracked::new((), &loader);
-    weights.read(&first).unwrap();
-    loader.mark().unwrap().synchronize().unwrap();
-    let (mut loan, _gate) = (recycler.take().unwrap(), shut(loader.stream()));
-    loan.used_on(&loader);
-    drop_in_callback(loan);
-    let records = lab.steps.calls_in(Step::Record, || {
-        weights.read(&second).unwrap();
-        let (reactor, recycler) = (Reactor::new().unwrap(), recycler.clone());
-        let take = move |_| drop(recycler.try_take().unwrap().unwrap());
-        reactor.on_complete(FnFence::new(|| Ok(true)), take).unwrap();
-        reactor.shutdown(PATIENCE).unwrap();
+    in_own_process(|| {
+        let lab = Lab::new();
+        let (pool, recycler) = (lab.pool(), lab.recycler(2));
+        let [loader, first, second] = [(); 3].map(|()| lab.timeline(&pool));
+        let weights = Tracked::new((), &loader);
+        weights.read(&first).unwrap();
+        loader.mark().unwrap().synchronize().unwrap();
+        let (mut loan, _gate) = (recycler.take().unwrap(), shut(loader.stream()));
+        loan.used_on(&loader);
+        drop_in_callback(loan);
+        let records = lab.steps.calls_in(Step::Record, || {
+            weights.read(&second).unwrap();
+            let (reactor, recycler) = (Reactor::new().unwrap(), recycler.clone());
+            let take = move |_| drop(recycler.try_take().unwrap().unwrap());
+            reactor.on_complete(FnFence::new(|| Ok(true)), take).unwrap();
+            reactor.shutdown(PATIENCE).unwrap();
+        });
+        assert_eq!((records, recycler.stats().created), (0, 2));
     });
-    assert_eq!((records, recycler.stats().created), (0, 2));
 }

@@ -31,17 +31,19 @@ fn chain(lab: &Lab, timeline: &Timeline<Audited>, prepare: fn(&mut Link)) -> Box
 
 #[test]
 fn one_poll_frees_a_long_chain() {
-    for kind in Kind::BOTH {
-        let lab = Lab::new();
-        let timeline = kind.timeline(&lab.pool(), &lab.stream());
-        let (chain, gate) = (chain(&lab, &timeline, |_| {}), shut(timeline.stream()));
-        drop(chain);
-        timeline.poll().unwrap();
-        assert_eq!(lab.ledger.buffers.get(), LINKS);
-        drain(timeline.stream(), gate);
-        assert_eq!(lab.steps.calls_in(Step::Record, || timeline.poll().unwrap()), 0);
-        assert_eq!(lab.ledger.buffers.get(), 0);
-    }
+    in_own_process(|| {
+        for kind in Kind::BOTH {
+            let lab = Lab::new();
+            let timeline = kind.timeline(&lab.pool(), &lab.stream());
+            let (chain, gate) = (chain(&lab, &timeline, |_| {}), shut(timeline.stream()));
+            drop(chain);
+            timeline.poll().unwrap();
+            assert_eq!(lab.ledger.buffers.get(), LINKS);
+            drain(timeline.stream(), gate);
+            assert_eq!(lab.steps.calls_in(Step::Record, || timeline.poll().unwrap()), 0);
+            assert_eq!(lab.ledger.buffers.get(), 0);
+        }
+    });
 }
 
 #[test]
@@ -124,30 +126,37 @@ fn a_run_of_callbacks_on_closures_shares_one_cleanup_thread() {
 
 #[test]
 fn one_poll_frees_a_chain_whose_links_were_recorded() {
-    let lab = Lab::new();
-    let timeline = lab.timeline(&lab.pool());
-    drop(chain(&lab, &timeline, |link| link.record().unwrap()));
-    timeline.stream().synchronize().unwrap();
-    timeline.poll().unwrap();
-    assert_eq!(lab.ledger.buffers.get(), 0);
+    in_own_process(|| {
+        let lab = Lab::new();
+        let timeline = lab.timeline(&lab.pool());
+        drop(chain(&lab, &timeline, |link| link.record().unwrap()));
+        timeline.stream().synchronize().unwrap();
+        timeline.poll().unwrap();
+        assert_eq!(lab.ledger.buffers.get(), 0);
+    });
 }
 
 #[test]
 fn a_poll_does_not_stay_for_values_that_other_threads_keep_meanwhile() {
-    let lab = Lab::new();
-    let (pool, (stream, gate)) = (lab.pool(), lab.shut_stream());
-    let [polled, other] = [(); 2].map(|()| Arc::new(pool.timeline(Arc::clone(&stream)).unwrap()));
-    let (witness, theirs) = (Witness::default(), Arc::clone(&other));
-    let mut value = Some(witness.value());
-    let keep_another = move || {
-        let gate = shut(theirs.stream());
-        thread::scope(|scope| _ = scope.spawn(|| theirs.keep_until_done(value.take()).unwrap()));
-        drain(theirs.stream(), gate);
-    };
-    polled.keep_until_done(OnDrop(keep_another)).unwrap();
-    drain(&stream, gate);
-    polled.poll().unwrap();
-    assert_eq!(witness.alive(), 1);
+    in_own_process(|| {
+        let lab = Lab::new();
+        let (pool, (stream, gate)) = (lab.pool(), lab.shut_stream());
+        let [polled, other] =
+            [(); 2].map(|()| Arc::new(pool.timeline(Arc::clone(&stream)).unwrap()));
+        let (witness, theirs) = (Witness::default(), Arc::clone(&other));
+        let mut value = Some(witness.value());
+        let keep_another = move || {
+            let gate = shut(theirs.stream());
+            thread::scope(|scope| {
+                _ = scope.spawn(|| theirs.keep_until_done(value.take()).unwrap())
+            });
+            drain(theirs.stream(), gate);
+        };
+        polled.keep_until_done(OnDrop(keep_another)).unwrap();
+        drain(&stream, gate);
+        polled.poll().unwrap();
+        assert_eq!(witness.alive(), 1);
+    });
 }
 
 #[test]

@@ -73,22 +73,24 @@ fn a_fault_ends_a_wait_that_has_begun() {
 
 #[test]
 fn a_timeline_gives_the_fault_and_still_retires_what_came_before() {
-    let lab = Lab::new();
-    let timeline = lab.timeline(&lab.pool());
-    let stream = timeline.stream();
-    let gate = shut(stream);
-    timeline.keep_until_done(lab.buffer_used_on(stream)).unwrap();
-    let before = timeline.mark().unwrap();
-    stream.launch(|| panic_quietly()).unwrap();
-    let after = timeline.mark().unwrap();
-    drain(stream, gate);
+    in_own_process(|| {
+        let lab = Lab::new();
+        let timeline = lab.timeline(&lab.pool());
+        let stream = timeline.stream();
+        let gate = shut(stream);
+        timeline.keep_until_done(lab.buffer_used_on(stream)).unwrap();
+        let before = timeline.mark().unwrap();
+        stream.launch(|| panic_quietly()).unwrap();
+        let after = timeline.mark().unwrap();
+        drain(stream, gate);
 
-    assert_driver_error(timeline.poll(), FAULT);
-    assert_eq!(lab.ledger.buffers.get(), 0);
-    assert_driver_error(timeline.is_idle(), FAULT);
-    assert_driver_error(after.is_complete(), FAULT);
-    assert_driver_error(after.synchronize(), FAULT);
-    assert!(before.is_complete().unwrap());
+        assert_driver_error(timeline.poll(), FAULT);
+        assert_eq!(lab.ledger.buffers.get(), 0);
+        assert_driver_error(timeline.is_idle(), FAULT);
+        assert_driver_error(after.is_complete(), FAULT);
+        assert_driver_error(after.synchronize(), FAULT);
+        assert!(before.is_complete().unwrap());
+    });
 }
 
 #[test]

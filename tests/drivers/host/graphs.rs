@@ -30,18 +30,20 @@ fn on_both_kinds(scenario: impl Fn(&Lab, Timeline<Audited>)) {
 
 #[test]
 fn a_kept_value_comes_back_after_its_graph_and_the_work_before_the_capture() {
-    on_both_kinds(|lab, timeline| {
-        let gate = shut(timeline.stream());
-        let buffer = lab.buffer_used_on(timeline.stream());
-        drop(lab.steps.capture(|| timeline.keep_until_done(buffer).unwrap()));
-        let graph = lab.steps.capture(|| timeline.keep_until_done(lab.buffer()).unwrap());
-        timeline.poll().unwrap();
-        assert_eq!(lab.ledger.buffers.get(), 2);
-        drain(timeline.stream(), gate);
-        drop(timeline);
-        eventually(|| lab.ledger.buffers.get() == 1);
-        drop(graph);
-        eventually(|| lab.ledger.buffers.get() == 0);
+    in_own_process(|| {
+        on_both_kinds(|lab, timeline| {
+            let gate = shut(timeline.stream());
+            let buffer = lab.buffer_used_on(timeline.stream());
+            drop(lab.steps.capture(|| timeline.keep_until_done(buffer).unwrap()));
+            let graph = lab.steps.capture(|| timeline.keep_until_done(lab.buffer()).unwrap());
+            timeline.poll().unwrap();
+            assert_eq!(lab.ledger.buffers.get(), 2);
+            drain(timeline.stream(), gate);
+            drop(timeline);
+            eventually(|| lab.ledger.buffers.get() == 1);
+            drop(graph);
+            eventually(|| lab.ledger.buffers.get() == 0);
+        });
     });
 }
 
@@ -146,15 +148,17 @@ fn a_drop_on_another_thread_adds_nothing_to_the_capture() {
 
 #[test]
 fn a_take_in_a_capture_gets_a_flushed_loan_and_frees_nothing_else() {
-    on_both_kinds(|lab, timeline| {
-        let (recycler, gate) = (lab.recycler(1), shut(timeline.stream()));
-        timeline.keep_until_done(slice(lab)).unwrap();
-        timeline.keep_until_done(recycler.take().unwrap()).and(timeline.flush()).unwrap();
-        lab.steps.capture(|| {
-            let touches = || lab.steps.calls(Step::Record) + lab.steps.calls(Step::IsIdle);
-            let before = touches();
-            blocks_until_open(gate, || recycler.take().unwrap());
-            assert_eq!((touches(), lab.ledger.buffers.get()), (before, 2));
+    in_own_process(|| {
+        on_both_kinds(|lab, timeline| {
+            let (recycler, gate) = (lab.recycler(1), shut(timeline.stream()));
+            timeline.keep_until_done(slice(lab)).unwrap();
+            timeline.keep_until_done(recycler.take().unwrap()).and(timeline.flush()).unwrap();
+            lab.steps.capture(|| {
+                let touches = || lab.steps.calls(Step::Record) + lab.steps.calls(Step::IsIdle);
+                let before = touches();
+                blocks_until_open(gate, || recycler.take().unwrap());
+                assert_eq!((touches(), lab.ledger.buffers.get()), (before, 2));
+            });
         });
     });
 }
@@ -175,6 +179,7 @@ fn a_take_in_a_capture_fails_at_once_if_no_loan_can_come_before_its_end() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn no_drop_frees_a_value_into_its_streams_capture() {
     type Leave = fn(Slice, Timeline<Audited>) -> Box<dyn Send>;
     let ways: [Leave; 4] = [

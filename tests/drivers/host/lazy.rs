@@ -181,16 +181,18 @@ fn an_unrecorded_mark_gives_captured_until_the_capture_ends() {
 
 #[test]
 fn a_drop_during_a_capture_frees_earlier_values_after_it() {
-    let lab = Lab::new();
-    let (timeline, gate, ()) = without_a_record(&lab, &lab.pool(), |timeline| {
-        timeline.keep_until_done(lab.buffer_used_on(timeline.stream())).unwrap()
+    in_own_process(|| {
+        let lab = Lab::new();
+        let (timeline, gate, ()) = without_a_record(&lab, &lab.pool(), |timeline| {
+            timeline.keep_until_done(lab.buffer_used_on(timeline.stream())).unwrap()
+        });
+        lab.steps.is_capturing.store(true, Relaxed);
+        assert_eq!(lab.steps.calls_in(Step::Record, || drop(timeline)), 0);
+        assert_eq!(lab.ledger.buffers.get(), 1);
+        lab.steps.is_capturing.store(false, Relaxed);
+        gate.open();
+        eventually(|| lab.ledger.buffers.get() == 0);
     });
-    lab.steps.is_capturing.store(true, Relaxed);
-    assert_eq!(lab.steps.calls_in(Step::Record, || drop(timeline)), 0);
-    assert_eq!(lab.ledger.buffers.get(), 1);
-    lab.steps.is_capturing.store(false, Relaxed);
-    gate.open();
-    eventually(|| lab.ledger.buffers.get() == 0);
 }
 
 #[test]
@@ -219,31 +221,35 @@ fn a_fault_ends_every_wait_on_an_unrecorded_mark() {
 
 #[test]
 fn the_crates_own_threads_never_record() {
-    let lab = Lab::new();
-    let (timeline, reactor, recorders) =
-        (lazy(&lab), Reactor::new().unwrap(), Arc::new(Mutex::new(Vec::new())));
-    let noted = Arc::clone(&recorders);
-    lab.steps.intercept(Step::Record, move |_| {
-        noted.lock().unwrap().push(thread::current().id());
-        Ok(())
+    in_own_process(|| {
+        let lab = Lab::new();
+        let (timeline, reactor, recorders) =
+            (lazy(&lab), Reactor::new().unwrap(), Arc::new(Mutex::new(Vec::new())));
+        let noted = Arc::clone(&recorders);
+        lab.steps.intercept(Step::Record, move |_| {
+            noted.lock().unwrap().push(thread::current().id());
+            Ok(())
+        });
+        for _ in 0..50 {
+            block_on(reactor.wait(unrecorded_mark(&lab, &timeline))).unwrap();
+            let recycler = lab.recycler(1);
+            let (mut buffer, tracked) = (recycler.take().unwrap(), Tracked::new((), &timeline));
+            buffer.used_on(&timeline);
+            reactor.on_complete(timeline.mark().unwrap(), |_| drop((buffer, tracked))).unwrap();
+            drop(block_on(recycler.take_async(&reactor)).unwrap());
+            recycler.take().unwrap().release_after(unrecorded_mark(&lab, &timeline));
+            let value = block_on(recycler.take_async(&reactor)).unwrap();
+            drop(recycler);
+            let mut last = value;
+            last.used_on(&timeline);
+            let orphan = lazy(&lab);
+            reactor.on_complete(timeline.mark().unwrap(), |_| drop(last)).unwrap();
+            orphan.keep_until_done(lab.buffer()).unwrap();
+            reactor.on_complete(timeline.mark().unwrap(), |_| drop(orphan)).unwrap();
+        }
+        eventually(|| lab.ledger.buffers.get() == 0);
+        assert!(
+            recorders.lock().unwrap().iter().all(|recorder| *recorder == thread::current().id())
+        );
     });
-    for _ in 0..50 {
-        block_on(reactor.wait(unrecorded_mark(&lab, &timeline))).unwrap();
-        let recycler = lab.recycler(1);
-        let (mut buffer, tracked) = (recycler.take().unwrap(), Tracked::new((), &timeline));
-        buffer.used_on(&timeline);
-        reactor.on_complete(timeline.mark().unwrap(), |_| drop((buffer, tracked))).unwrap();
-        drop(block_on(recycler.take_async(&reactor)).unwrap());
-        recycler.take().unwrap().release_after(unrecorded_mark(&lab, &timeline));
-        let value = block_on(recycler.take_async(&reactor)).unwrap();
-        drop(recycler);
-        let mut last = value;
-        last.used_on(&timeline);
-        let orphan = lazy(&lab);
-        reactor.on_complete(timeline.mark().unwrap(), |_| drop(last)).unwrap();
-        orphan.keep_until_done(lab.buffer()).unwrap();
-        reactor.on_complete(timeline.mark().unwrap(), |_| drop(orphan)).unwrap();
-    }
-    eventually(|| lab.ledger.buffers.get() == 0);
-    assert!(recorders.lock().unwrap().iter().all(|recorder| *recorder == thread::current().id()));
 }

@@ -226,6 +226,7 @@ impl Model<'_> {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn random_sequences_agree_with_the_model() {
     let config = Config { failure_persistence: None, ..Config::default() };
     let seeded = TestRng::deterministic_rng(RngAlgorithm::ChaCha);

@@ -75,36 +75,40 @@ fn a_panic_in_trim_strands_no_idle_event() {
 
 #[test]
 fn a_timeline_survives_a_panic_in_mark_and_in_poll() {
-    let lab = Lab::new();
-    let timeline = lab.timeline(&lab.pool());
-    let gate = shut(timeline.stream());
-    timeline.keep_until_done(lab.buffer_used_on(timeline.stream())).unwrap();
-    lab.steps.panic_nth(Step::Record, 1);
-    lab.steps.panic_nth(Step::Query, 1);
-    assert!(panics(|| timeline.mark()) && panics(|| timeline.poll()));
-    gate.open();
-    timeline.mark().unwrap().synchronize().unwrap();
-    timeline.poll().unwrap();
-    assert_eq!(lab.ledger.buffers.get(), 0);
+    in_own_process(|| {
+        let lab = Lab::new();
+        let timeline = lab.timeline(&lab.pool());
+        let gate = shut(timeline.stream());
+        timeline.keep_until_done(lab.buffer_used_on(timeline.stream())).unwrap();
+        lab.steps.panic_nth(Step::Record, 1);
+        lab.steps.panic_nth(Step::Query, 1);
+        assert!(panics(|| timeline.mark()) && panics(|| timeline.poll()));
+        gate.open();
+        timeline.mark().unwrap().synchronize().unwrap();
+        timeline.poll().unwrap();
+        assert_eq!(lab.ledger.buffers.get(), 0);
+    });
 }
 
 #[test]
 fn a_kept_value_that_panics_when_dropped_takes_no_other_with_it() {
-    struct Explosive;
-    impl Drop for Explosive {
-        fn drop(&mut self) {
-            panic_quietly()
+    in_own_process(|| {
+        struct Explosive;
+        impl Drop for Explosive {
+            fn drop(&mut self) {
+                panic_quietly()
+            }
         }
-    }
-    let lab = Lab::new();
-    let timeline = lab.timeline(&lab.pool());
-    let gate = shut(timeline.stream());
-    timeline.keep_until_done(Explosive).unwrap();
-    timeline.keep_until_done(lab.buffer()).unwrap();
-    drain(timeline.stream(), gate);
-    assert!(panics(|| timeline.poll()));
-    timeline.poll().unwrap();
-    assert_eq!(lab.ledger.buffers.get(), 0);
+        let lab = Lab::new();
+        let timeline = lab.timeline(&lab.pool());
+        let gate = shut(timeline.stream());
+        timeline.keep_until_done(Explosive).unwrap();
+        timeline.keep_until_done(lab.buffer()).unwrap();
+        drain(timeline.stream(), gate);
+        assert!(panics(|| timeline.poll()));
+        timeline.poll().unwrap();
+        assert_eq!(lab.ledger.buffers.get(), 0);
+    });
 }
 
 #[test]

@@ -175,6 +175,7 @@ fn any_host_call_may_fail() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn any_back_end_method_may_fail_under_either_rule() {
     for (rule, step) in
         RULES.into_iter().flat_map(|rule| steps_under(rule).map(move |step| (rule, step)))
@@ -190,6 +191,7 @@ fn any_back_end_method_may_fail_under_either_rule() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn a_panic_in_any_back_end_method_does_no_worse_than_leak() {
     for step in Step::ALL {
         let tried = sweep(&format!("{step:?}"), |scenario, nth| {

@@ -75,31 +75,33 @@ fn marking_a_stuck_stream_rarely_queries() {
 
 #[test]
 fn a_value_whose_mark_fails_is_kept_until_something_else_proves_it() {
-    let proofs: [fn(&Timeline<Audited>); 3] = [
-        |timeline| timeline.poll().unwrap(),
-        |timeline| assert!(timeline.is_idle().unwrap()),
-        |timeline| {
-            let mark = timeline.mark().unwrap();
-            mark.synchronize().unwrap();
-            let _busy = shut(timeline.stream());
+    in_own_process(|| {
+        let proofs: [fn(&Timeline<Audited>); 3] = [
+            |timeline| timeline.poll().unwrap(),
+            |timeline| assert!(timeline.is_idle().unwrap()),
+            |timeline| {
+                let mark = timeline.mark().unwrap();
+                mark.synchronize().unwrap();
+                let _busy = shut(timeline.stream());
+                timeline.poll().unwrap();
+            },
+        ];
+        for prove in proofs {
+            let lab = Lab::new();
+            let timeline = lab.timeline(&lab.pool());
+            let stream = timeline.stream();
+            let earlier = timeline.mark().unwrap();
+            let gate = shut(stream);
+            lab.host.fail_nth(Call::Record, 1);
+            assert_driver_error(timeline.keep_until_done(lab.buffer_used_on(stream)), INJECTED);
+            earlier.synchronize().unwrap();
             timeline.poll().unwrap();
-        },
-    ];
-    for prove in proofs {
-        let lab = Lab::new();
-        let timeline = lab.timeline(&lab.pool());
-        let stream = timeline.stream();
-        let earlier = timeline.mark().unwrap();
-        let gate = shut(stream);
-        lab.host.fail_nth(Call::Record, 1);
-        assert_driver_error(timeline.keep_until_done(lab.buffer_used_on(stream)), INJECTED);
-        earlier.synchronize().unwrap();
-        timeline.poll().unwrap();
-        assert_eq!(lab.ledger.buffers.get(), 1);
-        drain(stream, gate);
-        prove(&timeline);
-        assert_eq!(lab.ledger.buffers.get(), 0);
-    }
+            assert_eq!(lab.ledger.buffers.get(), 1);
+            drain(stream, gate);
+            prove(&timeline);
+            assert_eq!(lab.ledger.buffers.get(), 0);
+        }
+    });
 }
 
 #[test]
@@ -119,15 +121,17 @@ fn dropping_waits_for_a_value_that_got_no_event() {
 
 #[test]
 fn a_failed_query_frees_no_value() {
-    let lab = Lab::new();
-    let timeline = lab.timeline(&lab.pool());
-    let _gate = shut(timeline.stream());
-    timeline.keep_until_done(lab.buffer_used_on(timeline.stream())).unwrap();
-    lab.host.fail_nth(Call::Query, 1);
-    assert_driver_error(timeline.poll(), INJECTED);
-    lab.host.fail_nth(Call::Query, 1);
-    assert_driver_error(timeline.is_idle(), INJECTED);
-    assert_eq!(lab.ledger.buffers.get(), 1);
+    in_own_process(|| {
+        let lab = Lab::new();
+        let timeline = lab.timeline(&lab.pool());
+        let _gate = shut(timeline.stream());
+        timeline.keep_until_done(lab.buffer_used_on(timeline.stream())).unwrap();
+        lab.host.fail_nth(Call::Query, 1);
+        assert_driver_error(timeline.poll(), INJECTED);
+        lab.host.fail_nth(Call::Query, 1);
+        assert_driver_error(timeline.is_idle(), INJECTED);
+        assert_eq!(lab.ledger.buffers.get(), 1);
+    });
 }
 
 #[test]
@@ -204,20 +208,25 @@ fn a_drop_marks_a_value_that_has_no_event_rather_than_wait_for_an_idle_stream() 
 
 #[test]
 fn a_backlog_of_values_is_freed_within_128_calls_and_never_builds_up_again() {
-    for (kind, backlog) in
-        Kind::BOTH.into_iter().flat_map(|kind| [(kind, 5000), (kind, 4993), (kind, 130)])
-    {
-        let (lab, old, new) = (Lab::new(), Witness::default(), Witness::default());
-        let timeline = kind.timeline(&lab.pool(), &lab.stream());
-        let gate = shut(timeline.stream());
-        (0..backlog).for_each(|_| timeline.keep_until_done(old.value()).unwrap());
-        drain(timeline.stream(), gate);
-        for calls in 1..=1000 {
-            timeline.keep_until_done(new.value()).unwrap();
-            timeline.stream().synchronize().unwrap();
-            assert!(new.alive() <= 256 && (calls < 128 || old.alive() == 0), "after {calls} calls");
+    in_own_process(|| {
+        for (kind, backlog) in
+            Kind::BOTH.into_iter().flat_map(|kind| [(kind, 5000), (kind, 4993), (kind, 130)])
+        {
+            let (lab, old, new) = (Lab::new(), Witness::default(), Witness::default());
+            let timeline = kind.timeline(&lab.pool(), &lab.stream());
+            let gate = shut(timeline.stream());
+            (0..backlog).for_each(|_| timeline.keep_until_done(old.value()).unwrap());
+            drain(timeline.stream(), gate);
+            for calls in 1..=1000 {
+                timeline.keep_until_done(new.value()).unwrap();
+                timeline.stream().synchronize().unwrap();
+                assert!(
+                    new.alive() <= 256 && (calls < 128 || old.alive() == 0),
+                    "after {calls} calls"
+                );
+            }
         }
-    }
+    });
 }
 
 #[test]
@@ -305,35 +314,39 @@ fn a_poll_does_not_follow_another_threads_record_into_a_full_launch_queue() {
 
 #[test]
 fn a_value_kept_while_a_capture_elsewhere_bars_the_stream_is_freed_later() {
-    for kind in Kind::BOTH {
-        let lab = Lab::new();
-        let timeline = kind.timeline(&lab.pool(), &lab.stream());
-        // The crate's own error is the only way to get one of this variant.
-        lab.steps.is_capturing.store(true, std::sync::atomic::Ordering::Relaxed);
-        let captured = timeline.poll().unwrap_err();
-        lab.steps.is_capturing.store(false, std::sync::atomic::Ordering::Relaxed);
-        lab.steps.intercept(Step::StreamInfo, move |_| Err(captured.clone()));
-        assert_error!(timeline.keep_until_done(lab.buffer()), Captured);
-        lab.steps.restore(Step::StreamInfo);
-        assert_eq!(lab.ledger.buffers.get(), 1);
-        timeline.poll().unwrap();
-        assert_eq!(lab.ledger.buffers.get(), 0);
-    }
+    in_own_process(|| {
+        for kind in Kind::BOTH {
+            let lab = Lab::new();
+            let timeline = kind.timeline(&lab.pool(), &lab.stream());
+            // The crate's own error is the only way to get one of this variant.
+            lab.steps.is_capturing.store(true, std::sync::atomic::Ordering::Relaxed);
+            let captured = timeline.poll().unwrap_err();
+            lab.steps.is_capturing.store(false, std::sync::atomic::Ordering::Relaxed);
+            lab.steps.intercept(Step::StreamInfo, move |_| Err(captured.clone()));
+            assert_error!(timeline.keep_until_done(lab.buffer()), Captured);
+            lab.steps.restore(Step::StreamInfo);
+            assert_eq!(lab.ledger.buffers.get(), 1);
+            timeline.poll().unwrap();
+            assert_eq!(lab.ledger.buffers.get(), 0);
+        }
+    });
 }
 
 #[test]
 fn a_timeline_stays_bounded_while_other_calls_make_all_its_records() {
-    for kind in Kind::BOTH {
-        let lab = Lab::new();
-        let (pool, other) = (lab.pool(), lab.stream());
-        let timeline = kind.timeline(&pool, &lab.stream());
-        for _ in 0..1000 {
-            drop(gpu_event_pool::Tracked::new(lab.buffer(), &timeline));
-            timeline.mark().unwrap().enqueue_wait(&other).unwrap();
-            other.synchronize().unwrap();
-            assert!(lab.ledger.buffers.get() <= 256 && pool.stats().leased <= 256);
+    in_own_process(|| {
+        for kind in Kind::BOTH {
+            let lab = Lab::new();
+            let (pool, other) = (lab.pool(), lab.stream());
+            let timeline = kind.timeline(&pool, &lab.stream());
+            for _ in 0..1000 {
+                drop(gpu_event_pool::Tracked::new(lab.buffer(), &timeline));
+                timeline.mark().unwrap().enqueue_wait(&other).unwrap();
+                other.synchronize().unwrap();
+                assert!(lab.ledger.buffers.get() <= 256 && pool.stats().leased <= 256);
+            }
         }
-    }
+    });
 }
 
 #[test]

@@ -75,15 +75,17 @@ fn it_records_only_when_the_value_changes_stream() {
 
 #[test]
 fn dropped_values_are_freed_by_later_drops_alone() {
-    for kind in Kind::BOTH {
-        let lab = Lab::new();
-        let timeline = kind.timeline(&lab.pool(), &lab.stream());
-        for _ in 0..2000 {
-            drop(Tracked::new(lab.buffer_used_on(timeline.stream()), &timeline));
-            timeline.stream().synchronize().unwrap();
-            assert!(lab.ledger.buffers.get() <= 128);
+    in_own_process(|| {
+        for kind in Kind::BOTH {
+            let lab = Lab::new();
+            let timeline = kind.timeline(&lab.pool(), &lab.stream());
+            for _ in 0..2000 {
+                drop(Tracked::new(lab.buffer_used_on(timeline.stream()), &timeline));
+                timeline.stream().synchronize().unwrap();
+                assert!(lab.ledger.buffers.get() <= 128);
+            }
         }
-    }
+    });
 }
 
 #[test]
@@ -116,18 +118,20 @@ fn a_fault_fails_the_host_and_leaks_the_value() {
 
 #[test]
 fn a_value_that_keeps_changing_stream_holds_few_events() {
-    for kind in Kind::BOTH {
-        let lab = Lab::new();
-        let pool = lab.pool();
-        let timelines = [(); 2].map(|()| kind.timeline(&pool, &lab.stream()));
-        let mut value = Tracked::new((), &timelines[0]);
-        for timeline in timelines.iter().cycle().take(1500) {
-            value.read(timeline).unwrap();
-            value.write(timeline).unwrap();
-            timeline.stream().synchronize().unwrap();
-            assert!(pool.stats().leased <= 2 * 256);
+    in_own_process(|| {
+        for kind in Kind::BOTH {
+            let lab = Lab::new();
+            let pool = lab.pool();
+            let timelines = [(); 2].map(|()| kind.timeline(&pool, &lab.stream()));
+            let mut value = Tracked::new((), &timelines[0]);
+            for timeline in timelines.iter().cycle().take(1500) {
+                value.read(timeline).unwrap();
+                value.write(timeline).unwrap();
+                timeline.stream().synchronize().unwrap();
+                assert!(pool.stats().leased <= 2 * 256);
+            }
         }
-    }
+    });
 }
 
 #[test]
@@ -167,46 +171,51 @@ fn a_stream_that_its_user_still_holds_is_never_asked_about() {
 
 #[test]
 fn a_stream_ordered_value_is_kept_where_no_wait_can_be_queued() {
-    for is_unused in [false, true] {
-        let (lab, witness) = (Lab::new(), Witness::default());
-        let timeline = lab.timeline(&lab.pool());
-        let mut value = Tracked::stream_ordered(witness.value(), &timeline);
-        if is_unused {
-            value.host().unwrap();
-        }
-        lab.steps.is_capturing.store(true, Relaxed);
-        drop(value);
-        lab.steps.is_capturing.store(false, Relaxed);
-        assert_eq!(witness.alive(), 1);
+    in_own_process(|| {
+        for is_unused in [false, true] {
+            let (lab, witness) = (Lab::new(), Witness::default());
+            let timeline = lab.timeline(&lab.pool());
+            let mut value = Tracked::stream_ordered(witness.value(), &timeline);
+            if is_unused {
+                value.host().unwrap();
+            }
+            lab.steps.is_capturing.store(true, Relaxed);
+            drop(value);
+            lab.steps.is_capturing.store(false, Relaxed);
+            assert_eq!(witness.alive(), 1);
 
-        let gate = shut(timeline.stream());
-        drop_in_callback(Tracked::stream_ordered(witness.value(), &timeline));
-        timeline.poll().unwrap();
-        assert_eq!(witness.alive(), if is_unused { 1 } else { 2 });
-        drain(timeline.stream(), gate);
-        timeline.poll().unwrap();
-        assert_eq!(witness.alive(), 0);
-    }
+            let gate = shut(timeline.stream());
+            drop_in_callback(Tracked::stream_ordered(witness.value(), &timeline));
+            timeline.poll().unwrap();
+            assert_eq!(witness.alive(), if is_unused { 1 } else { 2 });
+            drain(timeline.stream(), gate);
+            timeline.poll().unwrap();
+            assert_eq!(witness.alive(), 0);
+        }
+    });
 }
 
 #[test]
 fn nothing_is_freed_during_its_streams_capture() {
-    let (lab, witness) = (Lab::new(), Witness::default());
-    let pool = lab.pool();
-    let [own, other] = [(); 2].map(|()| lab.timeline(&pool));
-    let [mut recorded, mut read] = [(); 2].map(|()| Tracked::stream_ordered(witness.value(), &own));
-    read.read(&other).unwrap();
-    recorded.record().and(read.record()).unwrap();
-    let gate = shut(own.stream());
-    own.keep_until_done(witness.value()).unwrap();
-    let marks = [&own, &other].map(|timeline| timeline.mark().unwrap());
-    gate.open();
-    marks.iter().for_each(|mark| mark.synchronize().unwrap());
+    in_own_process(|| {
+        let (lab, witness) = (Lab::new(), Witness::default());
+        let pool = lab.pool();
+        let [own, other] = [(); 2].map(|()| lab.timeline(&pool));
+        let [mut recorded, mut read] =
+            [(); 2].map(|()| Tracked::stream_ordered(witness.value(), &own));
+        read.read(&other).unwrap();
+        recorded.record().and(read.record()).unwrap();
+        let gate = shut(own.stream());
+        own.keep_until_done(witness.value()).unwrap();
+        let marks = [&own, &other].map(|timeline| timeline.mark().unwrap());
+        gate.open();
+        marks.iter().for_each(|mark| mark.synchronize().unwrap());
 
-    lab.steps.is_capturing.store(true, Relaxed);
-    drop((recorded, read, Tracked::new((), &own)));
-    assert_eq!(witness.alive(), 3);
-    lab.steps.is_capturing.store(false, Relaxed);
-    other.poll().and(own.poll()).unwrap();
-    assert_eq!(witness.alive(), 0);
+        lab.steps.is_capturing.store(true, Relaxed);
+        drop((recorded, read, Tracked::new((), &own)));
+        assert_eq!(witness.alive(), 3);
+        lab.steps.is_capturing.store(false, Relaxed);
+        other.poll().and(own.poll()).unwrap();
+        assert_eq!(witness.alive(), 0);
+    });
 }

@@ -1,6 +1,7 @@
 //! Many threads at once, on the host back end and on an audited one under both reuse rules.
 //!
-//! Each scenario runs for a fixed time and asserts nothing about how far it got, except that it ran.
+//! Each scenario runs for `STRESS_MILLISECONDS`, and asserts nothing about how far it got, except that
+//! it ran.
 
 mod completion;
 mod fence_paths;
@@ -27,7 +28,8 @@ macro_rules! scenarios {
             #[test]
             fn $name() {
                 // More threads than a small machine has cores, so that they are preempted midway.
-                under_both_rules($module::$name, 4, Duration::from_millis(700));
+                let time = Duration::from_millis(setting("STRESS_MILLISECONDS", 100));
+                under_both_rules($module::$name, 4, time);
             }
         )*
     };
@@ -55,6 +57,11 @@ scenarios! {
     completion::threads_share_a_recycler,
 }
 
+fn setting(name: &str, default: u64) -> u64 {
+    let parse = |text: String| text.parse().unwrap_or_else(|_| panic!("{name} is a whole number"));
+    std::env::var(name).map_or(default, parse)
+}
+
 /// Returns the number of operations.
 fn under_both_rules(scenario: fn(&Run), threads: usize, time: Duration) -> usize {
     let under = |rule| {
@@ -70,8 +77,7 @@ fn under_both_rules(scenario: fn(&Run), threads: usize, time: Duration) -> usize
 #[ignore = "uses every core for SOAK_SECONDS, by default 120"]
 fn soak() {
     const SLICE: Duration = Duration::from_secs(1);
-    let seconds = std::env::var("SOAK_SECONDS")
-        .map_or(120, |text| text.parse().expect("SOAK_SECONDS is a whole number"));
+    let seconds = setting("SOAK_SECONDS", 120);
     let cores = std::thread::available_parallelism().unwrap().get().max(2);
     let start = std::time::Instant::now();
     let mut counts = vec![0; SCENARIOS.len()];

@@ -62,6 +62,7 @@ impl Ring {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn a_thief_learns_of_an_item_from_any_store_of_the_keeper() {
     let stolen = explore(3, || {
         let ring = Ring::new();
@@ -77,6 +78,7 @@ fn a_thief_learns_of_an_item_from_any_store_of_the_keeper() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn a_thief_relies_on_the_fence_of_another() {
     let stolen = explore(3, || {
         let ring = Ring::new();
@@ -119,6 +121,7 @@ fn a_push_into_a_full_ring_races_the_theft_that_frees_its_cell() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn a_stale_warning_does_not_expose_a_magazine_that_is_private_again() {
     explore(3, || {
         let ring = Ring::new();

@@ -129,6 +129,7 @@ fn a_flush_is_a_barrier_while_older_marks_pass() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn an_idle_check_passes_no_mark_whose_work_it_misses() {
     for kind in [Kind::Eager, Kind::Batched] {
         let was_idle = explore(3, move || {
@@ -143,6 +144,7 @@ fn an_idle_check_passes_no_mark_whose_work_it_misses() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn a_failed_record_completes_nothing() {
     let failed = explore(1, || {
         let pool = pool(2);
@@ -226,6 +228,7 @@ fn a_passed_mark_keeps_no_pool_from_closing() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn a_value_kept_during_a_poll_goes_after_its_work_and_by_the_next_poll() {
     explore(2, || {
         let (pool, memory) = (pool(2), [(); 2].map(|()| Arc::new(Data::new())));

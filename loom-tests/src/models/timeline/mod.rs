@@ -25,6 +25,7 @@ fn a_mark_proved_by_a_later_one_shows_the_finished_work() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn marks_from_two_threads_stand_only_for_earlier_work() {
     explore(2, || {
         let stream = Arc::new(Stream::new());
@@ -39,6 +40,7 @@ fn marks_from_two_threads_stand_only_for_earlier_work() {
 }
 
 #[test]
+#[ignore = "slow; .ci/run runs it"]
 fn passed_never_falls_when_two_threads_retire_marks() {
     explore(3, || {
         let (pool, stream) = (pool(ExplicitReset, 2), Arc::new(Stream::new()));
