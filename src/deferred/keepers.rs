@@ -24,19 +24,9 @@ pub(crate) trait Keeper: Send + Sync {
     /// Names the queue that holds its values, unless that is empty. Timelines on one stream share one.
     fn queue(&self) -> Option<usize>;
 
-    /// Polls without waiting, and takes out the values whose work has finished. It adds
-    /// those that stay to `remaining`.
-    fn take_finished(&self, wanted: TypeId, remaining: &mut Remaining) -> Vec<Box<dyn Send>>;
-}
-
-/// What is still kept after a collection.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Remaining {
-    /// Values of the wanted type that come back when work that is queued has finished.
-    pub(crate) coming: usize,
-    /// Values of any type that this thread gave to a stream which is now capturing, and that cannot come
-    /// back before the capture ends. That may be up to this very thread, so it must not wait for them.
-    pub(crate) behind_capture: usize,
+    /// Polls without waiting, and takes out the values whose work has finished. It adds to
+    /// `behind_capture` as `collect_finished` describes.
+    fn take_finished(&self, wanted: TypeId, behind_capture: &mut usize) -> Vec<Box<dyn Send>>;
 }
 
 pub(crate) fn add_keeper(keeper: Arc<dyn Keeper>) {
@@ -51,10 +41,13 @@ pub(crate) fn is_anything_kept() -> bool {
 ///
 /// Values of the type `wanted` are dropped at once, even during a capture, so that must be one of the
 /// crate's own handles. Any other destructor might free memory on its stream, and is run with more care.
-pub(crate) fn collect_finished(wanted: TypeId) -> Remaining {
-    let mut remaining = Remaining::default();
+///
+/// Gives how many values this thread has left with a stream that is now capturing, and that cannot come
+/// back before the capture ends. That may be up to this very thread, so it must not wait for them.
+pub(crate) fn collect_finished(wanted: TypeId) -> usize {
+    let mut behind_capture = 0;
     for _ in 0..LONGEST_CHAIN {
-        remaining = Remaining::default();
+        behind_capture = 0;
         let (mut visited, mut has_dropped) = (BTreeSet::new(), false);
         for keeper in KEEPERS.get().snapshot() {
             // A timeline's drop waits for us to let go, so we do that before any destructor runs.
@@ -62,7 +55,7 @@ pub(crate) fn collect_finished(wanted: TypeId) -> Remaining {
                 let keeper = keeper.upgrade()?;
                 visited
                     .insert(keeper.queue()?)
-                    .then(|| keeper.take_finished(wanted, &mut remaining))
+                    .then(|| keeper.take_finished(wanted, &mut behind_capture))
             };
             // The timeline is somebody else's, so a panic there is none of our caller's business.
             for value in catch_panic(visit).flatten().unwrap_or_default() {
@@ -74,5 +67,5 @@ pub(crate) fn collect_finished(wanted: TypeId) -> Remaining {
             break;
         }
     }
-    remaining
+    behind_capture
 }

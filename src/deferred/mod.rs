@@ -22,7 +22,7 @@ pub(crate) use cleanup::Cleanup;
 pub use cleanup_thread::wait_for_cleanup;
 pub(crate) use cleanup_thread::{finish_or_defer, retry_cleanup_thread};
 pub(crate) use disposable::{Disposable, is_disposing};
-pub(crate) use keepers::{Keeper, Remaining, add_keeper, collect_finished, is_anything_kept};
+pub(crate) use keepers::{Keeper, add_keeper, collect_finished, is_anything_kept};
 pub use position::StreamPosition;
 pub(crate) use service_thread::ServiceThread;
 pub(crate) use stream_queues::{Key, Polled, StreamQueues};

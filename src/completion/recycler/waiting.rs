@@ -78,8 +78,8 @@ impl<'a, T: Send + 'static> Take<'a, T> {
     /// Loans may have been given to timelines, which nobody else polls while we wait.
     fn collect_loans(&mut self, will_wait: bool) -> Option<Grant<T>> {
         let RecyclerStats { total, lent, .. } = self.store.lock().stock.stats();
-        let kept = (lent > 0).then(|| collect_finished(TypeId::of::<Recycled<T>>()))?;
-        let would_hang = will_wait && kept.behind_capture >= total;
+        let behind_capture = (lent > 0).then(|| collect_finished(TypeId::of::<Recycled<T>>()))?;
+        let would_hang = will_wait && behind_capture >= total;
         self.pick_up().or(would_hang.then_some(Grant::Failure(Error::Captured)))
     }
 

@@ -17,7 +17,7 @@ use super::stream_state::StreamState;
 use crate::backend::Backend;
 use crate::completion::fence::Effort;
 use crate::deferred::{
-    Cleanup, Disposable, Keeper, Remaining, StreamPosition, ThreadRole, add_keeper, is_disposing,
+    Cleanup, Disposable, Keeper, StreamPosition, ThreadRole, add_keeper, is_disposing,
 };
 use crate::error::Error;
 
@@ -35,13 +35,13 @@ impl<B: Backend> StreamKeeper<B> {
 
 impl<B: Backend> Keeper for StreamKeeper<B> {
     fn queue(&self) -> Option<usize> {
-        (self.0.state.kept.oldest() < u64::MAX).then(|| Arc::as_ptr(&self.0.state).addr())
+        (!self.0.state.kept.is_empty()).then(|| Arc::as_ptr(&self.0.state).addr())
     }
 
-    fn take_finished(&self, wanted: TypeId, remaining: &mut Remaining) -> Vec<Box<dyn Send>> {
+    fn take_finished(&self, wanted: TypeId, behind_capture: &mut usize) -> Vec<Box<dyn Send>> {
         let (follower, state @ StreamState { progress, kept, .. }) = (&*self.0, &*self.0.state);
         // The stream's own calls report its errors. To a visitor they only mean that nothing comes.
-        let mut outcome = progress.release_finished_events();
+        let outcome = progress.release_finished_events();
         let is_clear = matches!(follower.is_clear_of_captures(), Ok(true));
         // The thread that works on the stream is not about to begin a capture, since it is here.
         let is_own_thread = kept.was_fed_here();
@@ -53,18 +53,13 @@ impl<B: Backend> Keeper for StreamKeeper<B> {
                 || kept.count(|number, kind| kind == wanted && number > covered) > 0
         };
         if may_touch && ThreadRole::may_record() && kept.newest() > covered && is_record_due() {
-            outcome = outcome.and_then(|()| follower.prove_or_flush());
+            let _ = outcome.and_then(|()| follower.prove_or_flush());
         }
         let left_lying = if is_own_thread { u64::MAX } else { state.a_while_ago().passed };
         let choose = |number, kind| kind == wanted || (may_touch && number <= left_lying);
         let finished = kept.take_chosen(progress.passed(), choose);
-        let covered = progress.covered();
-        let is_coming = |number, kind| kind == wanted && (is_clear || number <= covered);
-        if outcome.is_ok() {
-            remaining.coming += kept.count(is_coming);
-        }
         if is_own_thread && !is_clear {
-            remaining.behind_capture += kept.count(|number, kind| !is_coming(number, kind));
+            *behind_capture += kept.count(|number, kind| kind != wanted || number > covered);
         }
         finished
     }

@@ -3,6 +3,7 @@
 use std::any::TypeId;
 use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
+use std::sync::Arc;
 
 use crate::deferred::ThreadRole;
 use crate::sync::Ordering::Relaxed;
@@ -42,6 +43,8 @@ struct Queue {
     /// By number, and then by arrival.
     values: BTreeMap<(u64, u64), KeptValue>,
     arrivals: u64,
+    /// Cloned for each batch of values that has been taken out, and is still being dropped.
+    being_dropped: Arc<()>,
     /// The application's thread that last added a value.
     last_thread: Option<usize>,
 }
@@ -67,6 +70,12 @@ impl Kept {
         self.oldest.load(Relaxed)
     }
 
+    /// Whether every value has been dropped. One that another thread has only taken out is not back yet.
+    pub(super) fn is_empty(&self) -> bool {
+        let queue = lock(&self.queue);
+        queue.values.is_empty() && Arc::strong_count(&queue.being_dropped) == 1
+    }
+
     pub(super) fn newest(&self) -> u64 {
         lock(&self.queue).values.last_key_value().map_or(0, |((number, _), _)| *number)
     }
@@ -87,7 +96,8 @@ impl Kept {
         passed: u64,
         choose: impl Fn(u64, TypeId) -> bool,
     ) -> Vec<Box<dyn Send>> {
-        let (values, mut taken, mut left) = (&mut lock(&self.queue).values, Vec::new(), Vec::new());
+        let Queue { values, being_dropped, .. } = &mut *lock(&self.queue);
+        let (mut taken, mut left) = (Vec::new(), Vec::new());
         while let Some(entry) = values.first_entry().filter(|entry| entry.key().0 <= passed) {
             match entry.remove_entry() {
                 ((number, _), value) if choose(number, value.kind) => {
@@ -97,6 +107,9 @@ impl Kept {
             }
         }
         values.extend(left);
+        if !taken.is_empty() {
+            taken.push(Box::new(Arc::clone(being_dropped)));
+        }
         self.oldest.store(values.keys().next().map_or(u64::MAX, |key| key.0), Relaxed);
         taken
     }

@@ -7,7 +7,9 @@ use std::time::Duration;
 use gpu_event_pool::host::{Call, Host, HostStream};
 use gpu_event_pool::{Allocation, Allocator, Error, EventPool, MemoryPool, Reactor};
 
-use crate::lab::{PATIENCE, blocks_until_open, eventually, on_threads, shut};
+use crate::lab::{
+    GLANCE, PATIENCE, blocks_until_open, drain, eventually, in_own_process, on_threads, shut,
+};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -327,4 +329,31 @@ fn a_thousand_threads_share_a_budget_with_a_page_to_spare_for_each_stream() {
     let stats = memory.stats();
     assert_eq!((stats.in_use, stats.hits + stats.misses), (0, 3000));
     assert!(stats.peak_held <= BUDGET + BUDGET / 8, "{stats:?}");
+}
+
+#[test]
+fn a_block_that_another_thread_is_just_dropping_for_its_timeline_is_not_refused() {
+    struct SlowToDrop(std::sync::mpsc::Sender<()>);
+    impl Drop for SlowToDrop {
+        fn drop(&mut self) {
+            self.0.send(()).unwrap();
+            std::thread::sleep(GLANCE / 4);
+        }
+    }
+    const BUDGET: usize = 1 << 20;
+    in_own_process(|| {
+        let host = gpu_event_pool::host::Host::new();
+        let pool = gpu_event_pool::EventPool::new(host.clone()).unwrap();
+        let timeline = pool.timeline(host.stream().unwrap()).unwrap();
+        let memory = MemoryPool::builder(&pool).budget(BUDGET).build().unwrap();
+        let allocator = memory.allocator(timeline.stream().clone()).unwrap();
+        let ((report, is_dropping), gate) = (std::sync::mpsc::channel(), shut(timeline.stream()));
+        timeline.keep_until_done((SlowToDrop(report), allocator.alloc(BUDGET).unwrap())).unwrap();
+        drain(timeline.stream(), gate);
+        std::thread::scope(|scope| {
+            scope.spawn(|| timeline.poll().unwrap());
+            is_dropping.recv().unwrap();
+            drop(allocator.alloc(BUDGET).unwrap());
+        });
+    });
 }
