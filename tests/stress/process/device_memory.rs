@@ -27,15 +27,17 @@ fn streams_that_come_and_go_leave_nothing_on_the_heap() {
             let block = memory.allocator(stream.clone()).unwrap().alloc(1 << 20).unwrap();
             stream.launch(move || drop(block)).unwrap();
             stream.synchronize().unwrap();
+            drop(stream);
+            // The pool's lists grow with the most streams alive at once, which a slow cleanup would raise.
+            assert!(gpu_event_pool::wait_for_cleanup(PATIENCE));
         };
         let bytes_after = |requests| {
             (0..requests).for_each(request);
-            eventually(|| memory.stats().cached == 0);
-            assert!(gpu_event_pool::wait_for_cleanup(PATIENCE));
+            assert_eq!(memory.stats().cached, 0);
             live_bytes()
         };
         let warm = bytes_after(20);
-        assert!(bytes_after(300) <= warm + 8192);
+        assert!(bytes_after(300) <= warm + 4096);
     });
 }
 
