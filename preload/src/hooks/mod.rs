@@ -150,7 +150,7 @@ hooks! {
         => |call| PINNED.allocate(address, bytes, flags as usize, || call.forward());
     cuMemAllocHost_v2(address: Output<Address>, bytes: usize)
         => |call| PINNED.allocate(address, bytes, NO_FLAGS, || call.forward());
-    cuMemFreeHost(address: Address) => |call| PINNED.free(address, || call.forward());
+    cuMemFreeHost(address: Address) => |call| memory::free_pinned(address, || call.forward());
 
     // Calls that ask about a block, change it or export it.
     cuPointerGetAttribute(value, attribute: c_uint, address: Address) => |call| {

@@ -19,12 +19,13 @@ use crate::context;
 use crate::driver::{Address, Handle, Status};
 
 /// `cuMemFree`, which also takes stream-ordered blocks.
-pub fn free(address: Address, call: impl FnOnce() -> Status) -> Status {
-    if DEVICE.knows(address) {
-        DEVICE.free(address, call)
-    } else {
-        ordered::free_now(address, call)
-    }
+pub fn free(address: Address, call: impl Fn() -> Status) -> Status {
+    DEVICE.free(address, &call).unwrap_or_else(|| ordered::free_now(address, call))
+}
+
+/// `cuMemFreeHost`.
+pub fn free_pinned(address: Address, call: impl Fn() -> Status) -> Status {
+    PINNED.free(address, &call).unwrap_or_else(call)
 }
 
 /// `cuMemFreeAsync`, which also takes plain blocks.

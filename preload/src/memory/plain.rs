@@ -46,6 +46,13 @@ pub struct Plain {
     is_used: AtomicBool,
 }
 
+/// Gives `None` if the block is not in the books.
+fn is_worth_keeping(books: &Books, address: Address) -> Option<bool> {
+    let Block { state, is_unique, .. } = *books.get(address)?;
+    let is_crowded = || books.most_blocks_in_page(address) > MOST_IN_A_PAGE;
+    Some(state == State::Lent && !is_unique && !is_crowded() && !bound::is_paused())
+}
+
 impl Plain {
     const fn new(
         is_pinned: bool,
@@ -93,8 +100,14 @@ impl Plain {
         self.calls.creates.serve(|| address.answer(take), really_allocate)
     }
 
+    /// Asking this first spares the lock where nothing is ever reused. It is sure to see a block that was
+    /// shelved before this thread last had the lock.
+    fn holds_any(&self) -> bool {
+        self.held.load(Relaxed) != 0
+    }
+
     fn take(&self, current: &Context, request: &Request) -> Option<Address> {
-        let mut books = self.books.lock();
+        let mut books = self.holds_any().then(|| self.books.lock())?;
         let address = books.lend(current.device as u64, request)?;
         let may_be_zeroing = !self.is_pinned && books.get(address)?.is_zeroed;
         drop(books);
@@ -159,37 +172,34 @@ impl Plain {
         status
     }
 
-    pub fn free(&self, address: Address, call: impl FnOnce() -> Status) -> Status {
+    /// Gives `None`, and does nothing, if the block is not in our books.
+    pub(super) fn free(&self, address: Address, call: impl FnOnce() -> Status) -> Option<Status> {
+        let is_wanted = is_worth_keeping(&self.books.lock(), address)?;
         let really_free = || {
             if !self.leave_to_driver(address) {
                 return INVALID_VALUE;
             }
             let status = call();
-            if status == SUCCESS {
+            // Whoever shelves a block in this page from now on tidies it.
+            if status == SUCCESS && self.holds_any() {
                 self.tidy(self.books.lock(), address);
             }
             status
         };
-        self.calls.destroys.serve(|| self.keep(address), really_free)
+        Some(self.calls.destroys.serve(|| is_wanted.then(|| self.keep(address))?, really_free))
     }
 
     fn keep(&self, address: Address) -> Option<Status> {
         // With several contexts, the driver's free may wait for others too.
         let context = self.context().filter(|_| context::is_only_one())?;
         (!ledger::HAS_POOL_SLACK.load(Relaxed)).then_some(())?;
-        let lock_if_wanted = || {
-            let books = self.books.lock();
-            let Block { device, state, is_unique, .. } = *books.get(address)?;
-            let is_wanted = device == context.device && state == State::Lent && !is_unique;
-            let is_crowded = books.most_blocks_in_page(address) > MOST_IN_A_PAGE;
-            (is_wanted && !is_crowded && !bound::is_paused()).then_some(books)
-        };
-        drop(lock_if_wanted()?);
         // SAFETY: it only runs while no capture is open or can begin.
         let barrier = || unsafe { driver::cuCtxSynchronize() }.err().unwrap_or(SUCCESS);
         let waited = || ledger::synchronize(Waited::Context(context.handle()), barrier);
         threads::uncancellable(|| capture::excluded(waited)).filter(|&status| status == SUCCESS)?;
-        let mut books = lock_if_wanted()?;
+        let mut books = self.books.lock();
+        (is_worth_keeping(&books, address)? && books.get(address)?.device == context.device)
+            .then_some(())?;
         books.shelve(address, 0);
         // Under the same lock, or another thread could take the block before it has been zeroed.
         self.tidy(books, address);
@@ -267,7 +277,7 @@ impl Plain {
         let mut devices: Vec<_> =
             self.books.lock().owners().map(|(_, owner)| owner.device).collect();
         devices.retain(|&device| {
-            let must_stay = self.held.load(Relaxed) != 0 && !is_safe(device);
+            let must_stay = self.holds_any() && !is_safe(device);
             if !must_stay {
                 let mut books = self.books.lock();
                 let withdrawn = books.withdraw_shelved(device as u64, usize::MAX);
@@ -291,7 +301,7 @@ impl Plain {
         status
     }
 
-    pub(super) fn knows(&self, address: Address) -> bool {
+    fn knows(&self, address: Address) -> bool {
         self.books.lock().get(address).is_some()
     }
 
@@ -309,7 +319,7 @@ impl Plain {
     }
 
     pub(super) fn is_freed(&self, address: Address) -> bool {
-        self.held.load(Relaxed) != 0 && self.books.lock().is_freed(address)
+        self.holds_any() && self.books.lock().is_freed(address)
     }
 
     pub(super) fn make_unique(&self, address: Address) {
