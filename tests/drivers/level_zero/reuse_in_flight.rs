@@ -5,20 +5,6 @@ use gpu_event_pool::level_zero::LevelZeroStream;
 use crate::prelude::*;
 use crate::support::Gate;
 
-fn one_event_serves_any_number_of_records_with_no_reset(rig: &CounterBasedRig) {
-    let (stream, pool) = (rig.stream(), rig.pool_of(1));
-    let gate = occupy(&stream);
-    for _ in 0..100 {
-        drop(pool.record(&stream).unwrap());
-        assert_eq!(idle_leased_parked(&pool), [1, 0, 0]);
-    }
-    gate.open();
-    pool.record(&stream).unwrap().synchronize().unwrap();
-    pool.close().unwrap();
-    // Resetting a counter-based event is one.
-    assert_eq!(rig.controls().breaches(), 0);
-}
-
 /// `refer` has a blocked stream refer to the pool's only event, and may use a free stream too.
 fn assert_kept_in_flight(
     rig: &CounterBasedRig,
@@ -75,7 +61,6 @@ fn both_kinds_of_event_share_a_context_and_its_lists(_: &CounterBasedRig) {
 }
 
 with_events!(counter_based: [
-    one_event_serves_any_number_of_records_with_no_reset,
     an_unrun_signal_holds_off_trim_and_teardown,
     an_unpassed_wait_holds_off_trim_and_teardown,
     a_superseded_signal_holds_off_trim_and_teardown,

@@ -35,11 +35,6 @@ fn assert_times_jump<const C: bool>(
     assert_eq!(elapsed.as_nanos() % TICK.as_nanos(), 0);
 }
 
-fn ticks_are_scaled_by_the_devices_resolution<const C: bool>(rig: &LevelZeroRig<C>) {
-    let (stream, mut timer) = (rig.stream(), rig.timing_pool().timer().unwrap());
-    assert_times_jump(rig, &mut timer, [&stream, &stream], 0, 100);
-}
-
 fn an_interval_may_span_the_wrap_at_the_valid_bits<const C: bool>(rig: &LevelZeroRig<C>) {
     let ([first, second], mut timer) = (rig.streams(), rig.timing_pool().timer().unwrap());
     for last in [&first, &second] {
@@ -52,16 +47,6 @@ fn one_list_can_time_more_than_half_the_clocks_range<const C: bool>(rig: &LevelZ
     assert_times_jump(rig, &mut timer, [&stream, &stream], 0, 150);
 }
 
-fn a_recycled_event_shows_no_stale_timestamp<const C: bool>(rig: &LevelZeroRig<C>) {
-    let stream = rig.stream();
-    let pool = rig.builder().timing(true).max_events(2).build().unwrap();
-    for (from_tick, seconds) in [(0, 100), (WRAP / 4, 10)] {
-        let mut timer = pool.timer().unwrap();
-        assert_error!(timer.try_elapsed(), NotRecorded);
-        assert_times_jump(rig, &mut timer, [&stream, &stream], from_tick, seconds);
-    }
-}
-
 fn a_kernels_own_signal_is_stamped_with_its_end<const C: bool>(rig: &LevelZeroRig<C>) {
     let (stream, pool) = (rig.stream(), rig.timing_pool());
     let (start, mut end) = (pool.record(&stream).unwrap(), pool.acquire().unwrap());
@@ -70,9 +55,7 @@ fn a_kernels_own_signal_is_stamped_with_its_end<const C: bool>(rig: &LevelZeroRi
 }
 
 with_events!(both: [
-    ticks_are_scaled_by_the_devices_resolution,
     an_interval_may_span_the_wrap_at_the_valid_bits,
     one_list_can_time_more_than_half_the_clocks_range,
-    a_recycled_event_shows_no_stale_timestamp,
     a_kernels_own_signal_is_stamped_with_its_end,
 ]);

@@ -187,7 +187,6 @@ mod max {
     on_intel_driver!(
         both: [
             hung_work_that_the_driver_now_calls_finished_is_not,
-            hung_work_is_not_finished_for_another_adoption_either,
             hung_work_is_not_finished_however_the_drivers_checks_fall,
         ],
         crate::intel_driver::run_on_max

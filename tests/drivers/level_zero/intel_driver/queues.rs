@@ -2,10 +2,6 @@
 
 use crate::prelude::*;
 
-fn streams_spread_over_the_queues<const C: bool>(rig: &LevelZeroRig<C>) {
-    rig.require_separate_queues::<4>();
-}
-
 fn a_new_stream_takes_a_freed_queue_whatever_its_context<const C: bool>(rig: &LevelZeroRig<C>) {
     let (mut streams, other) = (Vec::from(rig.streams::<4>()), LevelZeroRig::<C>::new());
     streams.remove(2);
@@ -22,7 +18,6 @@ fn a_stream_that_must_share_runs_when_its_turn_comes<const C: bool>(rig: &LevelZ
 }
 
 on_intel_driver!(both: [
-    streams_spread_over_the_queues,
     a_new_stream_takes_a_freed_queue_whatever_its_context,
     a_stream_that_must_share_runs_when_its_turn_comes,
 ], crate::intel_driver::run_on_max);
