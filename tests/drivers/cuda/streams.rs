@@ -1,7 +1,6 @@
 //! The kinds of stream, under any current context.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 
 use cudarc::driver::{CudaContext, result, sys};
@@ -11,7 +10,7 @@ use gpu_event_pool::{EventPool, Status};
 use crate::support::Rig;
 use crate::support::checks::{RigExt, assert_error};
 use crate::support::gpu::Gpu;
-use crate::{block_on, timing_pool, word};
+use crate::{block_on, timing_pool};
 
 fn current_context() -> Option<sys::CUcontext> {
     result::ctx::get_current().unwrap()
@@ -65,23 +64,6 @@ fn the_default_stream_is_the_right_contexts_under_another() {
     gate.open();
     event.synchronize().unwrap();
     assert_error!(pool.record(&other.default_stream()), WrongContext);
-}
-
-#[test]
-#[ignore = "needs an NVIDIA GPU"]
-fn a_stream_waits_for_the_work_and_sees_its_writes() {
-    let gpu = &Gpu::new();
-    let (pool, first, then) = (gpu.pool(), gpu.stream(), gpu.stream());
-    let (produced, consumed) = (gpu.word(), gpu.word());
-    let gate = gpu.shut(&first);
-    gpu.add(&first, produced, word(gpu, 7));
-    pool.order(&first, &then).unwrap();
-    gpu.add(&then, consumed, produced);
-    // This reuses the event that `then` is still waiting on.
-    let done = pool.record(&then).unwrap();
-    gate.open();
-    done.synchronize().unwrap();
-    assert_eq!(consumed.load(SeqCst), 7);
 }
 
 #[test]

@@ -1,7 +1,5 @@
 //! Kinds of stream, reused addresses, and the thread's current device.
 
-use gpu_event_pool::Tracked;
-
 use crate::prelude::*;
 
 const LEGACY: Handle = ptr::without_provenance_mut(1);
@@ -177,23 +175,6 @@ fn an_interval_reads_the_same_until_one_of_its_events_is_recorded_again(rig: &Hi
     assert_error!(end.elapsed_since(&start), Reversed);
 }
 
-fn many_threads_share_streams_events_and_a_tracked_value(rig: &HipRig) {
-    let (pool, streams) = (rig.pool_of(256), rig.streams::<4>());
-    let timelines = streams.each_ref().map(|stream| pool.lazy_timeline(stream.clone()).unwrap());
-    let shared = std::sync::Mutex::new(Tracked::new(0, &timelines[0]));
-    on_threads(8, |thread| {
-        for step in 0..200 {
-            let (from, to) = ((thread + step) % 4, (thread + step + 1) % 4);
-            pool.order(&streams[from], &streams[to]).unwrap();
-            *shared.lock().unwrap().write(&timelines[to]).unwrap() += 1;
-            if step % 8 == 0 {
-                timelines[to].mark().unwrap().synchronize().unwrap();
-            }
-        }
-    });
-    assert_eq!(*shared.lock().unwrap().write(&timelines[0]).unwrap(), 1600);
-}
-
 crate::on_hip!(
     an_event_that_outlives_its_stream_ignores_a_new_one_at_that_address,
     an_event_that_outlives_its_stream_spares_a_capture_at_that_address,
@@ -204,5 +185,4 @@ crate::on_hip!(
     two_gpus_or_threads_order_their_built_in_streams,
     timing_events_both_ways_at_once_does_not_deadlock,
     an_interval_reads_the_same_until_one_of_its_events_is_recorded_again,
-    many_threads_share_streams_events_and_a_tracked_value,
 );

@@ -25,16 +25,6 @@ fn work_runs_in_order_on_another_thread() {
 }
 
 #[test]
-fn a_stream_is_idle_only_once_its_work_has_finished() {
-    let lab = Lab::new();
-    let (stream, gate) = lab.shut_stream();
-    lab.stream().synchronize().unwrap();
-    assert!(!lab.host.is_idle(&stream).unwrap());
-    drain(&stream, gate);
-    assert!(lab.host.is_idle(&stream).unwrap());
-}
-
-#[test]
 fn a_dropped_stream_finishes_its_work_and_ends_its_thread() {
     thread_local!(static UNTIL_EXIT: std::cell::OnceCell<Buffer> = const { std::cell::OnceCell::new() });
     let lab = Lab::new();

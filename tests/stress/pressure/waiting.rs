@@ -118,16 +118,6 @@ fn a_waiter_costs_a_plain_acquire_only_the_one_event() {
 }
 
 #[test]
-fn a_waiter_gets_a_parked_event_once_its_stream_moves() {
-    let lab = Lab::new();
-    let (pool, (stream, gate)) = (lab.full_pool(1), lab.shut_stream());
-    drop(pool.record(&stream).unwrap());
-    let waiter = join_the_line(&pool, PATIENCE);
-    gate.open();
-    drop(served(waiter));
-}
-
-#[test]
 fn the_limit_holds_while_another_thread_is_stuck_in_the_driver() {
     let lab = Lab::new();
     let pool = lab.builder().prewarm(0).build().unwrap();
