@@ -1,5 +1,6 @@
 //! Reclaiming, when many threads want to or many streams are stuck.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
@@ -39,20 +40,25 @@ fn threads_that_retry_at_the_cap_are_answered_in_turn() {
     assert!(overtaken_by[CALLS * 3 / 4] <= 2 * THREADS, "{overtaken_by:?}");
 }
 
+/// A thread keeps its stream shut until it is refused, so every event is parked and the cap is met.
 #[test]
 fn every_thread_gets_events_that_are_parked_on_healthy_streams() {
     let lab = Lab::new();
     let (pool, streams) = (lab.full_pool(64), [(); THREADS].map(|()| lab.stream()));
     let served = [(); THREADS].map(|()| AtomicUsize::new(0));
+    let gates = [(); THREADS].map(|()| Mutex::new(None));
     let retry = |index: usize| {
-        let stream = &streams[index];
+        let (stream, mut gate) = (&streams[index], gates[index].lock().unwrap());
         match pool.acquire() {
             Ok(mut event) => {
-                stream.launch(|| thread::sleep(Duration::from_micros(100))).unwrap();
+                gate.get_or_insert_with(|| shut(stream));
                 event.record(stream).unwrap();
                 served[index].fetch_add(1, Relaxed);
             }
-            refusal => assert_exhausted(refusal),
+            refusal => {
+                assert_exhausted(refusal);
+                *gate = None;
+            }
         }
     };
     let all_are_served = || served.iter().all(|count| count.load(Relaxed) >= 100);
