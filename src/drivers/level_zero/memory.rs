@@ -19,6 +19,10 @@ use crate::Error;
 use crate::backend::MEMORY_ALIGNMENT;
 use crate::sync::{Mutex, PerProcess, lock};
 
+/// Intel's driver may cut blocks of up to 2 MiB from one shared allocation. Evicting one then unmaps all of
+/// that, under whatever kernels use it. So for a smaller block than this, we try the room with another.
+const NEVER_SHARED: usize = 4 << 20;
+
 /// The bytes that we hold on each device. All contexts and pools of the process share its memory.
 static HELD: PerProcess<Mutex<HashMap<Handle, u64>>> = PerProcess::new();
 
@@ -26,39 +30,50 @@ static HELD: PerProcess<Mutex<HashMap<Handle, u64>>> = PerProcess::new();
 pub(super) fn allocate(device: &Device, bytes: usize) -> Result<Option<u64>, Error> {
     let Some(claim) = Claim::new(device, bytes)? else { return Ok(None) };
     check_size(device, bytes)?;
+    let block = if bytes >= NEVER_SHARED {
+        create_where_resident(device, bytes)
+    } else {
+        create_where_resident(device, NEVER_SHARED).and_then(|trial| {
+            // SAFETY: it is new, and nobody else has seen it.
+            unsafe { free_unseen(device, trial) };
+            create_block(device, bytes)
+        })
+    };
+    Ok(address_of(block)?.inspect(|_| std::mem::forget(claim)))
+}
+
+fn create_block(device: &Device, bytes: usize) -> Result<Handle, Error> {
     let description = ze_device_mem_alloc_desc_t {
         stype: ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC,
         ..Default::default()
     };
     let (context, handle) = (device.context, device.handle);
     // SAFETY: the handles and the description are valid.
-    let block = create(|out| unsafe {
+    create(|out| unsafe {
         LOADER.zeMemAllocDevice(context, &description, bytes, MEMORY_ALIGNMENT, handle, out)
-    });
-    // SAFETY: the block is new, and has that size.
-    let block = block.and_then(|block| unsafe { check_room_or_free(device, block, bytes) });
-    Ok(address_of(block)?.inspect(|_| std::mem::forget(claim)))
+    })
 }
 
-/// The block does not stay resident. On i915 the driver would name it in every submission, and its free
-/// would then wait for the work of every stream.
-///
-/// # Safety
-/// The block has this size, is of this device, and nobody else has seen it.
-unsafe fn check_room_or_free(
-    device: &Device,
-    block: Handle,
-    bytes: usize,
-) -> Result<Handle, Error> {
-    let (context, handle) = (device.context, device.handle);
-    // SAFETY: passed on from the caller.
+/// Fails unless the new block can be made resident. It does not stay so: on i915 the driver would name it in
+/// every submission, and its free would then wait for the work of every stream.
+fn create_where_resident(device: &Device, bytes: usize) -> Result<Handle, Error> {
+    debug_assert!(bytes >= NEVER_SHARED);
+    let (context, handle, block) = (device.context, device.handle, create_block(device, bytes)?);
+    // SAFETY: the block has that size and an allocation to itself, and nobody else has seen it.
     unsafe {
-        let outcome = (LOADER.zeContextMakeMemoryResident(context, handle, block.0, bytes))
-            .and_then(|()| LOADER.zeContextEvictMemory(context, handle, block.0, bytes));
-        if outcome.is_err() && LOADER.zeMemFree(context, block.0).is_err() {
-            device.leak(block);
-        }
-        outcome.map(|()| block)
+        (LOADER.zeContextMakeMemoryResident(context, handle, block.0, bytes))
+            .and_then(|()| LOADER.zeContextEvictMemory(context, handle, block.0, bytes))
+            .inspect_err(|_| free_unseen(device, block))
+            .map(|()| block)
+    }
+}
+
+/// # Safety
+/// The block is of this device, and nobody else has seen it.
+unsafe fn free_unseen(device: &Device, block: Handle) {
+    // SAFETY: passed on from the caller.
+    if unsafe { LOADER.zeMemFree(device.context, block.0) }.is_err() {
+        device.leak(block);
     }
 }
 
@@ -132,8 +147,8 @@ fn check_size(device: &Device, bytes: usize) -> Result<(), Error> {
         return Ok(());
     }
     Err(Error::unsupported(format!(
-        "this needs one allocation of {bytes} bytes, and the device's maxMemAllocSize is {limit}; \
-         use several smaller blocks"
+        "in whole pages this needs one allocation of {bytes} bytes, and the device's maxMemAllocSize is \
+         {limit}; use several smaller blocks"
     )))
 }
 

@@ -17,6 +17,8 @@ use crate::handle::Handle;
 pub const DEVICE_MEMORY: u64 = 1 << 40;
 /// The bytes that each context may have resident. It is as if other programs held the rest.
 const CAPACITY: usize = 1 << 30;
+/// Intel's driver may cut blocks up to this size from one allocation, which it evicts as a whole.
+const LARGEST_SHARED_BLOCK: usize = 2 << 20;
 pub const LARGEST_BLOCK: usize = 3 << 29;
 
 pub unsafe extern "C" fn allocate(
@@ -81,6 +83,8 @@ fn set_resident(
         check_device(device)?;
         let is_live = state.memory.contains_key(&block.addr());
         require!(is_live, INVALID_ARGUMENT, "{block:?} is not a live block of memory");
+        let is_shared = (1..=LARGEST_SHARED_BLOCK).contains(&size);
+        require!(!is_shared, INVALID_ARGUMENT, "evicting {block:?} would evict its neighbours too");
         check_room(&state, size.saturating_sub(state.memory[&block.addr()].0))?;
         state.memory.entry(block.addr()).and_modify(|(resident, _)| *resident = size);
         Ok(())
