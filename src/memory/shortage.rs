@@ -20,6 +20,9 @@ const MOST_WAITS: usize = 64;
 /// A block counts as in use while a timeline or a graph keeps it. Those let go a moment after their work
 /// has ended, and we cannot tell what a timeline's values hold. So they get this long, and no longer.
 const TIME_FOR_KEEPERS: Duration = Duration::from_millis(100);
+/// A drop in a callback or a capture gets no event, and its pages are then finished only once their stream
+/// is idle. A stream that replays graphs may never be, so it gets this long.
+const TIME_FOR_IDLE_STREAMS: Duration = Duration::from_secs(1);
 
 /// Where room for a request would have to come from.
 enum Room {
@@ -41,7 +44,7 @@ enum Outcome {
 #[derive(Clone, Copy, PartialEq)]
 enum Retry {
     Yes,
-    IfAnyIsPending,
+    IfAnyIsPending { awaits_idle_streams: bool },
     No,
 }
 
@@ -79,8 +82,10 @@ impl<B: Backend> Store<B> {
             }
             arena.record();
             let arenas = self.arenas();
-            let is_pending =
-                |(it, serial): &(Arc<Arena<B>>, Serial)| it.state().is_pending(*serial);
+            let awaits_idle_streams = pace.waited() < TIME_FOR_IDLE_STREAMS;
+            let is_pending = |(it, serial): &(Arc<Arena<B>>, Serial)| {
+                it.state().is_worth_waiting_for(*serial, awaits_idle_streams)
+            };
             awaited.retain(is_pending);
             if awaited.is_empty() {
                 let so_far =
@@ -92,7 +97,7 @@ impl<B: Backend> Store<B> {
             let retry = match () {
                 () if !may_wait || waits > MOST_WAITS || polled.is_err() => Retry::No,
                 () if awaits_keepers => Retry::Yes,
-                () => Retry::IfAnyIsPending,
+                () => Retry::IfAnyIsPending { awaits_idle_streams },
             };
             match self.use_every_page(arena, request, retry)? {
                 Outcome::Served(block) => return Ok(Some(block)),
@@ -126,11 +131,13 @@ impl<B: Backend> Store<B> {
         let arenas;
         let mut supply = self.supply();
         arenas = self.arenas();
-        let (size, mut stranded, mut is_pending) = (request.in_use, 0, false);
+        let (size, mut stranded, mut is_last) = (request.in_use, 0, retry != Retry::Yes);
         for other in &arenas {
             let mut state = other.state();
             // If we asked afterwards, pages that finished in between would be neither taken nor awaited.
-            is_pending |= state.is_pending(Serial::MAX);
+            if let Retry::IfAnyIsPending { awaits_idle_streams } = retry {
+                is_last &= !state.is_worth_waiting_for(Serial::MAX, awaits_idle_streams);
+            }
             state.give_up_pages(&mut supply.spare, u64::MAX);
             stranded += state.stranded();
         }
@@ -138,7 +145,6 @@ impl<B: Backend> Store<B> {
             return Ok(Outcome::Served(block));
         }
         // Splitting a hole that does not suit can pin down a plain allocation, so there we wait first.
-        let is_last = retry == Retry::No || (retry == Retry::IfAnyIsPending && !is_pending);
         if is_last || self.rules.is_mapped {
             let mut state = arena.state();
             if !state.borrow_from_other_side(size, true) {

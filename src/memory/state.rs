@@ -206,7 +206,14 @@ impl<B: Backend> State<B> {
     /// Whether polling alone is sure to release something from before that serial. A mark with no event
     /// counts only while an errand is asking its stream.
     pub(super) fn is_pending(&self, serial: Serial) -> bool {
-        let is_asked = self.errand.is_some_and(|it| it.may_ask_streams) && !self.is_behind_capture;
+        self.is_worth_waiting_for(serial, true)
+    }
+
+    /// Like `is_pending`, for a caller that may have given up on streams going idle.
+    pub(super) fn is_worth_waiting_for(&self, serial: Serial, awaits_idle_streams: bool) -> bool {
+        let is_asked = awaits_idle_streams
+            && self.errand.is_some_and(|it| it.may_ask_streams)
+            && !self.is_behind_capture;
         let blocks = self.pending.waiting().iter().take_while(|it| it.serial < serial);
         !self.is_graphs
             && (self.pending.marks_before(serial).any(|mark| is_asked || mark.has_event())
