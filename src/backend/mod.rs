@@ -180,6 +180,13 @@ pub unsafe trait Backend: Clone + Send + Sync + 'static {
         false
     }
 
+    /// For a lent stream, a handle that is safe to use after the stream has been given back. That waits
+    /// until the stream is idle, and from then on the handle says so, and refuses work.
+    #[doc(hidden)]
+    fn outlasting_handle(&self, _stream: &Self::Stream) -> Option<Arc<Self::Stream>> {
+        None
+    }
+
     /// Whether holding this handle keeps its stream from being destroyed.
     #[doc(hidden)]
     fn keeps_stream_alive(&self, _stream: &Self::Stream) -> bool {

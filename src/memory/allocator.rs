@@ -10,9 +10,10 @@ use super::returns::GraphArena;
 use super::store::Store;
 use super::thread_exit;
 use crate::backend::{Backend, MemoryKind, StreamId};
-use crate::deferred::{Disposable, ThreadRole, WeakMap};
+use crate::deferred::{Disposable, WeakMap};
 use crate::error::Error;
 use crate::pool::EventPool;
+use crate::sync::Ordering::Relaxed;
 use crate::sync::{Mutex, lock};
 
 /// Allocates memory for the work of one stream. From
@@ -68,7 +69,9 @@ impl<B: Backend> OpenPool<B> {
     pub(super) fn open(self: &Arc<Self>, stream: Arc<B::Stream>) -> Result<Allocator<B>, Error> {
         self.device.origin.check("memory pool")?;
         let own = Arc::new(OwnStream::new(&self.events, &stream)?);
-        let hold = if own.is_lent() { Disposable::handle } else { Disposable::new };
+        let backend = self.events.backend();
+        let is_lent = backend.borrows_context() || backend.borrows_stream(&stream);
+        let hold = if is_lent { Disposable::handle } else { Disposable::new };
         let open = self.by_stream.get_or_add((own.id().bits(), 0), || {
             Arc::new(OpenArena {
                 arena: self.device.add_arena(Some(Arc::clone(&own)), None, self.most_cached),
@@ -148,16 +151,15 @@ impl<B: Backend> Drop for OpenArena<B> {
         if pool.device.origin.is_inherited() {
             return std::mem::forget((Arc::clone(arena), Arc::clone(pool)));
         }
-        own.follower.lose_allocator();
         arena.settle();
+        own.follower.lose_allocator();
         pool.device.close(arena);
-        // In any other role, this very thread may be the visitor.
-        if own.is_lent() && ThreadRole::current() == ThreadRole::Caller {
-            pool.device.wait_for_visitors(arena);
-        }
         // Pinned blocks may be waiting for the stream, and would keep it until the next one is dropped.
         if !pool.pinned_arena.state().pending.waiting().is_empty() {
-            pool.pinned.start_errand(&pool.pinned_arena, Purpose::Poll);
+            // Only an errand can record on a per-thread stream's stand-in, if we could not.
+            let needs_record = own.is_per_thread() && own.owes_record.load(Relaxed);
+            let purpose = if needs_record { Purpose::FinishDrop } else { Purpose::Poll };
+            pool.pinned.start_errand(&pool.pinned_arena, purpose);
         }
     }
 }

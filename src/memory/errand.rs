@@ -62,7 +62,7 @@ impl<B: Backend> Store<B> {
         self.start_errand(arena, Purpose::FinishDrop);
     }
 
-    /// It never waits, unless this is the end of a stream or context that was lent with no owner.
+    /// It never waits, unless this is an arena's end in a context that was lent with no owner.
     pub(super) fn start_errand(self: &Arc<Self>, arena: &Arc<Arena<B>>, purpose: Purpose) {
         let mut state = arena.state();
         let (earlier, now) = (state.errand, state.pending.take_serial());
@@ -74,8 +74,8 @@ impl<B: Backend> Store<B> {
             may_ask_streams: purpose == Purpose::FinishDrop
                 || earlier.is_some_and(|it| it.may_ask_streams),
         });
-        let is_lent = self.backend.borrows_context() || arena.own.iter().any(|own| own.is_lent());
-        let must_finish_here = is_lent && state.is_closed && !ThreadRole::is_service_thread();
+        let must_finish_here =
+            self.backend.borrows_context() && state.is_closed && !ThreadRole::is_service_thread();
         drop(state);
         if earlier.is_none() || must_finish_here {
             let (store, arena) = (Arc::clone(self), Arc::clone(arena));

@@ -40,12 +40,6 @@ impl<B: Backend> OwnStream<B> {
         self.follower.info.id
     }
 
-    /// Whether the stream or its context has no owner, and may be destroyed as soon as we let go.
-    pub(super) fn is_lent(&self) -> bool {
-        let backend = self.follower.backend();
-        backend.borrows_context() || backend.borrows_stream(self.stream())
-    }
-
     #[allow(dead_code, reason = "only some back ends have typed slices")]
     #[inline]
     pub(crate) fn is_inherited(&self) -> bool {

@@ -13,7 +13,7 @@ use super::usage::{Bytes, MemoryStats, Totals};
 use crate::backend::{Backend, MemoryKind};
 use crate::error::Error;
 use crate::sync::Ordering::Relaxed;
-use crate::sync::{Mutex, MutexGuard, Origin, Pace, lock, try_lock};
+use crate::sync::{Mutex, MutexGuard, Origin, lock, try_lock};
 
 /// An ordinary miss asks this many arenas in vain at most, so its cost does not grow with their number.
 const FRUITLESS_DONORS: usize = 8;
@@ -79,22 +79,6 @@ impl<B: Backend> Store<B> {
 
     pub(super) fn arenas(&self) -> Vec<Arc<Arena<B>>> {
         lock(&self.arenas).by_address.values().cloned().collect()
-    }
-
-    /// Waits until only the caller holds a closed arena. Another thread's trim or miss may be holding it,
-    /// and with it a lent stream that is about to be destroyed.
-    pub(super) fn wait_for_visitors(&self, arena: &Arc<Arena<B>>) {
-        let is_listed = || lock(&self.arenas).by_address.contains_key(&Arc::as_ptr(arena).addr());
-        // A graph, or a capture that may be this thread's, could hold it for ever.
-        let is_held_up = || {
-            let state = arena.state();
-            state.in_graphs > 0 || state.is_behind_capture
-        };
-        let mut pace = Pace::new();
-        // It stays in the list only if its pages could not be freed.
-        while Arc::strong_count(arena) > 1 + usize::from(is_listed()) && !is_held_up() {
-            pace.pause();
-        }
     }
 
     pub(super) fn supply(&self) -> MutexGuard<'_, Supply> {

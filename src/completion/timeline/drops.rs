@@ -149,6 +149,15 @@ impl<B: Backend> Follower<B> {
         let _ = ThreadRole::NoWaiting.run(|| finish_or_defer(self.origin(), last));
     }
 
+    /// Follows the last record of a timeline or an allocator. If that could not be made, as in a callback,
+    /// dropped blocks would wait for good. Keeping a value has the cleanup thread ask the stream.
+    pub(super) fn see_out_blocks(self: &Arc<Self>) {
+        let newest = self.newest_for_block.swap(DROPPED, Relaxed);
+        if newest != DROPPED && self.progress().covered() < newest {
+            self.drop_after(Some(newest), KeptValue::holding::<()>(()));
+        }
+    }
+
     fn record_for_drop(&self, number: u64, may_record: bool, is_batched: bool) {
         let state = &*self.state;
         let record = || match is_batched && !self.has_lost_timeline() {
@@ -231,6 +240,7 @@ impl<B: Backend> Follower<B> {
         if has_marks || newest > Some(progress.passed()) {
             self.record_for_drop(progress.issued(), ThreadRole::may_record(), false);
         }
+        self.see_out_blocks();
         // Marks that outlive us should not hold finished events.
         if ThreadRole::current() != ThreadRole::NoDriverCalls {
             let _ = progress.release_finished_events();

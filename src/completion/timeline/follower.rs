@@ -19,7 +19,7 @@ use crate::pool::{EventPool, PooledEvent};
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicU64, Instant, Origin, PerProcess};
 
-/// Stands in `newest_kept` once the timeline has been dropped.
+/// Stands in `newest_kept` and `newest_for_block` once the timeline has been dropped.
 pub(super) const DROPPED: u64 = u64::MAX;
 
 pub(crate) struct Follower<B: Backend> {
@@ -35,6 +35,11 @@ pub(crate) struct Follower<B: Backend> {
     pub(super) borrows_handles: bool,
     /// The number of the newest value kept through this timeline, which its drop waits for.
     pub(super) newest_kept: AtomicU64,
+    /// The newest number that a dropped block waits for, and that was left for a later call to record.
+    /// Relaxed, as the number is all that it passes on.
+    pub(super) newest_for_block: AtomicU64,
+    /// Its handle is one that `Backend::outlasting_handle` made, and so says nothing of the user's.
+    is_outlasting: bool,
 }
 
 /// All followers, of every pool, share one clone of the user's `Arc`. Its count then shows whether
@@ -66,7 +71,29 @@ impl<B: Backend> Follower<B> {
             is_stand_in: false,
             borrows_handles,
             newest_kept: AtomicU64::new(0),
+            newest_for_block: AtomicU64::new(0),
+            is_outlasting: false,
         }
+    }
+
+    /// If the stream is lent, an eager follower of it that does not keep it from being given back. Any
+    /// thread's call may hold a memory pool's marks, long after the user has let go of the stream.
+    pub(super) fn outlasting(&self) -> Option<Arc<Self>> {
+        let backend = self.backend();
+        let handle = Arc::new(SharedHandle(backend.outlasting_handle(self.stream())?));
+        let borrows_handles = backend.borrows_context();
+        let hold = if borrows_handles { Disposable::handle } else { Disposable::new };
+        Some(Arc::new(Self {
+            state: Arc::clone(&self.state),
+            device: hold((handle, backend.clone())),
+            info: self.info,
+            is_lazy: false,
+            is_stand_in: false,
+            borrows_handles,
+            newest_kept: AtomicU64::new(0),
+            newest_for_block: AtomicU64::new(DROPPED),
+            is_outlasting: true,
+        }))
     }
 
     #[inline]
@@ -95,7 +122,8 @@ impl<B: Backend> Follower<B> {
 
     /// Whether only followers hold the stream, so that nobody can launch on it or capture it again.
     pub(crate) fn is_abandoned(&self) -> bool {
-        Arc::strong_count(self.stream()) == 1 && !self.is_stand_in && !self.info.is_per_thread
+        let is_users_handle = !(self.is_stand_in || self.info.is_per_thread || self.is_outlasting);
+        is_users_handle && Arc::strong_count(self.stream()) == 1
     }
 
     /// Whether the user may have destroyed the stream, if a graph is all that still holds this.

@@ -38,7 +38,8 @@ impl<B: Backend> Follower<B> {
         if info.is_foreign {
             return Err(Error::WrongContext);
         }
-        let follower = Arc::new(Self::new(pool, stream, info, true));
+        let follower = Self::new(pool, stream, info, true);
+        let follower = follower.outlasting().unwrap_or_else(|| Arc::new(follower));
         if !info.is_per_thread {
             follower.list();
         }
@@ -83,8 +84,9 @@ impl<B: Backend> Follower<B> {
     }
 
     /// No more calls will come through it, so each later drop must record its own mark.
-    pub(crate) fn lose_allocator(&self) {
+    pub(crate) fn lose_allocator(self: &Arc<Self>) {
         self.newest_kept.store(DROPPED, Relaxed);
+        self.see_out_blocks();
     }
 
     pub(crate) fn has_unpassed_marks(&self) -> bool {
@@ -111,6 +113,9 @@ impl<B: Backend> Mark<B> {
 
     /// Marks the work that the stream holds as a block is dropped. `record_after` gives it an event.
     pub(crate) fn for_block(follower: &Arc<Follower<B>>) -> Self {
+        if let Some(outlasting) = follower.outlasting() {
+            return Self::at_drop(&outlasting);
+        }
         // A lazy timeline's own batches shrink to one mark while the device is behind, as a server's
         // always is. That suits somebody who waits for the mark, and nobody waits for this one.
         if follower.is_lazy && !follower.has_lost_timeline() {
@@ -128,6 +133,10 @@ impl<B: Backend> Mark<B> {
         if self.has_passed() {
             return true;
         }
+        // Either the end of the timeline sees our number, or we see that no later call will record it.
+        let (had_event, newest) = (self.has_event(), &self.follower.newest_for_block);
+        let is_last_call = !had_event && newest.fetch_max(self.number, Relaxed) == DROPPED;
+        let allowance = if is_last_call { 0 } else { allowance };
         let unrecorded = state.unrecorded_bytes.fetch_add(bytes, Relaxed) + bytes;
         if unrecorded <= allowance.min(BYTES_PER_RECORD) {
             return true;
@@ -141,7 +150,10 @@ impl<B: Backend> Mark<B> {
             self.follower.cover(self.number)
         };
         if ThreadRole::may_record() && poll_and_record().is_ok() {
-            state.unrecorded_bytes.store(0, Relaxed);
+            // A mark that had its event has brought no record, so later ones may still lack theirs.
+            if !had_event || state.progress.covered() >= state.progress.issued() {
+                state.unrecorded_bytes.store(0, Relaxed);
+            }
             return true;
         }
         state.left_behind.fetch_max(self.number, Relaxed);

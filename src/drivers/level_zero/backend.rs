@@ -57,6 +57,10 @@ unsafe impl Backend for LevelZero {
         stream.is_borrowed()
     }
 
+    fn outlasting_handle(&self, stream: &LevelZeroStream) -> Option<Arc<LevelZeroStream>> {
+        stream.is_borrowed().then(|| stream.outlasting_handle())
+    }
+
     fn keeps_stream_alive(&self, stream: &LevelZeroStream) -> bool {
         !stream.is_borrowed()
     }
@@ -77,8 +81,7 @@ unsafe impl Backend for LevelZero {
     }
 
     fn is_idle(&self, stream: &LevelZeroStream) -> Result<bool, Error> {
-        // SAFETY: only the stream's drop closes its list.
-        unsafe { stream.list.is_idle() }
+        stream.is_idle()
     }
 
     fn create_block(&self, spec: &BlockSpec) -> Result<Block, Error> {
@@ -135,7 +138,7 @@ unsafe impl Backend for LevelZero {
 
     #[inline]
     unsafe fn record(&self, event: &Event, stream: &LevelZeroStream) -> Result<(), Error> {
-        let (list, handle) = (&stream.list, event.driver_event.handle);
+        let (list, handle, _open) = (&stream.list, event.driver_event.handle, stream.keep_open()?);
         // A barrier rather than a bare signal, because only that has a defined timestamp.
         // SAFETY: `signal_by` locks other appends out, and the caller vouches for the event.
         event.signal_by(list, || unsafe { list.barrier(handle, None) })
@@ -147,6 +150,7 @@ unsafe impl Backend for LevelZero {
         stream: &LevelZeroStream,
     ) -> Result<Ticket, Error> {
         self.check_context(stream)?;
+        let _open = stream.keep_open()?;
         // SAFETY: the context is the same, and the pool or `note_wait` keeps the event for the ticket.
         unsafe { stream.list.append_wait(event.driver_event.handle) }
             .inspect(|ticket| event.note_wait(ticket))

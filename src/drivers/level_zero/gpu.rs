@@ -145,7 +145,8 @@ impl LevelZero {
     ///
     /// # Safety
     /// `list` is an in-order immediate list of this device and context. It is adopted only once, and
-    /// outlives the result's drop. Timelines, marks, allocators and tracked values hold the result too.
+    /// outlives the result's drop. Timelines, marks and allocators hold the result too, and so do the values
+    /// and blocks that were used on it. After a callback has dropped any, the cleanup thread may hold it.
     /// Your own appends go through [`LevelZeroStream::append`], or never overlap with a record, wait or
     /// mark on the stream.
     pub unsafe fn adopt_stream(&self, list: *mut c_void) -> Arc<LevelZeroStream> {

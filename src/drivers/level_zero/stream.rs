@@ -2,12 +2,12 @@
 
 use std::ffi::c_void;
 use std::fmt;
-use std::mem::{self, ManuallyDrop};
-use std::sync::Arc;
+use std::mem;
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 use super::driver_event::DriverEvent;
 use super::hang::is_fault;
-use super::list::List;
+use super::list::{List, given_back_early};
 use super::list_keeper::ListKeeper;
 use super::loader::LOADER;
 use crate::deferred::{Cleanup, ThreadRole, finish_or_defer};
@@ -20,20 +20,70 @@ use crate::{Error, StreamId};
 /// no owner.
 pub struct LevelZeroStream {
     pub(super) list: Arc<List>,
-    /// Taken only by `drop`.
-    keeper: ManuallyDrop<Arc<ListKeeper>>,
+    /// `None` in an outlasting handle, which users never see.
+    keeper: Option<Arc<ListKeeper>>,
+    /// Shared with the outlasting handles, which hold it to read while they use the list.
+    stage: Arc<RwLock<Stage>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Stage {
+    Open,
+    Closing,
+    Closed { was_idle: bool },
+}
+
+fn enter_stage(stage: &RwLock<Stage>, next: Stage) {
+    *stage.write().unwrap_or_else(PoisonError::into_inner) = next;
 }
 
 impl LevelZeroStream {
     pub(super) fn new(keeper: ListKeeper) -> Arc<Self> {
         // SAFETY: the keeper holds such a list, and `Closing` lets it go only after closing ours.
         let list = Arc::new(unsafe { List::new(Arc::clone(&keeper.device), keeper.handle) });
-        Arc::new(Self { list, keeper: ManuallyDrop::new(Arc::new(keeper)) })
+        let stage = Arc::new(RwLock::new(Stage::Open));
+        Arc::new(Self { list, keeper: Some(Arc::new(keeper)), stage })
+    }
+
+    /// As `Backend::outlasting_handle`.
+    pub(super) fn outlasting_handle(&self) -> Arc<Self> {
+        Arc::new(Self {
+            list: Arc::clone(&self.list),
+            keeper: None,
+            stage: Arc::clone(&self.stage),
+        })
+    }
+
+    /// Locks the stage, unless this handle keeps the list open by itself.
+    #[inline]
+    fn stage(&self) -> Option<RwLockReadGuard<'_, Stage>> {
+        self.keeper.is_none().then(|| self.stage.read().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// The list stays open while the result lives.
+    #[inline]
+    pub(super) fn keep_open(&self) -> Result<Option<RwLockReadGuard<'_, Stage>>, Error> {
+        match self.stage() {
+            Some(stage) if *stage != Stage::Open => Err(given_back_early()),
+            open => Ok(open),
+        }
+    }
+
+    pub(super) fn is_idle(&self) -> Result<bool, Error> {
+        let stage = self.stage();
+        match stage.as_deref() {
+            // SAFETY: the list closes only after its keeper's drop, which must first lock the stage.
+            None | Some(Stage::Open) => unsafe { self.list.is_idle() },
+            Some(Stage::Closing) => Ok(false),
+            Some(Stage::Closed { was_idle }) => {
+                was_idle.then_some(true).ok_or_else(given_back_early)
+            }
+        }
     }
 
     #[inline]
     pub(super) fn is_borrowed(&self) -> bool {
-        self.keeper.ownership.is_borrowed()
+        self.keeper.as_ref().is_some_and(|keeper| keeper.ownership.is_borrowed())
     }
 
     /// The id that events recorded on this stream report.
@@ -77,9 +127,13 @@ impl LevelZeroStream {
 
 impl Drop for LevelZeroStream {
     fn drop(&mut self) {
-        // SAFETY: the field is not used again. Only a stream appends or closes, and this one is going.
-        let closing =
-            unsafe { Closing::new(Arc::clone(&self.list), ManuallyDrop::take(&mut self.keeper)) };
+        let Some(keeper) = self.keeper.take() else { return };
+        // A forked child must leave the lock alone, and uses the list no more.
+        if !self.list.device.origin.is_inherited() {
+            enter_stage(&self.stage, Stage::Closing);
+        }
+        // SAFETY: only this handle closes. It is going, and the others now refuse to append.
+        let closing = unsafe { Closing::new(self, keeper) };
         // A drop has nobody to report an error to.
         let _ = finish_or_defer(self.list.device.origin, closing);
     }
@@ -95,6 +149,10 @@ impl fmt::Debug for LevelZeroStream {
 struct Closing {
     list: Arc<List>,
     keeper: Arc<ListKeeper>,
+    stage: Arc<RwLock<Stage>>,
+    /// Outlasting handles may have work that no event covers.
+    needs_idle_list: bool,
+    was_idle: bool,
     /// Events that may still be linked to the list. `None` until they have been searched for.
     linked: Option<Vec<Arc<DriverEvent>>>,
     has_last_ack: bool,
@@ -104,17 +162,28 @@ struct Closing {
 impl Closing {
     /// # Safety
     /// `keeper` is the list's, there is no other `Closing` for it, and nothing more is appended.
-    unsafe fn new(list: Arc<List>, keeper: Arc<ListKeeper>) -> Self {
-        Self { list, keeper, linked: None, has_last_ack: false, is_finished: false }
+    unsafe fn new(stream: &LevelZeroStream, keeper: Arc<ListKeeper>) -> Self {
+        Self {
+            needs_idle_list: Arc::strong_count(&stream.stage) > 1,
+            was_idle: false,
+            list: Arc::clone(&stream.list),
+            stage: Arc::clone(&stream.stage),
+            keeper,
+            linked: None,
+            has_last_ack: false,
+            is_finished: false,
+        }
     }
 
     fn has_drained(&mut self) -> Result<bool, Error> {
         // We do not destroy a borrowed list, so it need not be idle. Where a drop should not wait,
         // it is enough that the list has passed our own appends.
         let is_borrowed = self.keeper.ownership.is_borrowed();
-        if LOADER.can_ask_lists() && (!is_borrowed || ThreadRole::current() == ThreadRole::Caller) {
+        let may_wait = self.needs_idle_list || ThreadRole::current() == ThreadRole::Caller;
+        if LOADER.can_ask_lists() && (!is_borrowed || may_wait) {
             // SAFETY: only our `finish` and drop close the list.
-            return unsafe { self.list.is_idle() };
+            self.was_idle = unsafe { self.list.is_idle() }?;
+            return Ok(self.was_idle);
         }
         if !is_borrowed && !self.has_last_ack {
             // The loader is too old to ask. Nobody else appends any more, so one last ack will tell.
@@ -159,6 +228,7 @@ impl Cleanup for Closing {
 
 impl Drop for Closing {
     fn drop(&mut self) {
+        enter_stage(&self.stage, Stage::Closed { was_idle: self.was_idle });
         let id = self.list.id;
         // Events are still linked to the list only after a failure, or the loss of the device.
         let linked = self.linked.take().unwrap_or_else(|| DriverEvent::all_linked_to(id));

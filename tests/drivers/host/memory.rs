@@ -301,6 +301,48 @@ fn a_request_waits_for_what_a_callback_has_dropped_on_a_quiet_stream() {
     drop(blocks_until_open(gate, || needy.alloc(MIB).unwrap()));
 }
 
+/// Only an idle stream could show that those pages are finished, and a busy one may never be.
+#[test]
+fn a_request_does_not_wait_for_ever_for_what_a_callback_has_dropped_on_a_busy_stream() {
+    let (host, events, memory) = pools(MIB);
+    let [busy, needy] = [(); 2].map(|()| allocator(&host, &memory));
+    let (block, gate) = (busy.alloc(MIB).unwrap(), shut(busy.stream()));
+    in_callback(&events, move || drop(block));
+    assert!(matches!(needy.alloc(MIB), Err(Error::OutOfMemory { .. })));
+    drain(busy.stream(), gate);
+    drop(needy.alloc(MIB).unwrap());
+}
+
+#[test]
+fn a_stream_that_a_callback_drops_with_its_small_block_is_let_go() {
+    for case in ["block first", "timeline first", "block earlier", "pinned"] {
+        let (host, events, memory) = pools(usize::MAX);
+        let (lasting, stream) = (allocator(&host, &memory), host.stream().unwrap());
+        let (gate, watch) = (shut(&stream), Arc::downgrade(&stream));
+        let (block, timeline) =
+            (lasting.alloc(KIB).unwrap(), events.lazy_timeline(stream).unwrap());
+        block.used_on(&timeline);
+        let last_handles: Box<dyn Send> = match case {
+            "block first" => Box::new((block, timeline)),
+            "timeline first" => Box::new((timeline, block)),
+            "block earlier" => {
+                drop(block);
+                Box::new(timeline)
+            }
+            _ => {
+                let allocator = memory.allocator(timeline.stream().clone()).unwrap();
+                drop((block, timeline));
+                Box::new(allocator.alloc_pinned(KIB).unwrap())
+            }
+        };
+        in_callback(&events, move || drop(last_handles));
+        memory.trim();
+        assert_ne!(watch.strong_count(), 0, "{case}: the block did not wait");
+        gate.open();
+        eventually(|| (memory.trim(), watch.strong_count()).1 == 0);
+    }
+}
+
 #[test]
 fn a_block_that_is_its_busy_streams_last_owner_drops_at_once() {
     let (host, _events, memory) = pools(usize::MAX);

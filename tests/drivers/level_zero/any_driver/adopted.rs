@@ -3,12 +3,12 @@
 //! The lender here is another `LevelZero` or stream, whose drop destroys the handle. A later use is a
 //! breach on the test driver, and a crash or a write to freed memory on Intel's.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
 use std::thread;
 
 use gpu_event_pool::level_zero::LevelZeroStream;
-use gpu_event_pool::{Mark, MemoryPool, Reactor, Recycler, Timeline, Tracked};
+use gpu_event_pool::{FnFence, Mark, MemoryPool, Reactor, Recycler, Timeline, Tracked};
 
 use crate::prelude::*;
 
@@ -141,6 +141,37 @@ fn a_list_is_given_back_while_its_memory_pool_lives_on<const C: bool>(rig: &Leve
         let allocator = memory.allocator(timeline.stream().clone()).unwrap();
         drop([allocator.alloc(4 << 20).unwrap(), allocator.alloc_pinned(256).unwrap()]);
     });
+    assert_all_comes_back(&memory);
+}
+
+fn a_list_is_given_back_though_anothers_block_waits_for_it<const C: bool>(rig: &LevelZeroRig<C>) {
+    let memory = MemoryPool::new(&rig.pool()).unwrap();
+    let other = memory.allocator(rig.stream()).unwrap();
+    assert_gives_the_list_back(rig, |_, timeline| other.alloc(256).unwrap().used_on(&timeline));
+    drop(other);
+    assert_all_comes_back(&memory);
+}
+
+/// A callback cannot record, so only the list's being idle shows that the blocks are finished.
+fn a_list_that_a_callback_gives_back_leaves_no_memory_behind<const C: bool>(rig: &LevelZeroRig<C>) {
+    let (memory, reactor) = (MemoryPool::new(&rig.pool()).unwrap(), Reactor::new().unwrap());
+    assert_gives_the_list_back(rig, |_, timeline| {
+        let allocator = memory.allocator(timeline.stream().clone()).unwrap();
+        let blocks = [allocator.alloc(4 << 20).unwrap(), allocator.alloc_pinned(256).unwrap()];
+        drop((allocator, timeline));
+        let (tell, has_dropped) = mpsc::channel();
+        let callback = move |_| {
+            drop(blocks);
+            tell.send(()).unwrap();
+        };
+        reactor.on_complete(FnFence::new(|| Ok(true)), callback).unwrap();
+        has_dropped.recv_timeout(PATIENCE).unwrap();
+    });
+    assert_all_comes_back(&memory);
+}
+
+fn assert_all_comes_back(memory: &MemoryPool<LevelZero>) {
+    eventually(|| (memory.trim(), memory.stats().cached + memory.pinned_stats().cached).1 == 0);
 }
 
 fn a_list_is_given_back_while_another_thread_trims<const C: bool>(rig: &LevelZeroRig<C>) {
@@ -149,7 +180,9 @@ fn a_list_is_given_back_while_another_thread_trims<const C: bool>(rig: &LevelZer
         rig,
         || _ = memory.trim(),
         |_, timeline| {
-            drop(memory.allocator(timeline.stream().clone()).unwrap().alloc(4 << 20).unwrap());
+            let allocator = memory.allocator(timeline.stream().clone()).unwrap();
+            drop(allocator.alloc(4 << 20).unwrap());
+            timeline.keep_until_done(allocator.alloc(256).unwrap()).unwrap();
         },
     );
 }
@@ -245,6 +278,8 @@ on_any_driver!(both: [
     a_list_is_given_back_though_its_value_has_moved_to_another,
     a_list_is_given_back_with_its_allocator,
     a_list_is_given_back_while_its_memory_pool_lives_on,
+    a_list_is_given_back_though_anothers_block_waits_for_it,
+    a_list_that_a_callback_gives_back_leaves_no_memory_behind,
     a_list_is_given_back_while_another_thread_trims,
     a_context_may_be_destroyed_once_its_last_mark_is_taken,
     a_borrowed_list_is_given_back_only_after_our_signals,
