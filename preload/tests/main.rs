@@ -72,6 +72,8 @@ macro_rules! on_either_driver {
             // Plain and pinned memory.
             a_plain_free_waits_for_the_whole_device saves plain and pinned,
             blocks_read_as_zeros_where_the_drivers_do saves plain and pinned,
+            a_block_reads_as_zeros_though_keeping_it_has_moved_its_neighbours saves plain and pinned,
+            a_block_whose_free_was_refused_still_counts_in_its_page saves plain,
             no_thread_gets_a_block_before_it_is_zeroed saves plain and pinned,
             a_freed_block_is_gone saves plain and pinned and ordered,
             a_plain_block_may_be_freed_on_a_stream saves plain,
@@ -81,6 +83,7 @@ macro_rules! on_either_driver {
             two_threads_may_run_short_together [alone] saves plain,
             a_hopeless_request_is_refused_at_once [alone] saves plain,
             a_capture_gets_plain_blocks_back_too [alone] saves plain,
+            a_capture_gets_them_back_though_the_last_one_began_behind_a_kernel [alone] saves plain,
             an_unknown_call_in_a_capture_waits_for_no_kernel saves plain => "cuGreenCtxGetId",
             // Streams and functions.
             a_new_stream_is_idle saves streams,
@@ -150,6 +153,7 @@ mod stand_in {
         a_plain_free_keeps_an_earlier_owners_order saves ordered,
         a_thread_that_is_short_of_memory_may_be_cancelled saves plain,
         other_calls_get_cached_memory_too saves ordered,
+        a_shortage_on_the_legacy_stream_orders_no_other saves ordered,
         a_thread_may_end_with_work_pending saves ordered,
         an_unknown_call_may_record_an_event saves events => "cuGraphAddNode_v3",
         an_unknown_call_may_begin_a_capture saves events and plain => "cuStreamBeginRecaptureToGraph",
@@ -256,6 +260,7 @@ mod gpu {
         Driver::Real, [ignore = "needs an NVIDIA GPU"];
         events_of_graphs_are_not_reissued saves events,
         a_graph_does_not_wait_for_an_earlier_owner saves events,
+        an_external_record_shows_nothing_of_an_earlier_owner saves events,
         another_process_can_open_a_recycled_block saves plain,
         interprocess_events_are_the_drivers saves events,
         a_graph_owns_what_its_capture_allocates saves ordered,

@@ -55,8 +55,11 @@ hooks! {
     cuEventCreate(event: Output<Handle>, flags: c_uint) => |call| events::create(event, flags, || call.forward());
     cuEventDestroy | cuEventDestroy_v2(event) => |call| events::destroy(event, || call.forward());
     cuEventRecord(event, stream) => |call| events::record(event, call.stream(stream), || call.queue(stream));
-    cuEventRecordWithFlags(event, stream, flags)
-        => |call| events::record(event, call.stream(stream), || call.queue(stream));
+    cuEventRecordWithFlags(event, stream, flags: c_uint) => |call| {
+        // It becomes a graph's node, and leaves the event as it is until the first replay.
+        if flags != 0 { events::share(event) }
+        events::record(event, call.stream(stream), || call.queue(stream))
+    };
     cuStreamWaitEvent(stream, event, flags: c_uint) => |call| events::wait(call.stream(stream), event, flags, |event| {
         let status = checked(|| (call.real)(stream, event, flags));
         order::take_turn(call.stream(stream));
@@ -183,6 +186,8 @@ hooks! {
     cuLaunchKernelEx(config: *const LaunchConfig, function, params, extra)
         => |call| call.launch(arguments::inspect_launch(config));
     cuGraphLaunch | cuGraphUpload(graph, stream) => |call| call.launch(stream);
+    // Its parameters may name a stream for an upload.
+    cuGraphInstantiateWithParams(a, b, c) => |call| { let status = call.forward(); order::end_turn(); status };
 
     // Other work on a stream. These rows are grouped by where the stream stands, so `a` to `h` mean nothing.
     cuLaunchHostFunc(stream, a, b) => |call| call.queue(stream);
@@ -234,7 +239,7 @@ hooks! {
     (a, b) => |call| call.forward();
     cuExternalMemoryGetMappedBuffer | cuExternalMemoryGetMappedMipmappedArray | cuFuncGetAttribute
     | cuFuncSetAttribute | cuGraphExecKernelNodeSetParams | cuGraphExecKernelNodeSetParams_v2
-    | cuGraphExecUpdate_v2 | cuGraphInstantiateWithFlags | cuGraphInstantiateWithParams
+    | cuGraphExecUpdate_v2 | cuGraphInstantiateWithFlags
     | cuGraphicsEGLRegisterImage | cuGraphicsGLRegisterBuffer | cuGraphicsVDPAURegisterOutputSurface
     | cuGraphicsVDPAURegisterVideoSurface | cuKernelSetCacheConfig | cuLibraryGetKernel
     | cuLibraryGetUnifiedFunction | cuMemAllocManaged | cuMemHostRegister_v2 | cuMemImportFromShareableHandle

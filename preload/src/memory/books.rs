@@ -90,6 +90,11 @@ struct Pages {
     by_number: Map<usize, Page>,
     /// What they cost in all. Relaxed: see `bound`.
     cost: &'static AtomicUsize,
+    /// The bytes that we hold in blocks of less than a page.
+    held_in_shared: usize,
+    /// The driver has mapped a page for a block that might have fitted where one of ours lay. From then on
+    /// its pages are not those that it would have had without us.
+    is_layout_changed: bool,
 }
 
 impl Pages {
@@ -108,6 +113,14 @@ impl Pages {
             Page { lent_bytes: 0, held_bytes: 1.., .. } => size,
             _ => page.held_bytes,
         };
+        if request.bytes < size {
+            let held =
+                |state| if matches!(state, None | Some(State::Lent)) { 0 } else { request.bytes };
+            let is_in_new_page = || !self.by_number.contains_key(&(address >> self.shift));
+            self.is_layout_changed |=
+                from.is_none() && self.held_in_shared >= request.bytes && is_in_new_page();
+            self.held_in_shared = self.held_in_shared + held(to) - held(from);
+        }
         let mut cost = self.cost.load(Relaxed);
         for number in block.start >> self.shift..((block.end - 1) >> self.shift) + 1 {
             let start = number << self.shift;
@@ -149,7 +162,13 @@ pub struct Books {
 
 impl Books {
     pub const fn new(page_bytes: usize, cost: &'static AtomicUsize) -> Self {
-        let pages = Pages { shift: page_bytes.ilog2(), by_number: new_map(), cost };
+        let pages = Pages {
+            shift: page_bytes.ilog2(),
+            by_number: new_map(),
+            cost,
+            held_in_shared: 0,
+            is_layout_changed: false,
+        };
         Self { blocks: new_map(), starts: BTreeSet::new(), owners: new_map(), pages }
     }
 
@@ -269,6 +288,10 @@ impl Books {
 
     pub fn first_source_in_page(&self, address: Address) -> Option<usize> {
         self.page(address).map(|page| page.first_source)
+    }
+
+    pub fn is_layout_changed(&self) -> bool {
+        self.pages.is_layout_changed
     }
 
     pub fn most_blocks_in_page(&self, address: Address) -> usize {

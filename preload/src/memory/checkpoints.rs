@@ -25,11 +25,21 @@ pub fn note(device: usize, moment: u64) {
 
 /// Records the event for a moment that has come, unless it is in use or a capture forbids it.
 pub fn start(device: usize, now: u64) {
+    record(device, now, false);
+}
+
+/// Like `start`, for the last chance before a capture. It takes the place of a record that is pending.
+pub fn start_afresh(device: usize, now: u64) {
+    poll(device);
+    record(device, now, true);
+}
+
+fn record(device: usize, now: u64, may_replace: bool) {
     let context = context::of_device(device);
     // SAFETY: the event lives as long as the context, and no capture is open or can begin.
     let record = || unsafe { driver::cuCtxRecordEvent(context.handle(), context.checkpoint()) };
     if let Some(mut pending) = PENDING[device].try_lock()
-        && pending.is_none()
+        && (pending.is_none() || may_replace)
         && capture::excluded(|| context.enter(record)) == Some(Ok(()))
     {
         *pending = Some(now);

@@ -252,7 +252,7 @@ pub fn before_capture() {
     {
         let now = LEDGER.lock().tick();
         LAST_CAPTURE_BEGAN_AT.store(now, Relaxed);
-        checkpoints::reach(context.device, now, now);
+        checkpoints::start_afresh(context.device, now);
     }
 }
 

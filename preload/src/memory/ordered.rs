@@ -183,7 +183,7 @@ unsafe fn make_room(handle: Handle, has_freed: bool) {
     // After a free of the program's, more frees add nothing to the stream's order.
     if has_freed {
         // SAFETY: passed on from the caller.
-        unsafe { free_all_of(handle) };
+        unsafe { free_all_of(handle, true) };
     }
     if bound::held().0 > settings::cache_bytes() / 2 {
         let is_over = bound::is_passed_on_devices();
@@ -195,16 +195,19 @@ unsafe fn make_room(handle: Handle, has_freed: bool) {
     }
 }
 
-/// Frees all that we hold of this stream, in its order.
+/// Frees all that we hold of this stream, in its order. A free on the legacy stream also orders all blocking
+/// streams, which an allocation there does not. So there it must follow a free of the program's, or add nothing.
 ///
 /// # Safety
 /// The program has passed this stream to the call in progress.
-pub(super) unsafe fn free_all_of(handle: Handle) {
+pub(super) unsafe fn free_all_of(handle: Handle, follows_free: bool) {
+    let serial = |stream: &Stream| {
+        let keeps_order = follows_free || handle != Handle::LEGACY_STREAM || stream.is_in_order();
+        keeps_order.then(|| stream.serial())
+    };
     // SAFETY: passed on from the caller, and `with_stream` has ruled out a capture.
     unsafe {
-        if let Some(stream) =
-            with_stream(handle, context::current(), |stream| Some(stream.serial()))
-        {
+        if let Some(stream) = with_stream(handle, context::current(), serial) {
             ledger::free_shelved(stream, handle, usize::MAX);
         }
     }

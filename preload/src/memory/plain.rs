@@ -5,6 +5,8 @@
 //! page, and one that is carved from a page in use holds whatever was there before. We do just the same: when
 //! the program frees the last block that it has in a page, where the driver would have returned that page,
 //! we zero our blocks in it. So zeroing is only paid for where it saves mapping a page, which costs far more.
+//! But a kept block can push another into a new page. After that we cannot tell which pages the driver would
+//! have returned, and zero every block that is large enough to have been likely to get a new one.
 
 use std::ffi::c_uint;
 use std::hash::BuildHasher;
@@ -22,11 +24,13 @@ use crate::context::{self, Context};
 use crate::driver::{self, Address, Handle, INVALID_VALUE, Output, SUCCESS, Status};
 use crate::settings::{self, Switch};
 use crate::threads::{self, Lock};
-use crate::{capture, give_way, report};
+use crate::{capture, give_way, process, report};
 
 const PAGE_BYTES: usize = 2 << 20;
 /// Each block is zeroed by itself, so a page that has had more would cost more to keep than to map again.
 const MOST_IN_A_PAGE: usize = 32;
+/// A smaller block nearly always fits a page that is in use.
+const LIKELY_TO_GET_A_PAGE: usize = 64 << 10;
 
 pub static DEVICE: Plain =
     Plain::new(false, &settings::PLAIN_MEMORY, &report::PLAIN_MEMORY, &bound::PLAIN);
@@ -149,7 +153,7 @@ impl Plain {
         if !self.is_used.load(Relaxed) || !self.knows(address) {
             return call();
         }
-        let status = if self.leave_to_driver(address) { call() } else { INVALID_VALUE };
+        let status = self.leave_to_driver(address, call);
         let mut books = self.books.lock();
         let deserted = books.deserted_page(address).filter(|_| status == SUCCESS);
         let blocks = books.remove_all(deserted.unwrap_or_default().1);
@@ -176,10 +180,7 @@ impl Plain {
     pub(super) fn free(&self, address: Address, call: impl FnOnce() -> Status) -> Option<Status> {
         let is_wanted = is_worth_keeping(&self.books.lock(), address)?;
         let really_free = || {
-            if !self.leave_to_driver(address) {
-                return INVALID_VALUE;
-            }
-            let status = call();
+            let status = self.leave_to_driver(address, call);
             // Whoever shelves a block in this page from now on tidies it.
             if status == SUCCESS && self.holds_any() {
                 self.tidy(self.books.lock(), address);
@@ -211,7 +212,14 @@ impl Plain {
         let is_device_full = !self.is_pinned && bound::is_passed_on_devices();
         let is_over =
             if self.is_pinned { bound::is_passed_by_pinned() } else { bound::is_passed_by_plain() };
-        let (has_hole, mut blocks) = books.deserted_page(address).unwrap_or_default();
+        let may_need_zeros =
+            |it: &Block| it.state == State::Shelved && it.request.bytes >= LIKELY_TO_GET_A_PAGE;
+        let only_this = || {
+            let is_due =
+                books.is_layout_changed() && books.get(address).is_some_and(may_need_zeros);
+            (false, Vec::from_iter(is_due.then_some(address)))
+        };
+        let (has_hole, mut blocks) = books.deserted_page(address).unwrap_or_else(only_this);
         // We cannot zero a hole, so such a page goes back, and the next one starts clean.
         let must_go = is_over || has_hole;
         blocks.retain(|&at| must_go || books.get(at).is_some_and(|block| !block.is_zeroed));
@@ -222,7 +230,9 @@ impl Plain {
 
         if errand.is_some() {
             let books = (!must_go && self.zero(&spans).is_some()).then(|| self.books.lock());
-            match books.filter(|_| !bound::is_paused()) {
+            // Another thread may have left a hole meanwhile, and found none of these on the shelves.
+            let has_hole = |books: &Books| matches!(books.deserted_page(address), Some((true, _)));
+            match books.filter(|books| !bound::is_paused() && !has_hole(books)) {
                 Some(mut books) => {
                     blocks.into_iter().for_each(|address| _ = books.shelve_zeroed(address))
                 }
@@ -305,17 +315,25 @@ impl Plain {
         self.books.lock().get(address).is_some()
     }
 
-    /// Drops a block that the driver is about to free. False means that the program has freed it already.
-    fn leave_to_driver(&self, address: Address) -> bool {
+    /// Has the driver free a block, unless the program has freed it already.
+    fn leave_to_driver(&self, address: Address, call: impl FnOnce() -> Status) -> Status {
         let mut books = self.books.lock();
         if books.get(address).is_some_and(|block| block.state != State::Lent) {
-            return false;
+            return INVALID_VALUE;
         }
-        if let Some(block) = books.remove(address) {
-            let (hint, hash) = self.hint(block.request);
-            hint.store(hash, Relaxed);
+        let block = books.remove(address);
+        drop(books);
+        let status = call();
+        match block {
+            Some(block) if status == SUCCESS => {
+                let (hint, hash) = self.hint(block.request);
+                hint.store(hash, Relaxed);
+            }
+            // It was refused, as in a capture, so it still keeps its page in use.
+            Some(block) if process::is_recycling() => self.books.lock().add(address, block),
+            _ => {}
         }
-        true
+        status
     }
 
     pub(super) fn is_freed(&self, address: Address) -> bool {

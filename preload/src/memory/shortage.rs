@@ -38,7 +38,7 @@ pub unsafe fn retry(need: Need, call: &dyn Fn() -> Status) -> Status {
     if let Some(stream) = need.stream {
         // The driver can reuse these at once, in the stream's order, however busy the device is.
         // SAFETY: passed on from the caller.
-        unsafe { ordered::free_all_of(stream) };
+        unsafe { ordered::free_all_of(stream, false) };
     }
     let mut status = OUT_OF_MEMORY;
     give_back(Cause::Refusal(need), PATIENCE, || {

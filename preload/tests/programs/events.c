@@ -210,6 +210,18 @@ SCENARIO(a_graph_does_not_wait_for_an_earlier_owner) {
     *gate = 1;
 }
 
+SCENARIO(an_external_record_shows_nothing_of_an_earlier_owner) {
+    Handle held = new_stream(), capturing = new_stream(), graph;
+    Word gate = hold(held);
+    churn_events(held);
+    Handle event = new_event();
+    OK(cu.cuStreamBeginCapture(capturing, GLOBAL_MODE));
+    OK(cu.cuEventRecordWithFlags(event, capturing, EXTERNAL));
+    OK(cu.cuStreamEndCapture(capturing, &graph));
+    SHOW(cu.cuEventQuery(event));
+    *gate = 1;
+}
+
 SCENARIO(interprocess_events_are_the_drivers) {
     use_every_event();
     Handle event;

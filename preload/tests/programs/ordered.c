@@ -398,6 +398,20 @@ SCENARIO(a_call_that_is_answered_keeps_the_legacy_streams_order) {
     }
 }
 
+// The stream that opens the gate must not be put behind the one that waits for it.
+SCENARIO(a_shortage_on_the_legacy_stream_orders_no_other) {
+    Handle held, opening;
+    OK(cu.cuStreamCreate(&held, 0));
+    OK(cu.cuStreamCreate(&opening, 0));
+    leave_free(128 * MIB);
+    for (int i = 0; i < 8; i++) OK(cu.cuMemFreeAsync(allocate(64 * MIB, NULL), NULL));
+    OK(cu.cuCtxSynchronize());
+    Word gate = hold(held);
+    allocate(100 * MIB, NULL);
+    set(opening, (Address)gate, 1);
+    OK(cu.cuCtxSynchronize());
+}
+
 // Here the legacy stream's work comes from a call that names no stream.
 SCENARIO(a_memset_counts_as_the_legacy_streams_work) {
     Handle held, calling;

@@ -62,6 +62,37 @@ SCENARIO(blocks_read_as_zeros_where_the_drivers_do) {
         }
 }
 
+// The kept block pushes the second lasting one out of its page, so the first keeps that page in use.
+SCENARIO(a_block_reads_as_zeros_though_keeping_it_has_moved_its_neighbours) {
+    Handle stream = new_stream();
+    Word word = new_word();
+    cycle_plain(MIB);
+    for (int is_pinned = 0; is_pinned < 2; is_pinned++) {
+        for (int i = 0; i < 2; i++) allocate_plain(is_pinned, 768 << 10);
+        for (int round = 0; round < 4; round++) {
+            Address block = allocate_plain(is_pinned, MIB);
+            expect_zeros(stream, word, block, MIB);
+            OK(free_plain(is_pinned, block));
+        }
+    }
+}
+
+SCENARIO(a_block_whose_free_was_refused_still_counts_in_its_page) {
+    Handle stream = new_stream(), capturing = new_stream(), graph;
+    Word word = new_word();
+    for (int round = 0; round < 8; round++) {
+        Address first = allocate_plain(false, 4096), second = allocate_plain(false, 8192);
+        expect_zeros(stream, word, first, 4096);
+        OK(cu.cuMemFree(first));
+        if (round == 6) {
+            OK(cu.cuStreamBeginCapture(capturing, GLOBAL_MODE));
+            EXPECT(cu.cuMemFree(second), CAPTURE_UNSUPPORTED);
+            SHOW(cu.cuStreamEndCapture(capturing, &graph));
+        }
+        OK(cu.cuMemFree(second));
+    }
+}
+
 static void *expect_own_zeros(void *word) {
     OK(cu.cuCtxSetCurrent(context));
     Handle stream = new_stream();
@@ -260,6 +291,20 @@ SCENARIO(a_capture_gets_plain_blocks_back_too) {
     leave_free(128 * MIB);
     cycle_plain(60 * MIB);
     OK(cu.cuStreamBeginCapture(capturing, RELAXED_MODE));
+    allocate_plain(false, 100 * MIB);
+    OK(cu.cuStreamEndCapture(capturing, &graph));
+}
+
+SCENARIO(a_capture_gets_them_back_though_the_last_one_began_behind_a_kernel) {
+    Handle capturing = new_stream(), held = new_stream(), graph;
+    leave_free(128 * MIB);
+    cycle_plain(60 * MIB);
+    Word gate = hold(held);
+    OK(cu.cuStreamBeginCapture(capturing, RELAXED_MODE));
+    OK(cu.cuStreamEndCapture(capturing, &graph));
+    OK(cu.cuStreamBeginCapture(capturing, RELAXED_MODE));
+    *gate = 1;
+    OK(cu.cuStreamSynchronize(held));
     allocate_plain(false, 100 * MIB);
     OK(cu.cuStreamEndCapture(capturing, &graph));
 }
