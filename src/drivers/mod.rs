@@ -4,6 +4,8 @@
 pub mod cuda;
 #[cfg(feature = "cuda-raw")]
 pub mod cuda_raw;
+#[cfg(any(feature = "hip", feature = "level-zero"))]
+mod exit;
 #[cfg(feature = "hip")]
 pub mod hip;
 pub mod host;

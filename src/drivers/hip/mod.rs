@@ -24,7 +24,6 @@
 mod abi;
 mod backend;
 mod event;
-mod exit;
 mod gpu;
 mod graph;
 mod memory;

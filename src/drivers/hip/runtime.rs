@@ -1,15 +1,14 @@
 //! Loading HIP, naming its errors, and the thread state that its calls need.
 
 use std::ffi::{CStr, c_int};
-use std::ops::Deref;
 use std::ptr;
 use std::sync::{LazyLock, OnceLock};
 
 use libloading::Library;
 
 use super::abi::{self, Runtime, hipError_t, hipStreamCaptureMode};
-use super::exit;
 use crate::deferred::{CaptureGuard, ThreadRole};
+use crate::drivers::exit::{self, Entered};
 use crate::drivers::symbols;
 use crate::error::Error;
 use crate::sync::Origin;
@@ -32,26 +31,8 @@ static LIBRARY: LazyLock<Option<&Library>> = LazyLock::new(|| {
 // SAFETY: the library is HIP's.
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| unsafe { Runtime::of(*LIBRARY) });
 
-/// Access to the runtime. While one of our threads holds this, [the process's exit](exit) waits.
-pub(super) struct Entered(());
-
-pub(super) fn hip() -> Entered {
-    exit::enter();
-    Entered(())
-}
-
-impl Deref for Entered {
-    type Target = Runtime;
-
-    fn deref(&self) -> &Runtime {
-        &RUNTIME
-    }
-}
-
-impl Drop for Entered {
-    fn drop(&mut self) {
-        exit::leave();
-    }
+pub(super) fn hip() -> Entered<Runtime> {
+    Entered::new(&*RUNTIME)
 }
 
 #[cfg(unix)]
@@ -116,19 +97,9 @@ pub(super) fn install_guards() {
         let _ = hip().exchange_mode(mode);
         exit::leave();
     }
-    #[cfg(unix)]
-    extern "C" fn at_exit() {
-        if is_same_process() {
-            exit::shut_out_threads();
-        }
-    }
     INSTALLED_IN.get_or_init(|| {
         GUARD.install();
-        // SAFETY: the function is static, and does not unwind.
-        #[cfg(unix)]
-        unsafe {
-            libc::atexit(at_exit)
-        };
+        exit::watch_for_exit();
         Origin::here()
     });
 }

@@ -9,7 +9,7 @@
 use std::collections::VecDeque;
 
 use super::device::{Device, create_event};
-use super::loader::{Handle, LOADER, is_ready};
+use super::loader::{Handle, is_ready, loader};
 use crate::Error;
 
 const POOL_SIZE: usize = 32;
@@ -62,13 +62,13 @@ impl Acks {
         while self.fired < wanted
             && let Some(&(position, event)) = self.pending.front()
             // SAFETY: the event is alive.
-            && is_ready(unsafe { LOADER.zeEventQueryStatus(event) })?
+            && is_ready(unsafe { loader().zeEventQueryStatus(event) })?
         {
             self.pending.pop_front();
             self.fired = position;
             // SAFETY: its signal has landed, and nothing ever waits on it. If the reset fails it is
             // not used again.
-            self.free.extend(unsafe { LOADER.zeEventHostReset(event) }.ok().map(|()| event));
+            self.free.extend(unsafe { loader().zeEventHostReset(event) }.ok().map(|()| event));
         }
         Ok(self.fired)
     }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::event::Event;
 use super::gpu::LevelZero;
-use super::loader::LOADER;
+use super::loader::loader;
 use super::stream::LevelZeroStream;
 use crate::backend::StreamInfo;
 use crate::deferred::StreamPosition;
@@ -89,7 +89,7 @@ impl LevelZeroStream {
             let signal = signal.map_or(ptr::null_mut(), |event| event.driver_event.handle.0);
             match call(Append { list: list.handle.0, signal, wait_count, waits }) {
                 0 => Ok(()),
-                code => Err(LOADER.error("zeCommandListAppend", code)),
+                code => Err(loader().error("zeCommandListAppend", code)),
             }
         };
         if waits.is_empty() {

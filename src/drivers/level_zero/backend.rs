@@ -11,7 +11,7 @@ use super::event::Event;
 use super::gpu::LevelZero;
 use super::hang;
 use super::list::Ticket;
-use super::loader::{Handle, LOADER};
+use super::loader::{Handle, loader};
 use super::memory;
 use super::stream::LevelZeroStream;
 use crate::backend::{BlockSpec, MemoryKind, ReuseRule, StreamInfo};
@@ -173,7 +173,7 @@ unsafe impl Backend for LevelZero {
             event.driver_event.query(&self.device)?;
             let mut result = ze_kernel_timestamp_result_t::default();
             // SAFETY: it is a complete timing event, linked to no list, and `result` is ours.
-            unsafe { LOADER.zeEventQueryKernelTimestamp(event.driver_event.handle, &mut result) }
+            unsafe { loader().zeEventQueryKernelTimestamp(event.driver_event.handle, &mut result) }
                 .map(|()| result.global.kernelEnd)
         };
         Ok(self.device.clock.between(ticks(start)?, ticks(end)?, start.is_signalled_before(end)))

@@ -1,7 +1,7 @@
 //! One device in one context, and the driver objects made from them.
 
 use std::collections::HashSet;
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Mutex, Once, OnceLock};
 use std::time::Duration;
 use std::{fmt, mem, ptr};
 
@@ -9,8 +9,9 @@ use super::abi::*;
 use super::discovery;
 use super::hang::HangCheck;
 use super::list_keeper::Queue;
-use super::loader::{Handle, LOADER, create, enumerate};
+use super::loader::{Handle, create, enumerate, loader};
 use crate::Error;
+use crate::drivers::exit;
 use crate::sync::{Origin, lock};
 
 /// Who keeps a context or a command list alive.
@@ -63,7 +64,7 @@ impl Device {
             ze_context_desc_t { stype: ZE_STRUCTURE_TYPE_CONTEXT_DESC, ..Default::default() };
         // SAFETY: the driver is valid, and so is the description.
         device.context =
-            create(|out| unsafe { LOADER.zeContextCreate(driver, &description, out) })?;
+            create(|out| unsafe { loader().zeContextCreate(driver, &description, out) })?;
         device.ownership = Ownership::Ours;
         Ok(device)
     }
@@ -76,14 +77,16 @@ impl Device {
         context: Handle,
         ownership: Ownership,
     ) -> Result<Self, Error> {
-        LOADER.require()?;
+        static WATCHING: Once = Once::new();
+        loader().require()?;
+        WATCHING.call_once(exit::watch_for_exit);
         // With this type, the resolution is in ticks per second rather than rounded nanoseconds.
         let mut properties = ze_device_properties_t {
             stype: ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2,
             ..Default::default()
         };
         // SAFETY: the device is valid, and `properties` is ours.
-        unsafe { LOADER.zeDeviceGetProperties(handle, &mut properties) }?;
+        unsafe { loader().zeDeviceGetProperties(handle, &mut properties) }?;
         let clock = Clock {
             ticks_per_second: properties.timerResolution,
             valid_bits: properties.kernelTimestampValidBits,
@@ -115,7 +118,7 @@ impl Device {
         };
         // SAFETY: the device is valid, and `enumerate` passes a count and room for that many.
         let memories = enumerate(blank, |count, out| unsafe {
-            LOADER.zeDeviceGetMemoryProperties(self.handle, count, out)
+            loader().zeDeviceGetMemoryProperties(self.handle, count, out)
         })?;
         Ok(*self.memory_size.get_or_init(|| memories.iter().map(|memory| memory.totalSize).sum()))
     }
@@ -137,7 +140,7 @@ impl Device {
         };
         // SAFETY: the handles and the description are valid.
         create(|out| unsafe {
-            LOADER.zeCommandListCreateImmediate(self.context, self.handle, &description, out)
+            loader().zeCommandListCreateImmediate(self.context, self.handle, &description, out)
         })
     }
 
@@ -162,7 +165,7 @@ impl Device {
         let mut device = self.handle;
         // SAFETY: the handles are valid, and both descriptions outlive the call.
         create(|out| unsafe {
-            LOADER.zeEventPoolCreate(self.context, &description, 1, &mut device, out)
+            loader().zeEventPoolCreate(self.context, &description, 1, &mut device, out)
         })
     }
 
@@ -179,7 +182,7 @@ impl Device {
         };
         // SAFETY: the handles and the description are valid.
         create(|out| unsafe {
-            LOADER.zeEventCounterBasedCreate(self.context, self.handle, &description, out)
+            loader().zeEventCounterBasedCreate(self.context, self.handle, &description, out)
         })
     }
 
@@ -191,7 +194,7 @@ impl Device {
         pool: Option<Handle>,
     ) -> Result<(), Error> {
         // SAFETY: passed on from the caller.
-        unsafe { LOADER.zeEventDestroy(event) }.inspect_err(|_| self.leak(pool.unwrap_or(event)))
+        unsafe { loader().zeEventDestroy(event) }.inspect_err(|_| self.leak(pool.unwrap_or(event)))
     }
 
     /// Destroys a pool, unless one of its events is left.
@@ -204,14 +207,14 @@ impl Device {
             return Ok(());
         }
         // SAFETY: its events are gone.
-        unsafe { LOADER.zeEventPoolDestroy(pool) }.inspect_err(|_| self.leak(pool))
+        unsafe { loader().zeEventPoolDestroy(pool) }.inspect_err(|_| self.leak(pool))
     }
 
     /// # Safety
     /// The list is idle or lost, and is not used again.
     pub(super) unsafe fn destroy_list(&self, list: Handle) -> Result<(), Error> {
         // SAFETY: passed on from the caller.
-        unsafe { LOADER.zeCommandListDestroy(list) }.inspect_err(|_| self.leak(list))
+        unsafe { loader().zeCommandListDestroy(list) }.inspect_err(|_| self.leak(list))
     }
 
     /// Keeps this object, and so the context, from being destroyed.
@@ -231,7 +234,7 @@ pub(super) unsafe fn create_event(pool: Handle, index: usize) -> Result<Handle, 
         wait: ZE_EVENT_SCOPE_FLAG_HOST,
     };
     // SAFETY: passed on from the caller.
-    create(|out| unsafe { LOADER.zeEventCreate(pool, &description, out) })
+    create(|out| unsafe { loader().zeEventCreate(pool, &description, out) })
 }
 
 impl Drop for Device {
@@ -241,7 +244,7 @@ impl Drop for Device {
             mem::forget(mem::replace(&mut self.ownership, Ownership::Borrowed));
         } else if let Ownership::Ours = self.ownership {
             // SAFETY: every block and list that still exists would hold this `Device`.
-            let _ = unsafe { LOADER.zeContextDestroy(self.context) };
+            let _ = unsafe { loader().zeContextDestroy(self.context) };
         }
     }
 }

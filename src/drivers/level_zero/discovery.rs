@@ -1,17 +1,17 @@
 //! Finding GPUs, and what their drivers offer.
 
 use super::abi::*;
-use super::loader::{Handle, LOADER, enumerate};
+use super::loader::{Handle, enumerate, loader};
 use crate::Error;
 
 /// Every GPU, as its driver and device.
 pub(super) fn gpus() -> Result<Vec<(Handle, Handle)>, Error> {
-    LOADER.require()?;
+    loader().require()?;
     let mut gpus = Vec::new();
     for driver in drivers()? {
         // SAFETY: the driver is valid, and `enumerate` passes a count and room for that many.
         let devices = enumerate(Handle::default(), |count, out| unsafe {
-            LOADER.zeDeviceGet(driver, count, out)
+            loader().zeDeviceGet(driver, count, out)
         })?;
         gpus.extend(devices.into_iter().map(|device| (driver, device)));
     }
@@ -26,7 +26,7 @@ fn drivers() -> Result<Vec<Handle>, Error> {
             ..Default::default()
         };
         // SAFETY: `enumerate` passes a count and room for that many. The call may be repeated.
-        unsafe { LOADER.zeInitDrivers(count, out, &mut description) }
+        unsafe { loader().zeInitDrivers(count, out, &mut description) }
     });
     if let Some(drivers) = current.ok().filter(|drivers| !drivers.is_empty()) {
         return Ok(drivers);
@@ -34,9 +34,9 @@ fn drivers() -> Result<Vec<Handle>, Error> {
     // A process must not use both `zeInitDrivers` and the deprecated `zeInit`. The former found no
     // GPU driver, so it cannot be working for anyone else in this process either.
     // SAFETY: the flag is valid, and the call may be repeated.
-    unsafe { LOADER.zeInit(ZE_INIT_FLAG_GPU_ONLY) }.map_err(|_| no_gpu())?;
+    unsafe { loader().zeInit(ZE_INIT_FLAG_GPU_ONLY) }.map_err(|_| no_gpu())?;
     // SAFETY: `enumerate` passes a count and room for that many.
-    enumerate(Handle::default(), |count, out| unsafe { LOADER.zeDriverGet(count, out) })
+    enumerate(Handle::default(), |count, out| unsafe { loader().zeDriverGet(count, out) })
 }
 
 fn no_gpu() -> Error {
@@ -59,13 +59,13 @@ impl CounterBasedSupport {
         const EXTENSION: &[u8] = b"ZE_experimental_event_pool_counter_based\0";
         let mut version = 0;
         // SAFETY: the driver is valid, and `version` is ours.
-        unsafe { LOADER.zeDriverGetApiVersion(driver, &mut version) }?;
+        unsafe { loader().zeDriverGetApiVersion(driver, &mut version) }?;
         // SAFETY: the driver is valid, and `enumerate` passes a count and room for that many.
         let extensions = enumerate(Default::default(), |count, out| unsafe {
-            LOADER.zeDriverGetExtensionProperties(driver, count, out)
+            loader().zeDriverGetExtensionProperties(driver, count, out)
         })?;
         Ok(Self {
-            without_pool: LOADER.has_counter_based_create() && version >= ZE_API_VERSION_1_15,
+            without_pool: loader().has_counter_based_create() && version >= ZE_API_VERSION_1_15,
             in_pool: extensions.iter().any(|extension| extension.name.starts_with(EXTENSION)),
         })
     }

@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex};
 use super::device::Device;
 use super::list::given_back_early;
 use super::list_keeper::ListKeeper;
-use super::loader::{Handle, LOADER, is_ready};
+use super::loader::{Handle, is_ready, loader};
 use crate::sync::{PerProcess, lock, try_lock};
 use crate::{Error, StreamId};
 
@@ -116,7 +116,7 @@ impl DriverEvent {
         list_fate.check_exists()?;
         // SAFETY: the event is alive, since `destroy` takes the lock and its last lease, and so is
         // any list that it is linked to.
-        let has_landed = is_ready(unsafe { LOADER.zeEventQueryStatus(self.handle) })?;
+        let has_landed = is_ready(unsafe { loader().zeEventQueryStatus(self.handle) })?;
         if has_landed {
             device.hang.confirm_signal()?;
             self.unlink();
@@ -149,7 +149,7 @@ impl DriverEvent {
         let list_fate = self.is_linked().then(|| lock(&self.list_fate));
         list_fate.as_deref().map_or(Ok(()), ListFate::check_exists)?;
         // SAFETY: the caller's promise, and any list that it is linked to is alive.
-        unsafe { LOADER.zeEventHostReset(self.handle) }?;
+        unsafe { loader().zeEventHostReset(self.handle) }?;
         self.unlink();
         Ok(())
     }

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Instant;
 
 use super::abi::ZE_RESULT_ERROR_DEVICE_LOST;
-use super::loader::{Handle, LOADER, is_device_lost};
+use super::loader::{Handle, is_device_lost, loader};
 use crate::Error;
 use crate::sync::{PerProcess, lock};
 
@@ -44,7 +44,7 @@ impl HangCheck {
     #[inline]
     pub(super) fn check_known(&self) -> Result<(), Error> {
         if self.has_hung.load(Relaxed) {
-            return Err(LOADER.error(STATUS_CALL, ZE_RESULT_ERROR_DEVICE_LOST));
+            return Err(loader().error(STATUS_CALL, ZE_RESULT_ERROR_DEVICE_LOST));
         }
         Ok(())
     }
@@ -60,7 +60,7 @@ impl HangCheck {
     pub(super) fn check_now(&self) -> Result<(), Error> {
         static ASKING: PerProcess<Mutex<()>> = PerProcess::new();
         // SAFETY: the promise made to `new`.
-        let ask = || unsafe { LOADER.zeDeviceGetStatus(self.device) };
+        let ask = || unsafe { loader().zeDeviceGetStatus(self.device) };
         let _asking = lock(ASKING.get());
         if (0..2).any(|_| ask().is_err_and(|error| is_device_lost(&error))) {
             self.has_hung.store(true, Relaxed);

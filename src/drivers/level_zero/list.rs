@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockWriteGuard, TryLockError}
 
 use super::acks::Acks;
 use super::device::Device;
-use super::loader::{Handle, LOADER, is_ready, too_old_to_ask_lists};
+use super::loader::{Handle, is_ready, loader, too_old_to_ask_lists};
 use crate::backend::WaitSpec;
 use crate::sync::lock;
 use crate::{Error, StreamId};
@@ -153,7 +153,7 @@ impl List {
         let (count, waits) =
             wait.as_mut().map_or((0, ptr::null_mut()), |wait| (1, ptr::from_mut(wait)));
         // SAFETY: the caller's promise.
-        unsafe { LOADER.zeCommandListAppendBarrier(self.handle, signal, count, waits) }
+        unsafe { loader().zeCommandListAppendBarrier(self.handle, signal, count, waits) }
     }
 
     /// Whether all work has finished. It does not wait, not even for an append in progress.
@@ -163,7 +163,7 @@ impl List {
     pub(super) unsafe fn is_idle(&self) -> Result<bool, Error> {
         let hang = &self.device.hang;
         hang.check_known()?;
-        if !LOADER.can_ask_lists() {
+        if !loader().can_ask_lists() {
             return Err(too_old_to_ask_lists());
         }
         let no_appends = match self.appending.try_read() {
@@ -173,7 +173,7 @@ impl List {
         };
         let position = self.newest.load(Relaxed);
         // SAFETY: the caller's promise. The call may be made from several threads.
-        let is_idle = is_ready(unsafe { LOADER.zeCommandListHostSynchronize(self.handle, 0) })?;
+        let is_idle = is_ready(unsafe { loader().zeCommandListHostSynchronize(self.handle, 0) })?;
         drop(no_appends);
         if !is_idle {
             return hang.pending();

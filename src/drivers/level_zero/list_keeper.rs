@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::abi::*;
 use super::device::{Device, Ownership};
-use super::loader::{Handle, LOADER, enumerate};
+use super::loader::{Handle, enumerate, loader};
 use crate::Error;
 use crate::sync::{Mutex, PerProcess, lock};
 
@@ -70,7 +70,7 @@ impl QueueShare {
         };
         // SAFETY: the device is valid, and `enumerate` passes a count and room for that many.
         let groups = enumerate(blank, |count, out| unsafe {
-            LOADER.zeDeviceGetCommandQueueGroupProperties(device, count, out)
+            loader().zeDeviceGetCommandQueueGroupProperties(device, count, out)
         })?;
         let mut lists = lock(LISTS_ON_QUEUE.get());
         let queue = (groups.iter().zip(0..))

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use super::abi::*;
 use crate::Error;
+use crate::drivers::exit::Entered;
 use crate::drivers::symbols::{self, driver_functions};
 
 const ADVICE: &str = "install version 1.13 or later of level-zero or libze1 \
@@ -60,12 +61,17 @@ driver_functions!(Loader {
 });
 
 /// With no library, every function is missing.
-pub(super) static LOADER: LazyLock<Loader> = LazyLock::new(|| {
+static LOADER: LazyLock<Loader> = LazyLock::new(|| {
     // SAFETY: these are the Level Zero loader, and the declarations follow its `ze_api.h`.
     unsafe {
         Loader::bind(symbols::open(&["libze_loader.so.1", "libze_loader.so", "ze_loader.dll"]))
     }
 });
+
+#[inline]
+pub(super) fn loader() -> Entered<Loader> {
+    Entered::new(&*LOADER)
+}
 
 impl Loader {
     #[cold]

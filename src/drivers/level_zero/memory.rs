@@ -14,7 +14,7 @@ use std::ptr;
 
 use super::abi::*;
 use super::device::Device;
-use super::loader::{Handle, LOADER, create};
+use super::loader::{Handle, create, loader};
 use crate::Error;
 use crate::backend::MEMORY_ALIGNMENT;
 use crate::sync::{Mutex, PerProcess, lock};
@@ -50,7 +50,7 @@ fn create_block(device: &Device, bytes: usize) -> Result<Handle, Error> {
     let (context, handle) = (device.context, device.handle);
     // SAFETY: the handles and the description are valid.
     create(|out| unsafe {
-        LOADER.zeMemAllocDevice(context, &description, bytes, MEMORY_ALIGNMENT, handle, out)
+        loader().zeMemAllocDevice(context, &description, bytes, MEMORY_ALIGNMENT, handle, out)
     })
 }
 
@@ -61,8 +61,8 @@ fn create_where_resident(device: &Device, bytes: usize) -> Result<Handle, Error>
     let (context, handle, block) = (device.context, device.handle, create_block(device, bytes)?);
     // SAFETY: the block has that size and an allocation to itself, and nobody else has seen it.
     unsafe {
-        (LOADER.zeContextMakeMemoryResident(context, handle, block.0, bytes))
-            .and_then(|()| LOADER.zeContextEvictMemory(context, handle, block.0, bytes))
+        (loader().zeContextMakeMemoryResident(context, handle, block.0, bytes))
+            .and_then(|()| loader().zeContextEvictMemory(context, handle, block.0, bytes))
             .inspect_err(|_| free_unseen(device, block))
             .map(|()| block)
     }
@@ -72,7 +72,7 @@ fn create_where_resident(device: &Device, bytes: usize) -> Result<Handle, Error>
 /// The block is of this device, and nobody else has seen it.
 unsafe fn free_unseen(device: &Device, block: Handle) {
     // SAFETY: passed on from the caller.
-    if unsafe { LOADER.zeMemFree(device.context, block.0) }.is_err() {
+    if unsafe { loader().zeMemFree(device.context, block.0) }.is_err() {
         device.leak(block);
     }
 }
@@ -95,7 +95,7 @@ pub(super) fn allocate_pinned(device: &Device, bytes: usize) -> Result<Option<u6
     };
     // SAFETY: the context and the description are valid.
     address_of(create(|out| unsafe {
-        LOADER.zeMemAllocHost(device.context, &description, bytes, MEMORY_ALIGNMENT, out)
+        loader().zeMemAllocHost(device.context, &description, bytes, MEMORY_ALIGNMENT, out)
     }))
 }
 
@@ -105,7 +105,9 @@ pub(super) fn allocate_pinned(device: &Device, bytes: usize) -> Result<Option<u6
 /// The block was allocated in this device's context, and nothing uses it any more.
 pub(super) unsafe fn free_block(device: &Device, address: u64) -> Result<(), Error> {
     // SAFETY: passed on from the caller.
-    unsafe { LOADER.zeMemFree(device.context, ptr::with_exposed_provenance_mut(address as usize)) }
+    unsafe {
+        loader().zeMemFree(device.context, ptr::with_exposed_provenance_mut(address as usize))
+    }
 }
 
 /// The device's memory less what we hold. Other programs may be using some of that.

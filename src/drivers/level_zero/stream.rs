@@ -9,7 +9,7 @@ use super::driver_event::DriverEvent;
 use super::hang::is_fault;
 use super::list::{List, given_back_early};
 use super::list_keeper::ListKeeper;
-use super::loader::LOADER;
+use super::loader::loader;
 use crate::deferred::{Cleanup, ThreadRole, finish_or_defer};
 use crate::{Error, StreamId};
 
@@ -180,7 +180,7 @@ impl Closing {
         // it is enough that the list has passed our own appends.
         let is_borrowed = self.keeper.ownership.is_borrowed();
         let may_wait = self.needs_idle_list || ThreadRole::current() == ThreadRole::Caller;
-        if LOADER.can_ask_lists() && (!is_borrowed || may_wait) {
+        if loader().can_ask_lists() && (!is_borrowed || may_wait) {
             // SAFETY: only our `finish` and drop close the list.
             self.was_idle = unsafe { self.list.is_idle() }?;
             return Ok(self.was_idle);

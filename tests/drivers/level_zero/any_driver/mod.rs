@@ -12,4 +12,6 @@ macro_rules! on_any_driver {
 
 mod adopted;
 mod allocations;
+#[cfg(unix)]
+mod exit;
 mod host_waits;
