@@ -180,12 +180,16 @@ pub unsafe trait Backend: Clone + Send + Sync + 'static {
         false
     }
 
-    /// For a lent stream, a handle that is safe to use after the stream has been given back. That waits
-    /// until the stream is idle, and from then on the handle says so, and refuses work.
+    /// For a lent stream, a handle that is safe to use after the stream has been given back. From then
+    /// on it refuses work.
     #[doc(hidden)]
     fn outlasting_handle(&self, _stream: &Self::Stream) -> Option<Arc<Self::Stream>> {
         None
     }
+
+    /// Has the stream of such a handle go idle before it is given back, so that the handle can say so later.
+    #[doc(hidden)]
+    fn await_idle_before_giving_back(&self, _outlasting: &Self::Stream) {}
 
     /// Whether holding this handle keeps its stream from being destroyed.
     #[doc(hidden)]

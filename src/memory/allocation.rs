@@ -14,7 +14,6 @@ use super::uses::{Target, Uses};
 use crate::backend::{Backend, MEMORY_ALIGNMENT};
 use crate::completion::Timeline;
 use crate::error::Error;
-use crate::sync::Ordering::Relaxed;
 use crate::sync::{Mutex, MutexGuard, lock};
 
 /// A block of memory, from [`Allocator::alloc`] or [`Allocator::alloc_pinned`].
@@ -60,9 +59,7 @@ impl<B: Backend> Allocator<B> {
             let arena = self.open.arena_for(capture)?;
             return Ok(self.wrap(take(&pool.device, &arena, bytes)?, bytes, Some(arena)));
         }
-        if own.owes_record.load(Relaxed) {
-            own.record();
-        }
+        own.catch_up();
         Ok(self.wrap(take(&pool.device, arena, bytes)?, bytes, None))
     }
 
@@ -81,6 +78,7 @@ impl<B: Backend> Allocator<B> {
     pub(crate) fn alloc_pinned_for_no_stream(&self, bytes: usize) -> Result<Allocation<B>, Error> {
         let pool = &*self.open.pool;
         pool.pinned.origin.check("memory pool")?;
+        self.own_stream().catch_up();
         let block = take(&pool.pinned, &pool.pinned_arena, bytes)?;
         Ok(self.wrap(block, bytes, Some(Arc::clone(&pool.pinned_arena))))
     }

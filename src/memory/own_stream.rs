@@ -89,6 +89,16 @@ impl<B: Backend> OwnStream<B> {
         }
     }
 
+    /// Makes the record that a drop in a callback or a capture could not. On a stream that is never idle,
+    /// those blocks would otherwise pile up.
+    #[inline]
+    pub(crate) fn catch_up(&self) {
+        let is_due = self.owes_record.load(Relaxed) || self.for_any_thread().has_left_behind();
+        if is_due && self.is_reachable() {
+            self.record();
+        }
+    }
+
     /// Like `record`, but an idle stream needs no event, and its marks have then passed at once.
     pub(super) fn settle(&self) {
         let is_direct = self.is_reachable() && ThreadRole::may_record();

@@ -42,8 +42,12 @@ impl<B: Backend> Store<B> {
         let is_for_graph = graphs.is_some() || arena.capture.is_some();
         let allowance = if is_for_graph { 0 } else { self.rules.few_pages() };
         let mut is_unrecorded = false;
-        for mark in &marks {
-            is_unrecorded |= !mark.record_after(request.in_use, allowance);
+        for mark in marks.iter().filter(|mark| !mark.record_after(request.in_use, allowance)) {
+            is_unrecorded = true;
+            // No errand sees a mark while a graph has it, and the graph may outlive a lent stream.
+            if graphs.is_some() {
+                mark.see_out();
+            }
         }
         let mut state = arena.state();
         if !is_all_captured {
@@ -121,11 +125,15 @@ impl<B: Backend> Drop for InGraphs<B> {
     fn drop(&mut self) {
         let Some((block, request, marks)) = lock(&self.dropped).take() else { return };
         let (_passed, marks): (Marks<B>, _) = marks.into_iter().partition(Mark::has_passed);
+        let is_unrecorded = !marks.iter().all(Mark::has_event);
         let mut state = self.arena.state();
         state.in_graphs -= 1;
         state.stop_counting(request);
         let _spent = state.put_after(block, marks);
         self.store.after_graph(&self.arena, state);
+        if is_unrecorded {
+            self.store.start_errand(&self.arena, Purpose::FinishDrop);
+        }
     }
 }
 

@@ -158,6 +158,14 @@ impl<B: Backend> Follower<B> {
         }
     }
 
+    /// Has the cleanup thread ask the stream until `number` has passed.
+    pub(super) fn see_out_number(self: &Arc<Self>, number: u64) {
+        if !self.is_stand_in {
+            self.state.kept.push(number, KeptValue::holding::<()>(()));
+            self.see_out(number, true);
+        }
+    }
+
     fn record_for_drop(&self, number: u64, may_record: bool, is_batched: bool) {
         let state = &*self.state;
         let record = || match is_batched && !self.has_lost_timeline() {
@@ -181,11 +189,16 @@ impl<B: Backend> Follower<B> {
     /// Takes up what callbacks have left behind, and frees the values whose work has finished.
     #[inline]
     pub(super) fn end_call(&self) {
+        self.record_if_left_behind();
+        self.free_values();
+        retry_cleanup_thread();
+    }
+
+    #[inline]
+    pub(crate) fn record_if_left_behind(&self) {
         if self.state.left_behind.load(Relaxed) != 0 {
             self.record_left_behind();
         }
-        self.free_values();
-        retry_cleanup_thread();
     }
 
     /// Drops the kept values whose work is known to have finished. Not in a capture, since a value may

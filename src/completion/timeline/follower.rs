@@ -39,7 +39,7 @@ pub(crate) struct Follower<B: Backend> {
     /// Relaxed, as the number is all that it passes on.
     pub(super) newest_for_block: AtomicU64,
     /// Its handle is one that `Backend::outlasting_handle` made, and so says nothing of the user's.
-    is_outlasting: bool,
+    pub(super) is_outlasting: bool,
 }
 
 /// All followers, of every pool, share one clone of the user's `Arc`. Its count then shows whether

@@ -87,6 +87,21 @@ impl<B: Backend> Follower<B> {
     pub(crate) fn lose_allocator(self: &Arc<Self>) {
         self.newest_kept.store(DROPPED, Relaxed);
         self.see_out_blocks();
+        self.await_idle_unless_covered(self.progress().issued());
+    }
+
+    /// Once a lent stream has been given back, nothing else could prove a number that has no event.
+    fn await_idle_unless_covered(&self, number: u64) {
+        if self.is_outlasting && self.progress().covered() < number {
+            self.backend().await_idle_before_giving_back(self.stream());
+        }
+    }
+
+    /// Whether a callback's drop is waiting for the stream's next call to record.
+    #[inline]
+    pub(crate) fn has_left_behind(&self) -> bool {
+        let number = self.state.left_behind.load(Relaxed);
+        number != 0 && number > self.progress().covered()
     }
 
     pub(crate) fn has_unpassed_marks(&self) -> bool {
@@ -114,7 +129,9 @@ impl<B: Backend> Mark<B> {
     /// Marks the work that the stream holds as a block is dropped. `record_after` gives it an event.
     pub(crate) fn for_block(follower: &Arc<Follower<B>>) -> Self {
         if let Some(outlasting) = follower.outlasting() {
-            return Self::at_drop(&outlasting);
+            let mark = Self::at_drop(&outlasting);
+            outlasting.await_idle_unless_covered(mark.number);
+            return mark;
         }
         // A lazy timeline's own batches shrink to one mark while the device is behind, as a server's
         // always is. That suits somebody who waits for the mark, and nobody waits for this one.
@@ -158,6 +175,11 @@ impl<B: Backend> Mark<B> {
         }
         state.left_behind.fetch_max(self.number, Relaxed);
         self.has_event() || unrecorded <= allowance
+    }
+
+    /// For a mark that got no event, and that no errand of its pool can see.
+    pub(crate) fn see_out(&self) {
+        self.follower.see_out_number(self.number);
     }
 
     /// Learns how far the stream has got, from its events alone unless `may_ask_stream`. That gives

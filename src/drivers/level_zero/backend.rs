@@ -61,6 +61,10 @@ unsafe impl Backend for LevelZero {
         stream.is_borrowed().then(|| stream.outlasting_handle())
     }
 
+    fn await_idle_before_giving_back(&self, outlasting: &LevelZeroStream) {
+        outlasting.await_idle_before_closing();
+    }
+
     fn keeps_stream_alive(&self, stream: &LevelZeroStream) -> bool {
         !stream.is_borrowed()
     }

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::fmt;
 use std::mem;
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::driver_event::DriverEvent;
 use super::hang::is_fault;
@@ -28,20 +28,20 @@ pub struct LevelZeroStream {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Stage {
-    Open,
+    Open { needs_idle_list: bool },
     Closing,
     Closed { was_idle: bool },
 }
 
-fn enter_stage(stage: &RwLock<Stage>, next: Stage) {
-    *stage.write().unwrap_or_else(PoisonError::into_inner) = next;
+fn stage_mut(stage: &RwLock<Stage>) -> RwLockWriteGuard<'_, Stage> {
+    stage.write().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl LevelZeroStream {
     pub(super) fn new(keeper: ListKeeper) -> Arc<Self> {
         // SAFETY: the keeper holds such a list, and `Closing` lets it go only after closing ours.
         let list = Arc::new(unsafe { List::new(Arc::clone(&keeper.device), keeper.handle) });
-        let stage = Arc::new(RwLock::new(Stage::Open));
+        let stage = Arc::new(RwLock::new(Stage::Open { needs_idle_list: false }));
         Arc::new(Self { list, keeper: Some(Arc::new(keeper)), stage })
     }
 
@@ -54,6 +54,12 @@ impl LevelZeroStream {
         })
     }
 
+    pub(super) fn await_idle_before_closing(&self) {
+        if let Stage::Open { needs_idle_list } = &mut *stage_mut(&self.stage) {
+            *needs_idle_list = true;
+        }
+    }
+
     /// Locks the stage, unless this handle keeps the list open by itself.
     #[inline]
     fn stage(&self) -> Option<RwLockReadGuard<'_, Stage>> {
@@ -64,7 +70,7 @@ impl LevelZeroStream {
     #[inline]
     pub(super) fn keep_open(&self) -> Result<Option<RwLockReadGuard<'_, Stage>>, Error> {
         match self.stage() {
-            Some(stage) if *stage != Stage::Open => Err(given_back_early()),
+            Some(stage) if !matches!(*stage, Stage::Open { .. }) => Err(given_back_early()),
             open => Ok(open),
         }
     }
@@ -73,7 +79,7 @@ impl LevelZeroStream {
         let stage = self.stage();
         match stage.as_deref() {
             // SAFETY: the list closes only after its keeper's drop, which must first lock the stage.
-            None | Some(Stage::Open) => unsafe { self.list.is_idle() },
+            None | Some(Stage::Open { .. }) => unsafe { self.list.is_idle() },
             Some(Stage::Closing) => Ok(false),
             Some(Stage::Closed { was_idle }) => {
                 was_idle.then_some(true).ok_or_else(given_back_early)
@@ -129,11 +135,11 @@ impl Drop for LevelZeroStream {
     fn drop(&mut self) {
         let Some(keeper) = self.keeper.take() else { return };
         // A forked child must leave the lock alone, and uses the list no more.
-        if !self.list.device.origin.is_inherited() {
-            enter_stage(&self.stage, Stage::Closing);
-        }
+        let needs_idle_list = !self.list.device.origin.is_inherited()
+            && mem::replace(&mut *stage_mut(&self.stage), Stage::Closing)
+                == Stage::Open { needs_idle_list: true };
         // SAFETY: only this handle closes. It is going, and the others now refuse to append.
-        let closing = unsafe { Closing::new(self, keeper) };
+        let closing = unsafe { Closing::new(self, keeper, needs_idle_list) };
         // A drop has nobody to report an error to.
         let _ = finish_or_defer(self.list.device.origin, closing);
     }
@@ -150,7 +156,7 @@ struct Closing {
     list: Arc<List>,
     keeper: Arc<ListKeeper>,
     stage: Arc<RwLock<Stage>>,
-    /// Outlasting handles may have work that no event covers.
+    /// An outlasting handle has work that no event covers.
     needs_idle_list: bool,
     was_idle: bool,
     /// Events that may still be linked to the list. `None` until they have been searched for.
@@ -162,9 +168,13 @@ struct Closing {
 impl Closing {
     /// # Safety
     /// `keeper` is the list's, there is no other `Closing` for it, and nothing more is appended.
-    unsafe fn new(stream: &LevelZeroStream, keeper: Arc<ListKeeper>) -> Self {
+    unsafe fn new(
+        stream: &LevelZeroStream,
+        keeper: Arc<ListKeeper>,
+        needs_idle_list: bool,
+    ) -> Self {
         Self {
-            needs_idle_list: Arc::strong_count(&stream.stage) > 1,
+            needs_idle_list,
             was_idle: false,
             list: Arc::clone(&stream.list),
             stage: Arc::clone(&stream.stage),
@@ -228,7 +238,7 @@ impl Cleanup for Closing {
 
 impl Drop for Closing {
     fn drop(&mut self) {
-        enter_stage(&self.stage, Stage::Closed { was_idle: self.was_idle });
+        *stage_mut(&self.stage) = Stage::Closed { was_idle: self.was_idle };
         let id = self.list.id;
         // Events are still linked to the list only after a failure, or the loss of the device.
         let linked = self.linked.take().unwrap_or_else(|| DriverEvent::all_linked_to(id));

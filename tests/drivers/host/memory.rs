@@ -314,6 +314,27 @@ fn a_request_does_not_wait_for_ever_for_what_a_callback_has_dropped_on_a_busy_st
 }
 
 #[test]
+fn pinned_blocks_that_callbacks_drop_on_a_stream_that_is_never_idle_do_not_pile_up() {
+    let (host, events, memory) = pools(usize::MAX);
+    let (allocator, reactor) = (allocator(&host, &memory), Reactor::new().unwrap());
+    let (mut earlier_copy, (tell, has_dropped)) = (None, mpsc::channel());
+    for _ in 0..200 {
+        let (block, copy) = (allocator.alloc_pinned(MIB).unwrap(), shut(allocator.stream()));
+        let (copied, tell) = (events.record(allocator.stream()).unwrap(), tell.clone());
+        let finish = move |_| {
+            drop(block);
+            let _ = tell.send(());
+        };
+        reactor.on_complete(copied, finish).unwrap();
+        if let Some(gate) = earlier_copy.replace(copy) {
+            gate.open();
+            has_dropped.recv_timeout(PATIENCE).unwrap();
+        }
+    }
+    assert!(memory.pinned_stats().peak_held <= 16 * MIB, "{:?}", memory.pinned_stats());
+}
+
+#[test]
 fn a_stream_that_a_callback_drops_with_its_small_block_is_let_go() {
     for case in ["block first", "timeline first", "block earlier", "pinned"] {
         let (host, events, memory) = pools(usize::MAX);

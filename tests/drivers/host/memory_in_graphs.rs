@@ -98,3 +98,26 @@ fn a_block_dropped_in_a_capture_comes_back_though_its_stream_is_busy_when_first_
         eventually(|| (memory.trim(), memory.stats().cached).1 == 0);
     }
 }
+
+/// The mark for the other stream gets no event, and that stream no further call.
+#[test]
+fn an_older_block_comes_back_after_its_graph_though_its_drop_could_not_record() {
+    let round = |is_dropped_in_capture| {
+        let lab = Lab::new();
+        let pool = lab.pool();
+        let memory = MemoryPool::builder(&pool).budget(64 * MIB).build().unwrap();
+        let (allocator, quiet) = (memory.allocator(lab.stream()).unwrap(), lab.timeline(&pool));
+        let mut block = Some(allocator.alloc(48 * MIB).unwrap());
+        block.as_ref().unwrap().used_on(&quiet);
+        let graph = lab.steps.capture(|| {
+            block.as_ref().unwrap().used_on(&quiet);
+            block.take_if(|_| is_dropped_in_capture);
+        });
+        drop_in_callback(block);
+        // The drop's own errand must be over, or it would find the mark.
+        assert!(gpu_event_pool::wait_for_cleanup(PATIENCE));
+        drop(graph);
+        eventually(|| allocator.alloc(48 * MIB).is_ok());
+    };
+    in_own_process(|| [true, false].into_iter().for_each(round));
+}

@@ -254,6 +254,11 @@ impl Part<'_> {
             // A per-thread stream has no follower that any thread may find, but may have an allocator.
             sibling =
                 found.is_none().then(|| memory.allocation.allocator().sibling(on.id)).flatten();
+            // Copies may be the only calls that this stream gets.
+            if capture.is_none() {
+                found.iter().for_each(|it| it.record_if_left_behind());
+                sibling.iter().for_each(|it| it.own_stream().catch_up());
+            }
             let of_sibling = sibling.as_ref().map(|it| it.own_stream().target(capture));
             of_sibling.unwrap_or(Target { follower: found.as_ref(), ..on })
         };

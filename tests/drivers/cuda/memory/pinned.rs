@@ -106,3 +106,29 @@ fn a_download_waits_for_an_upload_that_no_other_wait_has_covered() {
         assert_eq!((upload.clone_dtoh(&x).unwrap(), host.as_slice().unwrap()), (vec![1], &[9][..]));
     });
 }
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn slices_that_callbacks_drop_do_not_pile_up_behind_a_stream_that_gets_only_copies() {
+    run(|gpu: &Gpu| {
+        let ((memory, allocator), [download]) = (pool_and_allocator(gpu), timelines(gpu));
+        let (pool, reactor) = (gpu.pool(), gpu_event_pool::Reactor::new().unwrap());
+        let x = allocator.alloc_zeros::<u8>(MIB).unwrap();
+        let (mut earlier_gate, (tell, has_dropped)) = (None, std::sync::mpsc::channel());
+        for _ in 0..60 {
+            let mut host = allocator.pinned_zeros::<u8>(MIB).unwrap();
+            let (gate, tell) = (gpu.shut(download.stream()), tell.clone());
+            download.stream().memcpy_dtoh(&x, &mut host).unwrap();
+            let finish = move |_| {
+                drop(host);
+                let _ = tell.send(());
+            };
+            reactor.on_complete(pool.record(download.stream()).unwrap(), finish).unwrap();
+            if let Some(gate) = earlier_gate.replace(gate) {
+                gate.open();
+                has_dropped.recv().unwrap();
+            }
+        }
+        assert!(memory.pinned_stats().peak_held <= 16 * MIB, "{:?}", memory.pinned_stats());
+    });
+}

@@ -229,7 +229,11 @@ fn a_borrowed_list_is_given_back_only_after_our_signals<const C: bool>(rig: &Lev
 fn take_does_not_wait_for_the_lenders_own_work<const C: bool>(rig: &LevelZeroRig<C>) {
     let (lender, pool, reactor) = (rig.stream(), rig.pool(), Reactor::new().unwrap());
     // SAFETY: the lender outlives the mark, and appends only after our last append.
-    let mark = last_holder(&pool, unsafe { rig.backend().adopt_stream(lender.raw()) });
+    let stream = unsafe { rig.backend().adopt_stream(lender.raw()) };
+    // Not even if a block is still listed as waiting for it.
+    let other = MemoryPool::new(&pool).unwrap().allocator(rig.stream()).unwrap();
+    other.alloc(256).unwrap().used_on(&pool.timeline(Arc::clone(&stream)).unwrap());
+    let mark = last_holder(&pool, stream);
     let _gate = rig.shut(&lender);
     LAST_USES[0](mark, &reactor);
     rig.assert_held_back(&lender);
