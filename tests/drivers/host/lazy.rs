@@ -124,15 +124,16 @@ fn every_mark_is_recorded_and_asked_about_while_launches_are_slow() {
 fn waiting_one_launch_behind_does_not_wait_for_the_newest() {
     let lab = Lab::new();
     let timeline = lazy(&lab);
-    // The first such wait has to, and teaches the timeline the caller's window.
+    // The first such wait has to. Each one for pending work teaches the timeline the caller's window.
+    let mut previous_gate = shut(timeline.stream());
     let [first, _] = [(); 2].map(|()| timeline.mark().unwrap());
-    first.synchronize().unwrap();
+    assert!(!first.wait_timeout(Duration::ZERO).unwrap());
     let mut previous = timeline.mark().unwrap();
     for _ in 0..1000 {
-        let gate = shut(timeline.stream());
-        let next = timeline.mark().unwrap();
+        let (gate, next) = (shut(timeline.stream()), timeline.mark().unwrap());
+        assert!(!previous.wait_timeout(Duration::ZERO).unwrap());
+        std::mem::replace(&mut previous_gate, gate).open();
         assert!(previous.wait_timeout(PATIENCE).unwrap());
-        gate.open();
         previous = next;
     }
 }
