@@ -16,6 +16,8 @@ use crate::sync::{Mutex, MutexGuard, lock};
 /// grow. Never waiting takes memory without bound, and always waiting loses the overlap.
 const MOST_WAITING_BLOCKS: usize = 8;
 const MOST_WAITING_BYTES: u64 = 16 << 20;
+/// It waits for one in this many of them at a time.
+const FOLLOWED_SHARE: usize = 32;
 
 pub(super) struct Arena<B: Backend> {
     /// Never held across a driver call.
@@ -121,7 +123,7 @@ impl<B: Backend> Arena<B> {
         drop(state);
     }
 
-    /// Has our stream wait for the oldest waiting block, which is then a hole. It does so only if much
+    /// Has our stream wait for the oldest waiting blocks, which are then holes. It does so only if much
     /// is waiting or memory is short, and gives whether it did.
     pub(super) fn follow_oldest(&self, is_short: bool) -> Result<bool, Error> {
         let Some(stream) = self.stream().filter(|_| self.capture.is_none()) else {
@@ -131,9 +133,21 @@ impl<B: Backend> Arena<B> {
         let (waiting, bytes) = (state.pending.waiting(), state.pending.waiting_bytes());
         let is_due =
             is_short || (waiting.len() >= MOST_WAITING_BLOCKS && bytes >= MOST_WAITING_BYTES);
+        // A miss looks at every waiting block. If it freed only one, each request would pay for them all.
+        let wanted = if is_due { (waiting.len() / FOLLOWED_SHARE).max(1) } else { 0 };
+        drop(state);
+        let mut followed = 0;
+        while followed < wanted && self.follow_one(stream)? {
+            followed += 1;
+        }
+        Ok(followed > 0)
+    }
+
+    fn follow_one(&self, stream: &B::Stream) -> Result<bool, Error> {
+        let state = self.state();
         // A wait for a mark that has no event would record on a stream that is not ours.
         let has_events = |it: &&WaitingBlock<B>| it.until.iter().all(Mark::has_event);
-        let oldest = is_due.then(|| waiting.iter().find(has_events)).flatten();
+        let oldest = state.pending.waiting().iter().find(has_events);
         let Some((marks, serial)) = oldest.map(|it| (it.until.clone(), it.serial)) else {
             return Ok(false);
         };
