@@ -2,8 +2,8 @@
 //!
 //! `zeMemAllocDevice` checks only that one block is no larger than the device, so a full device would
 //! show at some later launch. We make two checks in its place. A count of what the process holds keeps
-//! our own blocks within the device, and making each new block resident shows whether other programs
-//! have left room for it.
+//! our own blocks within the device, and making each large new block resident shows whether other
+//! programs have left room for it.
 //!
 //! An extension lifts the limit on a block's size, but we do not use it. The pool cuts its allocations
 //! into smaller blocks, and Intel's driver gives an ordinary kernel only 32 bits of a block's offset in
@@ -19,9 +19,9 @@ use crate::Error;
 use crate::backend::MEMORY_ALIGNMENT;
 use crate::sync::{Mutex, PerProcess, lock};
 
-/// Intel's driver may cut blocks of up to 2 MiB from one shared allocation. Evicting one then unmaps all of
-/// that, under whatever kernels use it. So for a smaller block than this, we try the room with another.
-const NEVER_SHARED: usize = 4 << 20;
+/// Intel's driver may cut blocks of up to 2 MiB from one allocation, and evicting one then unmaps all of that,
+/// under whatever kernels use it. Nor can a larger block try the room for them, since its free may wait.
+const LARGEST_SHARED_BLOCK: usize = 2 << 20;
 
 /// The bytes that we hold on each device. All contexts and pools of the process share its memory.
 static HELD: PerProcess<Mutex<HashMap<Handle, u64>>> = PerProcess::new();
@@ -30,50 +30,44 @@ static HELD: PerProcess<Mutex<HashMap<Handle, u64>>> = PerProcess::new();
 pub(super) fn allocate(device: &Device, bytes: usize) -> Result<Option<u64>, Error> {
     let Some(claim) = Claim::new(device, bytes)? else { return Ok(None) };
     check_size(device, bytes)?;
-    let block = if bytes >= NEVER_SHARED {
-        create_where_resident(device, bytes)
-    } else {
-        create_where_resident(device, NEVER_SHARED).and_then(|trial| {
-            // SAFETY: it is new, and nobody else has seen it.
-            unsafe { free_unseen(device, trial) };
-            create_block(device, bytes)
-        })
-    };
-    Ok(address_of(block)?.inspect(|_| std::mem::forget(claim)))
-}
-
-fn create_block(device: &Device, bytes: usize) -> Result<Handle, Error> {
     let description = ze_device_mem_alloc_desc_t {
         stype: ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC,
         ..Default::default()
     };
     let (context, handle) = (device.context, device.handle);
     // SAFETY: the handles and the description are valid.
-    create(|out| unsafe {
+    let block = create(|out| unsafe {
         loader().zeMemAllocDevice(context, &description, bytes, MEMORY_ALIGNMENT, handle, out)
-    })
+    });
+    let block = match block {
+        // SAFETY: the block is new, has that size, and is too large to share its allocation.
+        Ok(block) if bytes > LARGEST_SHARED_BLOCK => unsafe {
+            check_room_or_free(device, block, bytes)
+        },
+        outcome => outcome,
+    };
+    Ok(address_of(block)?.inspect(|_| std::mem::forget(claim)))
 }
 
-/// Fails unless the new block can be made resident. It does not stay so: on i915 the driver would name it in
-/// every submission, and its free would then wait for the work of every stream.
-fn create_where_resident(device: &Device, bytes: usize) -> Result<Handle, Error> {
-    debug_assert!(bytes >= NEVER_SHARED);
-    let (context, handle, block) = (device.context, device.handle, create_block(device, bytes)?);
-    // SAFETY: the block has that size and an allocation to itself, and nobody else has seen it.
-    unsafe {
-        (loader().zeContextMakeMemoryResident(context, handle, block.0, bytes))
-            .and_then(|()| loader().zeContextEvictMemory(context, handle, block.0, bytes))
-            .inspect_err(|_| free_unseen(device, block))
-            .map(|()| block)
-    }
-}
-
+/// The block does not stay resident. On i915 the driver would name it in every submission, and its free
+/// would then wait for the work of every stream.
+///
 /// # Safety
-/// The block is of this device, and nobody else has seen it.
-unsafe fn free_unseen(device: &Device, block: Handle) {
+/// The block has this size, is of this device and shares no allocation, and nobody else has seen it.
+unsafe fn check_room_or_free(
+    device: &Device,
+    block: Handle,
+    bytes: usize,
+) -> Result<Handle, Error> {
+    let (context, handle) = (device.context, device.handle);
     // SAFETY: passed on from the caller.
-    if unsafe { loader().zeMemFree(device.context, block.0) }.is_err() {
-        device.leak(block);
+    unsafe {
+        let outcome = (loader().zeContextMakeMemoryResident(context, handle, block.0, bytes))
+            .and_then(|()| loader().zeContextEvictMemory(context, handle, block.0, bytes));
+        if outcome.is_err() && loader().zeMemFree(context, block.0).is_err() {
+            device.leak(block);
+        }
+        outcome.map(|()| block)
     }
 }
 

@@ -15,13 +15,6 @@ fn a_device_that_others_have_filled_refuses_the_allocation(rig: &OrdinaryRig) {
     drop(allocator.alloc(900 * MIB).unwrap());
 }
 
-fn a_small_block_is_refused_too_when_the_device_is_full(rig: &OrdinaryRig) {
-    let allocator = MemoryPool::new(&rig.pool()).unwrap().allocator(rig.stream()).unwrap();
-    let filler = allocator.alloc_pinned(1024 * MIB).unwrap();
-    assert_error!(allocator.alloc(256), OutOfMemory);
-    drop(filler);
-}
-
 fn a_lost_device_is_not_called_full(rig: &OrdinaryRig) {
     let allocator = MemoryPool::new(&rig.pool()).unwrap().allocator(rig.stream()).unwrap();
     rig.controls().lose_device();
@@ -30,6 +23,5 @@ fn a_lost_device_is_not_called_full(rig: &OrdinaryRig) {
 
 with_events!(ordinary: [
     a_device_that_others_have_filled_refuses_the_allocation,
-    a_small_block_is_refused_too_when_the_device_is_full,
     a_lost_device_is_not_called_full,
 ]);
