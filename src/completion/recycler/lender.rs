@@ -121,7 +121,7 @@ impl<T: Send + 'static> Lender<T> {
         let own = last_stream().map(|stream| QueueId::on_stream(size, stream));
         let mut state = self.store.lock();
         let is_our_turn = state.line.waiting.is_empty();
-        let oldest = own.filter(|_| is_our_turn).and_then(|own| state.stock.pop_likely(own));
+        let oldest = own.and_then(|own| state.stock.pop_likely(own));
         if is_our_turn
             && oldest.is_none()
             && let Some(value) = state.stock.pop_idle(size)
@@ -136,7 +136,13 @@ impl<T: Send + 'static> Lender<T> {
         if let Some(Fenced { mut held, .. }) = oldest.2.take_if(is_complete) {
             // The fence is dropped after the loan is made, so that its panic would lose nothing.
             let _fence = held.fences.pop();
-            return Start::Ended(Ok(self.lend(size, held.into_value())));
+            if is_our_turn {
+                return Start::Ended(Ok(self.lend(size, held.into_value())));
+            }
+            // Those in line come first. But if we left our own value lying and took another thread's, that
+            // one would need a new value, and the line at the factory would never end.
+            self.store.put(size, held, true);
+            return self.join_line(size);
         }
         let pending = oldest.2.as_ref().map(|it| it.held.fences[0].clone());
         drop(oldest);

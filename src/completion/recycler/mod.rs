@@ -10,9 +10,9 @@
 //!
 //! # One take, from start to end
 //!
-//! Unless somebody is waiting, a take looks for an idle value, and then at the stream to which this
-//! thread last released one. In a steady loop the oldest mark there has passed, and the take is done
-//! without a driver call. Failing that, it asks about that stream, and then about the others.
+//! A take looks for an idle value, and then at the stream to which this thread last released one. What
+//! it finds is its own, unless somebody is waiting. In a steady loop the oldest mark there has passed, and
+//! the take is done without a driver call. Failing that, it asks about that stream, and then the others.
 //!
 //! If none has finished, it joins the line, and from here on it no longer helps itself. Whichever
 //! thread holds the mutex serves the line from the front, and leaves each taker a grant. That is a
