@@ -169,11 +169,14 @@ fn no_call_on_one_thread_breaks_anothers_captures() {
         let ([captured, other], twice) =
             (gpu.streams().map(|stream| memory.allocator(stream).unwrap()), doubler(gpu));
         let (weights, has_finished) = (captured.clone_htod(&[3_u32]).unwrap(), gpu.word());
+        let other_rounds = gpu.word();
         captured.stream().synchronize().unwrap();
         on_threads(2, |thread| {
             let _end = crate::support::Gate::new(|| has_finished.store(1, SeqCst));
-            for round in 0..if thread == 0 { 3000 } else { usize::MAX } {
-                if has_finished.load(SeqCst) == 1 {
+            for round in 0.. {
+                // On a crowded device, the other thread may be slow to get its turns.
+                let has_done_enough = round >= 3000 && other_rounds.load(SeqCst) > 10;
+                if has_finished.load(SeqCst) == 1 || (thread == 0 && has_done_enough) {
                     break;
                 }
                 if thread == 0 {
@@ -190,9 +193,10 @@ fn no_call_on_one_thread_breaks_anothers_captures() {
                 assert_error!(other.alloc(512 * MIB), OutOfMemory);
                 drop(other.alloc((1 + round % 3) * 16 * MIB).unwrap());
                 memory.trim();
+                other_rounds.fetch_add(1, SeqCst);
             }
         });
-        assert!(memory.stats().misses > 10);
+        assert!(other_rounds.load(SeqCst) > 10);
     });
 }
 

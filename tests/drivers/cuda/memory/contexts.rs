@@ -5,28 +5,38 @@ use gpu_event_pool::EventPool;
 use super::*;
 use crate::support::subprocess::in_own_process;
 
+/// The slice is large and only its end is overwritten, so a write that merely starts with the copy wins.
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn a_copy_to_another_context_reads_the_slices_values() {
+    const BYTES: usize = 256 * MIB;
     run(|gpu: &Gpu| {
         let ((_memory, allocator), theirs) = (pool_and_allocator(gpu), gpu.foreign_stream());
-        let mut copy = theirs.alloc_zeros::<u8>(KIB).unwrap();
-        for is_dropped in [true, false] {
-            let (mut x, flag) = (allocator.clone_htod(&[7_u8; KIB]).unwrap(), gpu.word());
+        let (stream, tail) = (allocator.stream(), BYTES - KIB..);
+        let mut copy = theirs.alloc_zeros::<u8>(BYTES).unwrap();
+        for (value, is_dropped) in (1_u8..).zip([true, false].repeat(4)) {
+            let mut x = allocator.alloc_zeros::<u8>(BYTES).unwrap();
+            stream.memcpy_htod(&[value; KIB], &mut x.slice_mut(tail.clone())).unwrap();
             // Their stream is held shut by one of ours.
-            let shut = gpu.stream();
-            gpu.spin_until_set(&shut, flag);
-            gpu.pool().order(&shut, &theirs).unwrap();
+            let (shut, pool) = (gpu.stream(), gpu.pool());
+            let gate = gpu.shut(&shut);
+            pool.order(&shut, &theirs).unwrap();
             theirs.memcpy_dtod(&x, &mut copy).unwrap();
-            if is_dropped {
-                drop(x);
-                drop(allocator.alloc_zeros::<u8>(KIB).unwrap());
-            } else {
-                allocator.stream().memset_zeros(&mut x).unwrap();
-            }
-            std::thread::sleep(GLANCE);
-            flag.store(1, SeqCst);
-            assert_eq!(theirs.clone_dtoh(&copy).unwrap(), [7; KIB]);
+            std::thread::scope(|scope| {
+                scope.spawn(|| {
+                    if is_dropped {
+                        drop(x);
+                        // SAFETY: it is only written.
+                        x = unsafe { allocator.alloc_uninit::<u8>(BYTES) }.unwrap();
+                    }
+                    stream.memset_zeros(&mut x.slice_mut(tail.clone())).unwrap();
+                    drop(x);
+                });
+                std::thread::sleep(GLANCE);
+                gate.open();
+            });
+            let copied = theirs.clone_dtoh(&copy.slice(tail.clone())).unwrap();
+            assert!(copied == [value; KIB], "{} for {value}, dropped: {is_dropped}", copied[0]);
         }
     });
 }
