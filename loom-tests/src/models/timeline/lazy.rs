@@ -82,6 +82,19 @@ fn an_eager_mark_covers_the_work_of_every_lower_number() {
     assert_eq!(records, [2, 3]);
 }
 
+/// A lazy mark records without looking at the newest number again.
+#[test]
+fn a_lazy_marks_record_covers_the_work_of_every_lower_number() {
+    explore(2, || {
+        let pool = pool(2);
+        let (timeline, stream) = timeline(Kind::Slow, &pool);
+        let follower = &timeline.follower;
+        let unrecorded = || (stream.launch(), Mark::at(follower, follower.progress().issue()));
+        let (recording, racing) = race(|| launch(&timeline), unrecorded);
+        assert_never_early(&stream, &[recording, racing]);
+    });
+}
+
 #[test]
 fn a_flush_covers_no_mark_whose_work_it_misses() {
     let records = explore(2, || {
