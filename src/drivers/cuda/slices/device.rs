@@ -29,7 +29,8 @@ use crate::memory::{Allocation, Allocator};
 /// A launch does not show its stream to its arguments. So pass the slice itself only to a launch on
 /// the allocator's stream, and [`read`](Self::read) or [`write`](Self::write) to any other.
 ///
-/// Drop it as soon as its work is queued. A graph that has used it keeps the memory.
+/// Drop it as soon as its work is queued. A graph that has used it keeps the memory. After a copy to
+/// another context, its next write, fence or drop waits on the host for all of that context's work.
 ///
 /// ```no_run
 /// use gpu_event_pool::cuda::{Cuda, cudarc::driver::CudaContext};

@@ -114,24 +114,10 @@ impl Memory {
         report(self.stream(), outcome);
     }
 
-    /// Whether our stream can be made to wait now. If not, the host has to.
-    fn may_queue_waits(&self) -> bool {
-        ThreadRole::may_record()
-            && self.allocation.allocator().own_stream().is_reachable()
-            && matches!(self.backend().is_capturing(self.stream()), Ok(false))
-    }
-
-    /// Has our own stream wait for the other contexts, so that a read on it can stand for their copies.
     #[cold]
-    fn follow_other_contexts(&self) -> Result<(), Error> {
-        let stream = self.may_queue_waits().then(|| Cuda::core_stream(self.stream()));
+    fn wait_for_other_contexts(&self) -> Result<(), Error> {
         let readers = lock(&self.readers).clone();
-        readers.iter().try_for_each(|context| other_contexts::wait_for(context, stream))?;
-        if stream.is_some() {
-            let read = Access { range: 0..self.allocation.requested(), is_write: false };
-            self.allocation.users().uses.note(&self.own_target(None), &read, Seen::Unordered);
-        }
-        Ok(())
+        readers.iter().try_for_each(other_contexts::wait_for)
     }
 
     /// Gives the allocation back, unless another context may still be reading it.
@@ -141,14 +127,14 @@ impl Memory {
         last.readers = mem::take(&mut self.readers);
         if last.allocation.allocator().own_stream().is_inherited() {
             mem::forget(last);
-        } else if last.may_queue_waits()
+        } else if ThreadRole::current() == ThreadRole::Caller
             || ThreadRole::is_service_thread() && ThreadRole::current() < ThreadRole::NoTeardown
         {
-            if last.follow_other_contexts().is_err() {
+            if last.wait_for_other_contexts().is_err() {
                 last.allocation.leak();
             }
         } else {
-            // The host must wait, so the cleanup thread does.
+            // This thread must not wait, so the cleanup thread does.
             last.has_readers = true.into();
             ThreadRole::NoTeardown.run(|| drop(Disposable::new(last)));
         }
@@ -176,7 +162,7 @@ impl Part<'_> {
     #[inline]
     fn enter(&self, on: &Target<'_, Cuda>, caller: Caller) -> Result<bool, Error> {
         let Self { memory, access } = self;
-        let followed = self.follow_other_contexts();
+        let followed = self.wait_for_other_contexts();
         let (allocation, mut users) = (memory.allocation(), memory.allocation.users());
         let (is_named, is_in_graphs) =
             (caller == Caller::Unseen, allocation.is_in_graphs(&mut users));
@@ -195,10 +181,10 @@ impl Part<'_> {
 
     /// A write must not overtake a copy that another context is making.
     #[inline]
-    fn follow_other_contexts(&self) -> Result<(), Error> {
+    fn wait_for_other_contexts(&self) -> Result<(), Error> {
         let Self { memory, access } = self;
         if access.is_write && memory.has_readers.load(Relaxed) {
-            memory.follow_other_contexts()?;
+            memory.wait_for_other_contexts()?;
             // A copy from another view may not be queued yet, so only a write of all ends the matter.
             if access.range == (0..memory.allocation.requested()) {
                 lock(&memory.readers).clear();
@@ -318,7 +304,7 @@ impl Part<'_> {
                 // Noting the launch on every stream would have them all wait for each other. So we only
                 // order it, and each stream that it may be on counts as named from now on.
                 None if !named.is_empty() => {
-                    self.follow_other_contexts()?;
+                    self.wait_for_other_contexts()?;
                     let uses = &mut memory.allocation.users().uses;
                     uses.name(&on);
                     uses.order(&on, access, true, memory.allocation.allocator().events())?;
@@ -340,7 +326,7 @@ impl Part<'_> {
     /// Stands for every use of these bytes so far.
     pub(super) fn fence(&self) -> Result<AllOf<Cuda>, Error> {
         if self.memory.has_readers.load(Relaxed) {
-            self.memory.follow_other_contexts()?;
+            self.memory.wait_for_other_contexts()?;
         }
         AllOf::record(self.marks(true)?)
     }
