@@ -32,10 +32,7 @@ fn print() {
     for (is_so, note) in [
         (!has_started, "nothing was recycled, because the program used no primary context"),
         (!driver::can_record_contexts(), "memory needs a driver for CUDA 12.5 or later"),
-        (
-            context::most_alive() > 1,
-            "plain and pinned memory are not recycled beside a second context",
-        ),
+        (context::most_alive() > 1, "memory is not recycled beside a second context"),
         (capture::is_any_open(), "plain and pinned memory are not recycled beside an open capture"),
     ] {
         if is_so {

@@ -95,6 +95,7 @@ macro_rules! on_either_driver {
             recycling_resumes_after_a_capture_loses_its_stream_thread_or_context [alone] saves ordered and plain,
             a_capture_refuses_what_it_always_does saves ordered and plain,
             contexts_share_nothing saves events and ordered,
+            no_block_is_kept_beside_a_second_context saves ordered,
             threads_work_beside_captures_and_trims saves events and ordered and streams,
             calls_from_a_host_function_lose_nothing saves events and ordered,
             errors_are_the_drivers saves events and ordered and plain,

@@ -137,7 +137,9 @@ pub(super) unsafe fn free(address: Address, handle: Handle, call: impl Fn() -> S
         let block = ledger.books.get(address);
         may_be_listed.set(block.is_some());
         let Block { request, owner, state, is_unique, .. } = *block?;
-        let is_reusable = !is_unique && request.pool_age == POOL_AGE.load(Relaxed);
+        // A checkpoint does not wait for a copy between contexts, so it could not vouch for the block.
+        let is_reusable =
+            !is_unique && request.pool_age == POOL_AGE.load(Relaxed) && context::is_only_one();
         let has_room = !bound::is_paused() && !bound::is_passed_on_devices();
         (state == State::Lent && owner == stream.serial() && is_reusable && has_room)
             .then_some(())?;

@@ -162,6 +162,18 @@ SCENARIO(contexts_share_nothing) {
     }
 }
 
+// Its last work could be a copy between the two, whose end the library could not learn.
+SCENARIO(no_block_is_kept_beside_a_second_context) {
+    Handle stream = new_stream(), other;
+    OK(cu.cuCtxCreate(&other, 0, 0));
+    OK(cu.cuCtxSetCurrent(context));
+    fill_cache(stream, 16);
+    EXPECT(pool_bytes(default_pool(), USED_BYTES), 0);
+    OK(cu.cuCtxDestroy(other));
+    OK(cu.cuCtxSetCurrent(context));
+    work(stream, 200);
+}
+
 SCENARIO(a_release_that_is_not_the_last_changes_nothing) {
     Handle stream = new_stream(), event = new_event(), retained;
     for (int i = 0; i < 100; i++) {
