@@ -196,7 +196,7 @@ fn no_call_on_one_thread_breaks_anothers_captures() {
                 other_rounds.fetch_add(1, SeqCst);
             }
         });
-        assert!(other_rounds.load(SeqCst) > 10);
+        assert!(memory.stats().misses > 10);
     });
 }
 
