@@ -5,9 +5,9 @@ use std::thread::{self};
 use std::time::{Duration, Instant};
 
 use gpu_event_pool::backend::ReuseRule;
-use gpu_event_pool::{Backend, Builder, Error, EventPool, Timeline, Timer};
+use gpu_event_pool::{Backend, Builder, Error, EventPool, FnFence, Reactor, Timeline, Timer};
 
-use super::deadline::Watchdog;
+use super::deadline::{PATIENCE, Watchdog};
 use super::{Gate, Rig, Stream};
 
 /// How long something that must not happen is given to happen. Correct code never depends on it.
@@ -182,4 +182,16 @@ impl Kind {
     pub fn timeline<B: Backend>(self, pool: &EventPool<B>, stream: &Arc<B::Stream>) -> Timeline<B> {
         self.try_timeline(pool, stream).unwrap()
     }
+}
+
+/// Drops `value` in a reactor's callback, and returns once that has happened.
+pub fn drop_in_callback(value: impl Send + 'static) {
+    thread_local!(static REACTOR: Reactor = Reactor::new().unwrap());
+    let (report, dropped) = std::sync::mpsc::channel();
+    let callback = move |_| {
+        drop(value);
+        report.send(()).unwrap();
+    };
+    REACTOR.with(|it| it.on_complete(FnFence::new(|| Ok(true)), callback)).unwrap();
+    dropped.recv_timeout(PATIENCE).unwrap();
 }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::thread;
 
 pub(crate) use super::checks::assert_error;
-pub use super::checks::{GLANCE, Kind, Witness, blocks_until_open, on_threads};
+pub use super::checks::{GLANCE, Kind, Witness, blocks_until_open, drop_in_callback, on_threads};
 pub use super::deadline::{PATIENCE, Watchdog, block_on, eventually, poll_once};
 use super::deadline::{test_name, within_patience};
 pub use super::subprocess::{in_own_process, is_subprocess, rerun, run_tests};
@@ -135,18 +135,6 @@ pub fn panic_quietly() -> ! {
 
 pub fn panics<R>(code: impl FnOnce() -> R) -> bool {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(code)).is_err()
-}
-
-/// Drops `value` in a reactor's callback, and returns once that has happened.
-pub fn drop_in_callback(value: impl Send + 'static) {
-    thread_local!(static REACTOR: Reactor = Reactor::new().unwrap());
-    let (report, dropped) = std::sync::mpsc::channel();
-    let callback = move |_| {
-        drop(value);
-        report.send(()).unwrap();
-    };
-    REACTOR.with(|it| it.on_complete(FnFence::new(|| Ok(true)), callback)).unwrap();
-    dropped.recv_timeout(PATIENCE).unwrap();
 }
 
 /// Opens the gate, and waits until the stream has run or skipped all that it holds.

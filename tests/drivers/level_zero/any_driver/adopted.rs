@@ -3,12 +3,12 @@
 //! The lender here is another `LevelZero` or stream, whose drop destroys the handle. A later use is a
 //! breach on the test driver, and a crash or a write to freed memory on Intel's.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, mpsc};
 use std::thread;
 
 use gpu_event_pool::level_zero::LevelZeroStream;
-use gpu_event_pool::{FnFence, Mark, MemoryPool, Reactor, Recycler, Timeline, Tracked};
+use gpu_event_pool::{Mark, MemoryPool, Reactor, Recycler, Timeline, Tracked};
 
 use crate::prelude::*;
 
@@ -154,18 +154,12 @@ fn a_list_is_given_back_though_anothers_block_waits_for_it<const C: bool>(rig: &
 
 /// A callback cannot record, so only the list's being idle shows that the blocks are finished.
 fn a_list_that_a_callback_gives_back_leaves_no_memory_behind<const C: bool>(rig: &LevelZeroRig<C>) {
-    let (memory, reactor) = (MemoryPool::new(&rig.pool()).unwrap(), Reactor::new().unwrap());
+    let memory = MemoryPool::new(&rig.pool()).unwrap();
     assert_gives_the_list_back(rig, |_, timeline| {
         let allocator = memory.allocator(timeline.stream().clone()).unwrap();
         let blocks = [allocator.alloc(4 << 20).unwrap(), allocator.alloc_pinned(256).unwrap()];
         drop((allocator, timeline));
-        let (tell, has_dropped) = mpsc::channel();
-        let callback = move |_| {
-            drop(blocks);
-            tell.send(()).unwrap();
-        };
-        reactor.on_complete(FnFence::new(|| Ok(true)), callback).unwrap();
-        has_dropped.recv_timeout(PATIENCE).unwrap();
+        drop_in_callback(blocks);
     });
     assert_all_comes_back(&memory);
 }
