@@ -73,6 +73,9 @@ macro_rules! on_either_driver {
             a_plain_free_waits_for_the_whole_device saves plain and pinned,
             blocks_read_as_zeros_where_the_drivers_do saves plain and pinned,
             a_block_reads_as_zeros_though_keeping_it_has_moved_its_neighbours saves plain and pinned,
+            so_does_one_of_just_64_kib saves plain,
+            a_crowded_page_is_recycled_again_once_it_has_emptied saves plain,
+            threads_may_crowd_a_page_together saves plain,
             a_block_whose_free_was_refused_still_counts_in_its_page saves plain,
             no_thread_gets_a_block_before_it_is_zeroed saves plain and pinned,
             a_freed_block_is_gone saves plain and pinned and ordered,
@@ -152,6 +155,7 @@ mod stand_in {
     scenarios! {
         Driver::StandIn, [];
         a_plain_free_keeps_an_earlier_owners_order saves ordered,
+        a_page_goes_back_if_it_gets_a_hole_while_it_is_zeroed saves plain,
         a_thread_that_is_short_of_memory_may_be_cancelled saves plain,
         other_calls_get_cached_memory_too saves ordered,
         a_shortage_on_the_legacy_stream_orders_no_other saves ordered,

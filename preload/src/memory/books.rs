@@ -304,10 +304,22 @@ impl Books {
 
     /// If the program has nothing left in this address's page: whether it has a hole, and its shelved blocks.
     pub fn deserted_page(&self, address: Address) -> Option<(bool, Vec<Address>)> {
-        let (shift, number) = (self.pages.shift, address >> self.pages.shift);
         let page = self.page(address).filter(|page| page.lent_bytes == 0)?;
-        let inside = self.starts.range(number << shift..(number + 1) << shift).copied();
-        let shelved = inside.filter(|start| self.blocks[start].state == State::Shelved);
+        let shelved =
+            self.starts_in_page(address).filter(|it| self.blocks[it].state == State::Shelved);
         Some((page.has_hole, shelved.collect()))
+    }
+
+    /// The blocks of this address's page, if the program has them all and none reaches into another page.
+    pub fn all_lent_in_page(&self, address: Address) -> Option<Vec<Address>> {
+        let page = self.page(address).filter(|page| page.held_bytes == 0)?;
+        let blocks = Vec::from_iter(self.starts_in_page(address));
+        let bytes: usize = blocks.iter().map(|start| self.blocks[start].request.bytes).sum();
+        (blocks.len() == page.blocks && bytes == page.lent_bytes).then_some(blocks)
+    }
+
+    fn starts_in_page(&self, address: Address) -> impl Iterator<Item = Address> {
+        let (shift, number) = (self.pages.shift, address >> self.pages.shift);
+        self.starts.range(number << shift..(number + 1) << shift).copied()
     }
 }

@@ -8,6 +8,7 @@
 mod books;
 mod bound;
 mod checkpoints;
+mod crowds;
 pub mod ledger;
 pub mod ordered;
 pub mod plain;

@@ -217,6 +217,9 @@ pub(super) unsafe fn free_all_of(handle: Handle, follows_free: bool) {
 
 /// A `cuMemFree`. The program vouches for its own use of the block, but knows nothing of an earlier owner's.
 pub(super) fn free_now(address: Address, call: impl FnOnce() -> Status) -> Status {
+    if !is_used() {
+        return call();
+    }
     let mut ledger = LEDGER.lock();
     match ledger.books.get(address).copied() {
         Some(block) if block.state != State::Lent => return INVALID_VALUE,

@@ -19,6 +19,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::books::{Block, Books, Request, State};
 use super::bound;
+use super::crowds::Crowds;
 use super::ledger::{self, Waited};
 use crate::context::{self, Context};
 use crate::driver::{self, Address, Handle, INVALID_VALUE, Output, SUCCESS, Status};
@@ -43,6 +44,7 @@ pub struct Plain {
     calls: &'static report::Kind,
     held: &'static AtomicUsize,
     books: Lock<Books>,
+    crowds: Crowds<PAGE_BYTES>,
     /// Hashes of requests whose blocks have really been freed. A block is kept only if its request comes
     /// again after that, since zeroing one that nobody asks for would be a loss. Relaxed: only a hint.
     freed_before: [AtomicUsize; 1024],
@@ -67,7 +69,7 @@ impl Plain {
         let books = Lock::new(Books::new(PAGE_BYTES, held));
         let (freed_before, is_used) =
             ([const { AtomicUsize::new(0) }; 1024], AtomicBool::new(false));
-        Self { is_pinned, switch, calls, held, books, freed_before, is_used }
+        Self { is_pinned, switch, calls, held, books, crowds: Crowds::new(), freed_before, is_used }
     }
 
     /// The current context, if this kind is recycled in it.
@@ -95,7 +97,9 @@ impl Plain {
             // Pinning takes milliseconds, in which launches can go on.
             let gives_way = context.is_some() && !self.is_pinned;
             let status = if gives_way { give_way::if_starved(call) } else { call() };
-            if let Some((address, context)) = address.written(status).zip(context) {
+            if let Some((address, context)) = address.written(status).zip(context)
+                && !self.crowds.count(address, 1)
+            {
                 let (hint, hash) = self.hint(request);
                 self.list(address, request, context.device, hint.load(Relaxed) != hash);
             }
@@ -135,8 +139,28 @@ impl Plain {
         if request.bytes > 0 && (!is_too_large || request.bytes <= PAGE_BYTES) {
             let block = Block::new(request, device, device as u64);
             self.is_used.store(true, Relaxed);
-            self.books.lock().add(address, Block { is_unique: is_unique || is_too_large, ..block });
+            self.add(address, Block { is_unique: is_unique || is_too_large, ..block });
         }
+    }
+
+    /// Puts a block in the books, unless its page is a crowd.
+    fn add(&self, address: Address, block: Block) -> Option<MutexGuard<'_, Books>> {
+        let mut books = self.books.lock();
+        if self.crowds.count(address, 1) {
+            return None;
+        }
+        books.add(address, block);
+        // A pinned page stays in the books for `correct_flags`.
+        if !self.is_pinned
+            && books.most_blocks_in_page(address) == MOST_IN_A_PAGE + 1
+            && self.crowds.has_room_for(address)
+            && let Some(blocks) = books.all_lent_in_page(address)
+        {
+            self.crowds.begin(address, block.device, blocks.len());
+            books.remove_all(blocks);
+            return None;
+        }
+        Some(books)
     }
 
     /// A free on a stream is always the driver's. If that leaves only our blocks in a page, they follow it.
@@ -150,7 +174,7 @@ impl Plain {
         stream: Handle,
         call: impl FnOnce() -> Status,
     ) -> Status {
-        if !self.is_used.load(Relaxed) || !self.knows(address) {
+        if !self.knows(address) {
             return call();
         }
         let status = self.leave_to_driver(address, call);
@@ -166,9 +190,10 @@ impl Plain {
             let freed = driver::relaxed(|| unsafe {
                 context.finish_idle_stream().and_then(|()| driver::cuMemFreeAsync(address, stream))
             });
-            if freed.is_err() {
-                let mut books = self.books.lock();
-                books.add(address, Block { state: State::Withdrawn, ..block });
+            if freed.is_err()
+                && let Some(mut books) =
+                    self.add(address, Block { state: State::Withdrawn, ..block })
+            {
                 // Marked so that its next owner waits for any zeroing.
                 books.shelve_zeroed(address);
             }
@@ -176,9 +201,14 @@ impl Plain {
         status
     }
 
-    /// Gives `None`, and does nothing, if the block is not in our books.
+    /// Gives `None`, and does nothing, if the block is neither in our books nor in a crowd.
     pub(super) fn free(&self, address: Address, call: impl FnOnce() -> Status) -> Option<Status> {
-        let is_wanted = is_worth_keeping(&self.books.lock(), address)?;
+        let listed = self.books_for(address).and_then(|books| is_worth_keeping(&books, address));
+        let Some(is_wanted) = listed else {
+            let count_out =
+                || self.calls.destroys.serve(|| None, || self.leave_to_driver(address, call));
+            return self.crowds.has(address).then(count_out);
+        };
         let really_free = || {
             let status = self.leave_to_driver(address, call);
             // Whoever shelves a block in this page from now on tidies it.
@@ -311,18 +341,24 @@ impl Plain {
         status
     }
 
+    /// Gives `None` if the block cannot be in them.
+    fn books_for(&self, address: Address) -> Option<MutexGuard<'_, Books>> {
+        (self.is_used.load(Relaxed) && !self.crowds.has(address)).then(|| self.books.lock())
+    }
+
     fn knows(&self, address: Address) -> bool {
-        self.books.lock().get(address).is_some()
+        self.books_for(address).is_some_and(|it| it.get(address).is_some())
+            || self.crowds.has(address)
     }
 
     /// Has the driver free a block, unless the program has freed it already.
     fn leave_to_driver(&self, address: Address, call: impl FnOnce() -> Status) -> Status {
-        let mut books = self.books.lock();
-        if books.get(address).is_some_and(|block| block.state != State::Lent) {
-            return INVALID_VALUE;
-        }
-        let block = books.remove(address);
-        drop(books);
+        let block = match self.books_for(address) {
+            Some(books) if books.get(address).is_some_and(|it| it.state != State::Lent) => {
+                return INVALID_VALUE;
+            }
+            books => books.and_then(|mut books| books.remove(address)),
+        };
         let status = call();
         match block {
             Some(block) if status == SUCCESS => {
@@ -330,7 +366,8 @@ impl Plain {
                 hint.store(hash, Relaxed);
             }
             // It was refused, as in a capture, so it still keeps its page in use.
-            Some(block) if process::is_recycling() => self.books.lock().add(address, block),
+            Some(block) if process::is_recycling() => drop(self.add(address, block)),
+            None if status == SUCCESS => _ = self.crowds.count(address, -1),
             _ => {}
         }
         status
@@ -351,5 +388,6 @@ impl Plain {
     /// The blocks have gone with their context.
     pub(super) fn forget_context(&self, context: &Context) {
         self.books.lock().remove_where(|block| block.device == context.device);
+        self.crowds.forget_device(context.device);
     }
 }

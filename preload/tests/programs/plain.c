@@ -1,5 +1,6 @@
 // A recycled block of `cuMemAlloc` or of pinned memory must act as a new one, and its free as a real one.
 
+#include <dlfcn.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -75,6 +76,98 @@ SCENARIO(a_block_reads_as_zeros_though_keeping_it_has_moved_its_neighbours) {
             OK(free_plain(is_pinned, block));
         }
     }
+}
+
+// The lasting blocks nearly fill one of the driver's own pages, so it maps another for even the smallest block
+// that we promise to zero.
+SCENARIO(so_does_one_of_just_64_kib) {
+    enum { BYTES = 64 << 10 };
+    Handle stream = new_stream();
+    Word word = new_word();
+    cycle_plain(BYTES);
+    cycle_plain(MIB);
+    cycle_plain(BYTES);
+    for (int i = 0; i < 3; i++) allocate_plain(false, 672 << 10);
+    for (int round = 0; round < 4; round++) {
+        Address block = allocate_plain(false, BYTES);
+        expect_zeros(stream, word, block, BYTES);
+        OK(cu.cuMemFree(block));
+    }
+}
+
+static void (**before_memset)(void);
+
+// Leaves old data beside the block that is being zeroed.
+static void make_a_hole(void) {
+    *before_memset = NULL;
+    Address block = allocate_plain(false, 8192);
+    *(unsigned *)block = 666;
+    OK(cu.cuMemFree(block));
+}
+
+SCENARIO(a_page_goes_back_if_it_gets_a_hole_while_it_is_zeroed) {
+    Handle stream = new_stream();
+    Word word = new_word();
+    cycle_plain(4096);
+    Address block = allocate_plain(false, 4096);
+    before_memset = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "before_memset");
+    *before_memset = make_a_hole;
+    OK(cu.cuMemFree(block));
+    EXPECT(*before_memset == NULL, getenv("LD_PRELOAD") != NULL);
+    *before_memset = NULL;
+    expect_zeros(stream, word, allocate_plain(false, 16384), 16384);
+}
+
+// Some of the blocks are freed on a stream.
+static void *come_and_go_in_crowds(void *unused) {
+    enum { BLOCKS = 100 };
+    OK(cu.cuCtxSetCurrent(context));
+    Handle stream = new_stream();
+    Address blocks[BLOCKS];
+    for (int round = 0; round < 20; round++) {
+        for (int i = 0; i < BLOCKS; i++) blocks[i] = allocate_plain(false, 512 << i % 3);
+        for (int i = 0; i < BLOCKS; i++) set(stream, blocks[i], 666);
+        OK(cu.cuStreamSynchronize(stream));
+        for (int i = 0; i < BLOCKS; i++) OK(i % 7 ? cu.cuMemFree(blocks[i]) : cu.cuMemFreeAsync(blocks[i], stream));
+        OK(cu.cuStreamSynchronize(stream));
+    }
+    return NULL;
+}
+
+// Only the last part can save a call, and it uses the crowd's page.
+SCENARIO(a_crowded_page_is_recycled_again_once_it_has_emptied) {
+    enum { BLOCKS = 100 };
+    Handle stream = new_stream();
+    Word word = new_word();
+    Address blocks[BLOCKS];
+    for (int round = 0; round < 4; round++) {
+        for (int i = 0; i < BLOCKS; i++) expect_zeros(stream, word, blocks[i] = allocate_plain(false, 512), 512);
+        for (int i = 0; i < BLOCKS; i++) {
+            OK(i % 7 ? cu.cuMemFree(blocks[i]) : cu.cuMemFreeAsync(blocks[i], stream));
+            OK(cu.cuStreamSynchronize(stream));
+            EXPECT(cu.cuMemFree(blocks[i]), INVALID_VALUE);
+        }
+    }
+    for (int round = 0; round < 4; round++) {
+        Address block = allocate_plain(false, 4096);
+        expect_zeros(stream, word, block, 4096);
+        OK(cu.cuMemFree(block));
+    }
+}
+
+SCENARIO(threads_may_crowd_a_page_together) {
+    pthread_t threads[4];
+    cycle_plain(1024);
+    for (int i = 0; i < 4; i++) threads[i] = spawn(come_and_go_in_crowds, NULL);
+    for (int i = 0; i < 4; i++) OK(pthread_join(threads[i], NULL));
+    // A block that was listed twice would be lent twice.
+    Address blocks[30];
+    for (int i = 0; i < 30; i++) {
+        blocks[i] = allocate_plain(false, 512 << i % 3);
+        for (int other = 0; other < i; other++) EXPECT(blocks[i] != blocks[other], true);
+        set(NULL, blocks[i], 7);
+    }
+    OK(cu.cuCtxSynchronize());
 }
 
 SCENARIO(a_block_whose_free_was_refused_still_counts_in_its_page) {

@@ -539,7 +539,11 @@ int cuPointerGetAttribute(void *value, unsigned attribute, Address address) {
     return *(unsigned *)value = attribute == SYNC_MEMOPS ? block->syncs_memops : block->page->heap == &pinned ? 1 : 2, 0;
 }
 
+// A scenario may set this, to act in the middle of the library's zeroing.
+void (*before_memset)(void);
+
 int cuMemsetD8Async(Address address, unsigned char value, size_t bytes, Handle stream) {
+    if (before_memset) before_memset();
     FIND_BLOCK(address);
     assert(!queue_of(stream)->oldest && bytes <= block->bytes);
     return memset((void *)address, value, bytes), 0;
