@@ -4,31 +4,15 @@
 //! the copy away is that the other context is current. So we note that context, and before the slice is
 //! next written or reused, the host waits for all the work that the context then holds.
 //!
-//! An event from `cuCtxRecordEvent` would spare the host, but it is complete once the copy may start.
-//!
-//! That wait touches every stream of the other context, so it must not meet the start of a capture there.
-//! It is the one call of ours with that limit: the other choice is a wrong result.
-
-use std::sync::LazyLock;
+//! It waits by freeing a plain block there. NVIDIA says only that such a free may wait, but programs lean on
+//! it everywhere, and a test checks it. The calls that promise to wait will not do: `cuCtxSynchronize` breaks
+//! any capture in that context or crashes, and `cuCtxRecordEvent` is also complete once the copy may start.
 
 use super::super::context::Context;
-use super::super::driver::{DRIVER, Handle, LIBRARY};
-use crate::drivers::symbols::driver_functions;
+use super::super::driver::{DRIVER, Handle};
+use super::super::memory;
+use crate::backend::{MEMORY_ALIGNMENT, MemoryKind};
 use crate::error::Error;
-
-driver_functions!(ContextDriver {
-    fn cuCtxSynchronize();
-});
-
-// SAFETY: the declarations follow `cuda.h`.
-static CONTEXTS: LazyLock<ContextDriver> =
-    LazyLock::new(|| unsafe { ContextDriver::bind(*LIBRARY) });
-
-impl ContextDriver {
-    fn error(&self, call: &'static str, code: u32) -> Error {
-        DRIVER.error(call, code)
-    }
-}
 
 /// The current context, unless it is `own`.
 #[inline]
@@ -44,6 +28,12 @@ pub(super) fn wait_for(context: &Context) -> Result<(), Error> {
     if context.check_alive().is_err() {
         return Ok(());
     }
-    // SAFETY: the context is alive.
-    unsafe { DRIVER.in_context(context.handle, || DRIVER.relaxed(|| CONTEXTS.cuCtxSynchronize())) }
+    // Pinned memory is slower to get, but a full device still leaves room for it.
+    for kind in [MemoryKind::Device, MemoryKind::Pinned] {
+        if let Some(block) = memory::allocate(context, kind, MEMORY_ALIGNMENT)? {
+            // SAFETY: the block is new, and nothing has used it.
+            return unsafe { memory::free(context, kind, block) };
+        }
+    }
+    Err(Error::OutOfMemory { requested: MEMORY_ALIGNMENT, in_use: 0, cached: 0, budget: None })
 }

@@ -3,41 +3,99 @@
 use gpu_event_pool::EventPool;
 
 use super::*;
+use crate::host_function::drop_in_host_function;
 use crate::support::subprocess::in_own_process;
 
+/// What a slice's owner does while another context is still to copy it.
+#[derive(Clone, Copy, Debug)]
+enum Next {
+    Write,
+    Drop,
+    DropInCallback,
+    DropInHostFunction,
+}
+
 /// The slice is large and only its end is overwritten, so a write that merely starts with the copy wins.
+/// What `prepare` gives lives from before each copy until after it.
+fn check_copy_to_another_context<T>(gpu: &Gpu, nexts: &[Next], prepare: impl Fn() -> T) {
+    const BYTES: usize = 256 * MIB;
+    let ((memory, allocator), theirs) = (pool_and_allocator(gpu), gpu.foreign_stream());
+    let (stream, tail) = (allocator.stream(), BYTES - KIB..);
+    let (mut copy, shut, pool) =
+        (theirs.alloc_zeros::<u8>(BYTES).unwrap(), gpu.stream(), gpu.pool());
+    for (value, &next) in (1_u8..).zip(nexts) {
+        let mut x = allocator.alloc_zeros::<u8>(BYTES).unwrap();
+        stream.memcpy_htod(&[value; KIB], &mut x.slice_mut(tail.clone())).unwrap();
+        let _made = prepare();
+        // Their stream is held shut by one of ours.
+        let gate = gpu.shut(&shut);
+        pool.order(&shut, &theirs).unwrap();
+        theirs.memcpy_dtod(&x, &mut copy).unwrap();
+        let mut kept = None;
+        match next {
+            Next::Write | Next::Drop => kept = Some(x),
+            Next::DropInCallback => drop_in_callback(x),
+            Next::DropInHostFunction => drop_in_host_function(stream, Box::new(x)),
+        }
+        blocks_until_open(gate, || {
+            let mut x = kept.filter(|_| matches!(next, Next::Write)).unwrap_or_else(|| {
+                eventually(|| memory.stats().in_use == 0);
+                // SAFETY: it is only written.
+                unsafe { allocator.alloc_uninit::<u8>(BYTES) }.unwrap()
+            });
+            stream.memset_zeros(&mut x.slice_mut(tail.clone())).unwrap();
+        });
+        let copied = theirs.clone_dtoh(&copy.slice(tail.clone())).unwrap();
+        assert!(copied == [value; KIB], "{} for {value}, after {next:?}", copied[0]);
+    }
+    assert_eq!(memory.stats().peak_held, BYTES, "each round must reuse the slice's memory");
+}
+
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn a_copy_to_another_context_reads_the_slices_values() {
-    const BYTES: usize = 256 * MIB;
+    let nexts = [Next::Write, Next::Drop, Next::DropInCallback, Next::DropInHostFunction];
+    run(|gpu: &Gpu| check_copy_to_another_context(gpu, &nexts.repeat(2), || ()));
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU, and takes all its memory"]
+fn so_it_does_on_a_full_device() {
     run(|gpu: &Gpu| {
-        let ((_memory, allocator), theirs) = (pool_and_allocator(gpu), gpu.foreign_stream());
-        let (stream, tail) = (allocator.stream(), BYTES - KIB..);
-        let mut copy = theirs.alloc_zeros::<u8>(BYTES).unwrap();
-        for (value, is_dropped) in (1_u8..).zip([true, false].repeat(4)) {
-            let mut x = allocator.alloc_zeros::<u8>(BYTES).unwrap();
-            stream.memcpy_htod(&[value; KIB], &mut x.slice_mut(tail.clone())).unwrap();
-            // Their stream is held shut by one of ours.
-            let (shut, pool) = (gpu.stream(), gpu.pool());
-            let gate = gpu.shut(&shut);
-            pool.order(&shut, &theirs).unwrap();
-            theirs.memcpy_dtod(&x, &mut copy).unwrap();
-            std::thread::scope(|scope| {
-                scope.spawn(|| {
-                    if is_dropped {
-                        drop(x);
-                        // SAFETY: it is only written.
-                        x = unsafe { allocator.alloc_uninit::<u8>(BYTES) }.unwrap();
-                    }
-                    stream.memset_zeros(&mut x.slice_mut(tail.clone())).unwrap();
-                    drop(x);
-                });
-                std::thread::sleep(GLANCE);
-                gate.open();
-            });
-            let copied = theirs.clone_dtoh(&copy.slice(tail.clone())).unwrap();
-            assert!(copied == [value; KIB], "{} for {value}, dropped: {is_dropped}", copied[0]);
-        }
+        // A first copy may need memory of the driver's own.
+        check_copy_to_another_context(gpu, &[Next::Write], || ());
+        check_copy_to_another_context(gpu, &[Next::Write, Next::Drop], || {
+            gpu.second_context().bind_to_thread().unwrap();
+            let mut ballast = Vec::new();
+            for bytes in (8..38).rev().map(|power| 1 << power) {
+                // SAFETY: nothing reads this memory.
+                let take = || unsafe { result::malloc_sync(bytes) }.ok().map(Ballast);
+                ballast.extend(std::iter::from_fn(take));
+            }
+            ballast
+        })
+    });
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn the_wait_for_another_context_breaks_no_capture_there() {
+    run(|gpu: &Gpu| {
+        let ((memory, allocator), theirs) = (pool_and_allocator(gpu), gpu.foreign_stream());
+        let (capturing, mut copy) = (gpu.foreign_stream(), theirs.alloc_zeros::<u8>(KIB).unwrap());
+        let mut copied = || {
+            let x = allocator.alloc_zeros::<u8>(KIB).unwrap();
+            theirs.memcpy_dtod(&x, &mut copy).map(|()| x).unwrap()
+        };
+        let x = copied();
+        drop(crate::capture(&capturing, || drop(x)));
+        std::thread::scope(|scope| {
+            let copier = scope.spawn(|| (0..500).for_each(|_| drop(copied())));
+            while !copier.is_finished() {
+                drop(crate::capture(&capturing, || ()));
+            }
+        });
+        assert_eq!(memory.stats().in_use, 0);
     });
 }
 

@@ -93,6 +93,27 @@ fn host_functions_may_drop_allocations_and_the_whole_pool() {
     });
 }
 
+/// No further call comes that could record for the block, and the callback may not.
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_per_thread_streams_pinned_block_comes_back_after_a_callback_drops_its_allocator() {
+    run(|gpu: &Gpu| {
+        let memory = MemoryPool::builder(&gpu.pool()).pinned_budget(MIB).build().unwrap();
+        let (ours, sum) = (memory.allocator(gpu.stream()).unwrap(), gpu.word());
+        let stream = gpu.context.per_thread_stream();
+        let theirs = memory.allocator(stream.clone()).unwrap();
+        let block = theirs.alloc_pinned(MIB).unwrap();
+        fill(&stream, &block, 1);
+        let gate = gpu.shut(&stream);
+        read_into(gpu, &stream, &block, sum);
+        drop_in_callback((block, theirs));
+        let _next = blocks_until_open(gate, || ours.pinned_from(&vec![9_u8; MIB]).unwrap());
+        assert_eq!(sum.load(SeqCst), word_of(1));
+        crate::settle();
+        assert_eq!(Arc::strong_count(&stream), 1);
+    });
+}
+
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn a_hit_and_its_drop_never_call_the_heap() {
