@@ -10,6 +10,7 @@ use super::discovery;
 use super::hang::HangCheck;
 use super::list_keeper::Queue;
 use super::loader::{Handle, create, enumerate, loader};
+use super::memory::Trial;
 use crate::Error;
 use crate::drivers::exit;
 use crate::sync::{Origin, lock};
@@ -42,6 +43,7 @@ pub(super) struct Device {
     /// The device's `maxMemAllocSize`.
     pub(super) largest_allocation: u64,
     memory_size: OnceLock<u64>,
+    pub(super) trial: Mutex<Trial>,
     pub(super) hang: HangCheck,
     pub(super) origin: Origin,
     pub(super) ownership: Ownership,
@@ -100,6 +102,7 @@ impl Device {
             clock,
             largest_allocation: properties.maxMemAllocSize,
             memory_size: OnceLock::new(),
+            trial: Mutex::default(),
             hang,
             origin: Origin::here(),
             ownership,

@@ -2,8 +2,8 @@
 //!
 //! `zeMemAllocDevice` checks only that one block is no larger than the device, so a full device would
 //! show at some later launch. We make two checks in its place. A count of what the process holds keeps
-//! our own blocks within the device, and making each large new block resident shows whether other
-//! programs have left room for it.
+//! our own blocks within the device, and making each new block resident shows whether other programs
+//! have left room for it.
 //!
 //! An extension lifts the limit on a block's size, but we do not use it. The pool cuts its allocations
 //! into smaller blocks, and Intel's driver gives an ordinary kernel only 32 bits of a block's offset in
@@ -20,54 +20,96 @@ use crate::backend::MEMORY_ALIGNMENT;
 use crate::sync::{Mutex, PerProcess, lock};
 
 /// Intel's driver may cut blocks of up to 2 MiB from one allocation, and evicting one then unmaps all of that,
-/// under whatever kernels use it. Nor can a larger block try the room for them, since its free may wait.
+/// under whatever kernels use it. So a larger block tries the room for them.
 const LARGEST_SHARED_BLOCK: usize = 2 << 20;
+const TRIAL_BYTES: usize = LARGEST_SHARED_BLOCK + (256 << 10);
 
 /// The bytes that we hold on each device. All contexts and pools of the process share its memory.
 static HELD: PerProcess<Mutex<HashMap<Handle, u64>>> = PerProcess::new();
+
+/// The block that tries the room for small ones. It stays until the last of those has gone, because its free
+/// may wait for the device, which an allocation must not.
+#[derive(Default)]
+pub(super) struct Trial {
+    block: Option<Handle>,
+    small_blocks: usize,
+}
 
 /// Gives `None` if the device has no room.
 pub(super) fn allocate(device: &Device, bytes: usize) -> Result<Option<u64>, Error> {
     let Some(claim) = Claim::new(device, bytes)? else { return Ok(None) };
     check_size(device, bytes)?;
+    let block = if bytes > LARGEST_SHARED_BLOCK {
+        create_where_resident(device, bytes)
+    } else {
+        create_small(device, bytes)
+    };
+    Ok(address_of(block)?.inspect(|_| std::mem::forget(claim)))
+}
+
+fn create_block(device: &Device, bytes: usize) -> Result<Handle, Error> {
     let description = ze_device_mem_alloc_desc_t {
         stype: ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC,
         ..Default::default()
     };
     let (context, handle) = (device.context, device.handle);
     // SAFETY: the handles and the description are valid.
-    let block = create(|out| unsafe {
+    create(|out| unsafe {
         loader().zeMemAllocDevice(context, &description, bytes, MEMORY_ALIGNMENT, handle, out)
-    });
-    let block = match block {
-        // SAFETY: the block is new, has that size, and is too large to share its allocation.
-        Ok(block) if bytes > LARGEST_SHARED_BLOCK => unsafe {
-            check_room_or_free(device, block, bytes)
-        },
-        outcome => outcome,
-    };
-    Ok(address_of(block)?.inspect(|_| std::mem::forget(claim)))
+    })
 }
 
-/// The block does not stay resident. On i915 the driver would name it in every submission, and its free
-/// would then wait for the work of every stream.
+fn create_where_resident(device: &Device, bytes: usize) -> Result<Handle, Error> {
+    debug_assert!(bytes > LARGEST_SHARED_BLOCK);
+    let block = create_block(device, bytes)?;
+    // SAFETY: the block is new, has that size, and is too large to share its allocation.
+    unsafe { try_room(device, block, bytes).inspect_err(|_| free_unused(device, block)) }?;
+    Ok(block)
+}
+
+fn create_small(device: &Device, bytes: usize) -> Result<Handle, Error> {
+    let mut trial = lock(&device.trial);
+    match trial.block {
+        // SAFETY: it has that size, and the lock keeps it alive and to ourselves.
+        Some(block) => unsafe { try_room(device, block, TRIAL_BYTES) }?,
+        None => trial.block = Some(create_where_resident(device, TRIAL_BYTES)?),
+    }
+    trial.small_blocks += 1;
+    drop(trial);
+    create_block(device, bytes).inspect_err(|_| count_out_small(device))
+}
+
+fn count_out_small(device: &Device) {
+    let mut trial = lock(&device.trial);
+    trial.small_blocks -= 1;
+    let is_last = trial.small_blocks == 0;
+    if let Some(block) = trial.block.take_if(|_| is_last) {
+        drop(trial);
+        // SAFETY: no work ever uses it, and we have taken it.
+        unsafe { free_unused(device, block) };
+    }
+}
+
+/// Fails unless the block can be made resident. It does not stay so: on i915 the driver would name it in
+/// every submission, and its free would then wait for the work of every stream.
 ///
 /// # Safety
-/// The block has this size, is of this device and shares no allocation, and nobody else has seen it.
-unsafe fn check_room_or_free(
-    device: &Device,
-    block: Handle,
-    bytes: usize,
-) -> Result<Handle, Error> {
+/// The block has this size, is of this device and shares no allocation, and nothing else is using it.
+unsafe fn try_room(device: &Device, block: Handle, bytes: usize) -> Result<(), Error> {
     let (context, handle) = (device.context, device.handle);
     // SAFETY: passed on from the caller.
     unsafe {
-        let outcome = (loader().zeContextMakeMemoryResident(context, handle, block.0, bytes))
-            .and_then(|()| loader().zeContextEvictMemory(context, handle, block.0, bytes));
-        if outcome.is_err() && loader().zeMemFree(context, block.0).is_err() {
-            device.leak(block);
-        }
-        outcome.map(|()| block)
+        loader().zeContextMakeMemoryResident(context, handle, block.0, bytes)?;
+        loader().zeContextEvictMemory(context, handle, block.0, bytes)
+    }
+}
+
+/// # Safety
+/// The block is of this device, and is not used again.
+unsafe fn free_unused(device: &Device, block: Handle) {
+    // SAFETY: passed on from the caller.
+    if unsafe { loader().zeMemFree(device.context, block.0) }.is_err() {
+        device.leak(block);
     }
 }
 
@@ -77,6 +119,9 @@ pub(super) unsafe fn free(device: &Device, address: u64, bytes: usize) -> Result
     // SAFETY: passed on from the caller.
     unsafe { free_block(device, address) }?;
     drop(Claim { device: device.handle, bytes: bytes as u64 });
+    if bytes <= LARGEST_SHARED_BLOCK {
+        count_out_small(device);
+    }
     Ok(())
 }
 

@@ -15,6 +15,22 @@ fn a_device_that_others_have_filled_refuses_the_allocation(rig: &OrdinaryRig) {
     drop(allocator.alloc(900 * MIB).unwrap());
 }
 
+/// The test driver counts pinned memory against the device, so that can stand for another program's.
+fn so_it_does_a_small_one(rig: &OrdinaryRig) {
+    let memory = MemoryPool::new(&rig.pool()).unwrap();
+    let allocator = memory.allocator(rig.stream()).unwrap();
+    let mut held = Vec::new();
+    for _ in 0..2 {
+        let others = allocator.alloc_pinned(1024 * MIB).unwrap();
+        for bytes in [MIB / 2, 2 * MIB] {
+            assert_error!(allocator.alloc(bytes), OutOfMemory);
+        }
+        drop(others);
+        eventually(|| memory.trim() > 0 || memory.pinned_stats().cached == 0);
+        held.push(allocator.alloc(MIB / 2).unwrap());
+    }
+}
+
 fn a_lost_device_is_not_called_full(rig: &OrdinaryRig) {
     let allocator = MemoryPool::new(&rig.pool()).unwrap().allocator(rig.stream()).unwrap();
     rig.controls().lose_device();
@@ -23,5 +39,6 @@ fn a_lost_device_is_not_called_full(rig: &OrdinaryRig) {
 
 with_events!(ordinary: [
     a_device_that_others_have_filled_refuses_the_allocation,
+    so_it_does_a_small_one,
     a_lost_device_is_not_called_full,
 ]);

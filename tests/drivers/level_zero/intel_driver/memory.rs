@@ -50,7 +50,7 @@ fn misses_and_frees_wait_for_no_stream(rig: &OrdinaryRig) {
     drop(allocator.alloc(GIB / 8).unwrap());
     allocator.stream().synchronize().unwrap();
     let _gate = rig.shut(&stuck);
-    let _block = allocator.alloc(GIB / 4).unwrap();
+    let _blocks = [GIB / 4, 256 << 10, 1 << 20].map(|bytes| allocator.alloc(bytes).unwrap());
     allocator.trim();
     assert_eq!(memory.stats().cached, 0);
     rig.assert_held_back(&stuck);
