@@ -73,7 +73,7 @@ macro_rules! on_either_driver {
             a_plain_free_waits_for_the_whole_device saves plain and pinned,
             blocks_read_as_zeros_where_the_drivers_do saves plain and pinned,
             a_block_reads_as_zeros_though_keeping_it_has_moved_its_neighbours saves plain and pinned,
-            so_does_one_of_just_64_kib saves plain,
+            a_block_of_just_64_kib_reads_as_zeros_beside_moved_neighbours saves plain,
             a_crowded_page_is_recycled_again_once_it_has_emptied saves plain,
             threads_may_crowd_a_page_together saves plain,
             a_block_whose_free_was_refused_still_counts_in_its_page saves plain,

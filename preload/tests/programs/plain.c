@@ -80,7 +80,7 @@ SCENARIO(a_block_reads_as_zeros_though_keeping_it_has_moved_its_neighbours) {
 
 // The lasting blocks nearly fill one of the driver's own pages, so it maps another for even the smallest block
 // that we promise to zero.
-SCENARIO(so_does_one_of_just_64_kib) {
+SCENARIO(a_block_of_just_64_kib_reads_as_zeros_beside_moved_neighbours) {
     enum { BYTES = 64 << 10 };
     Handle stream = new_stream();
     Word word = new_word();

@@ -16,7 +16,7 @@ fn a_device_that_others_have_filled_refuses_the_allocation(rig: &OrdinaryRig) {
 }
 
 /// The test driver counts pinned memory against the device, so that can stand for another program's.
-fn so_it_does_a_small_one(rig: &OrdinaryRig) {
+fn a_full_device_refuses_a_small_allocation_too(rig: &OrdinaryRig) {
     let memory = MemoryPool::new(&rig.pool()).unwrap();
     let allocator = memory.allocator(rig.stream()).unwrap();
     let mut held = Vec::new();
@@ -39,6 +39,6 @@ fn a_lost_device_is_not_called_full(rig: &OrdinaryRig) {
 
 with_events!(ordinary: [
     a_device_that_others_have_filled_refuses_the_allocation,
-    so_it_does_a_small_one,
+    a_full_device_refuses_a_small_allocation_too,
     a_lost_device_is_not_called_full,
 ]);

@@ -60,7 +60,7 @@ fn a_copy_to_another_context_reads_the_slices_values() {
 
 #[test]
 #[ignore = "needs an NVIDIA GPU, and takes all its memory"]
-fn so_it_does_on_a_full_device() {
+fn another_context_is_waited_for_on_a_full_device() {
     run(|gpu: &Gpu| {
         // A first copy may need memory of the driver's own.
         check_copy_to_another_context(gpu, &[Next::Write], || ());
