@@ -5,7 +5,7 @@
 //!
 //! ```toml
 //! [dependencies]
-//! gpu-event-pool = "0.4"
+//! gpu-event-pool = { git = "<this repository's URL>" }
 //! # `nvrtc` brings `Ptx` and `load_module`. Loading PTX text needs no toolkit.
 //! cudarc = { version = "0.19", default-features = false, features = ["nvrtc"] }
 //! tokio = { version = "1", features = ["rt-multi-thread", "macros", "time"] }

@@ -3,6 +3,20 @@
 use std::sync::Arc;
 
 /// Why a call failed. Match the variants with `{ .. }`.
+///
+/// ```
+/// use gpu_event_pool::{Error, EventPool, Recycler, host::Host};
+///
+/// let host = Host::new();
+/// let (stream, pool) = (host.stream()?, EventPool::new(host.clone())?);
+/// assert!(matches!(pool.acquire()?.synchronize(), Err(Error::NotRecorded { .. })));
+/// let (start, end) = (pool.record(&stream)?, pool.record(&stream)?);
+/// assert!(matches!(end.elapsed_since(&start), Err(Error::TimingDisabled { .. })));
+/// assert!(matches!(EventPool::builder(host).block_size(0).build(), Err(Error::InvalidConfig { .. })));
+/// let broken = Recycler::<u8>::new(1, || Err("no memory".into()));
+/// assert!(matches!(broken.take(), Err(Error::Create { .. })));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

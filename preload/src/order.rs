@@ -87,8 +87,8 @@ impl Stream {
         if self.is_non_blocking.load(Relaxed) {
             return free();
         }
-        // Every call takes its turn after it has reached the driver, but this one before. So the other
-        // side's work is either in the driver ahead of this free, or ends the turn that we note.
+        // Unlike other calls, take the turn before reaching the driver. Otherwise the other side could queue
+        // work just after this free, and we would think that the free was behind it.
         let (turn, status) = (take_turn(handle), free());
         if status == SUCCESS {
             self.ordered_in.store(turn, Relaxed);

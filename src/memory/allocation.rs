@@ -228,8 +228,8 @@ impl<B: Backend> Allocation<B> {
         on: &Target<'_, B>,
     ) -> Result<(), Error> {
         let Some(capture) = on.capture else { return Ok(()) };
-        // A capture's own blocks need no hold, as its graph has their whole arena. A hold would keep the
-        // capture from using them again, which is right only if we cannot follow this use.
+        // A graph already keeps the arena of a block that was allocated in its capture. Holding the block too
+        // would stop the capture from reusing it, so we do that only for a stream that we do not follow.
         let is_kept = (on.follower.is_some() && self.capture() == on.capture)
             || users.graphs.as_ref().is_some_and(|(shared, latest)| {
                 *latest == capture && Arc::strong_count(shared) > 1

@@ -98,7 +98,7 @@ impl<B: Backend> OpenArena<B> {
             return Ok(arena);
         }
         let store = &self.pool.device;
-        // A failure leaks what it is given, so the graph gets its hold only once it has a place for it.
+        // `keep_in_capture` leaks its argument if it fails. So give it an empty place, and fill that afterwards.
         let place = Arc::new(Mutex::new(None));
         store.backend.keep_in_capture(&self.stream, Box::new(Arc::clone(&place)))?;
         let hold = GraphArena::new(store, Arc::clone(&self.own), capture);

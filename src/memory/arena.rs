@@ -133,7 +133,7 @@ impl<B: Backend> Arena<B> {
         let (waiting, bytes) = (state.pending.waiting(), state.pending.waiting_bytes());
         let is_due =
             is_short || (waiting.len() >= MOST_WAITING_BLOCKS && bytes >= MOST_WAITING_BYTES);
-        // A miss looks at every waiting block. If it freed only one, each request would pay for them all.
+        // Each miss looks at every waiting block, so freeing only one for each miss would take quadratic time.
         let wanted = if is_due { (waiting.len() / FOLLOWED_SHARE).max(1) } else { 0 };
         drop(state);
         let mut followed = 0;
@@ -157,9 +157,9 @@ impl<B: Backend> Arena<B> {
         // Another thread may have been quicker.
         let index = state.pending.waiting().binary_search_by_key(&serial, |it| it.serial);
         if let Some(it) = index.ok().and_then(|index| state.pending.take_waiting(index)) {
-            // Those uses now come before our stream's next work, and not before its last event.
+            // The waits come after our stream's last event, so the pages need a new one before they may leave.
             state.make_busy(it.block.span);
-            // `marks` still holds their streams.
+            // This drop is under the lock, but `marks` has clones, so it cannot destroy a stream.
             drop(state.end_wait(it));
         }
         Ok(true)

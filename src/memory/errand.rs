@@ -117,8 +117,8 @@ impl<B: Backend> Cleanup for Runner<B> {
             }
         }
         let state = arena.state();
-        // Nobody else will ask about a mark with no event, so we stay until the stream has answered. That
-        // holds just after a capture too, and for a graph's arena, though no miss would wait for either.
+        // A mark with no event passes only when somebody finds its stream idle, and only this errand will ask.
+        // So keep going until then, even after a capture or for a graph's arena, which no miss waits for.
         let is_unanswered = errand.may_ask_streams
             && state.pending.marks_before(errand.ends_at).any(|mark| !mark.has_event());
         let is_pending = is_unanswered || state.is_pending(errand.ends_at);
@@ -141,7 +141,8 @@ impl<B: Backend> Cleanup for Runner<B> {
         } else if let Some(now) =
             state.errand.as_mut().filter(|_| is_trim_over && !is_behind_capture)
         {
-            // Later drops may keep the errand going for good, and must not find the cache switched off.
+            // The trim is over, so let the arena cache again. New drops can keep this errand alive for ever,
+            // and it would go on freeing every page.
             now.trims_until.take_if(|until| Some(*until) == errand.trims_until);
         }
         Ok(self.has_finished)

@@ -80,8 +80,8 @@ impl<B: Backend> Pending<B> {
         while self.marked.front().is_some_and(|(_, mark, _)| mark.has_passed()) {
             self.marked.pop_front();
         }
-        // A per-thread stream's stand-in may never be polled, and its mark would then hold up all later
-        // ones for good. Room for as many again keeps this linear overall.
+        // That loop stops at the first unfinished mark, and one on a per-thread stream's stand-in may never be
+        // polled. So sweep the whole queue when it is full, and leave half of it free to keep sweeps rare.
         if self.marked.len() + self.unmarked.len() > self.marked.capacity() {
             self.marked.retain(|(_, mark, _)| !mark.has_passed());
             self.marked.reserve(self.marked.len());

@@ -19,13 +19,15 @@ pub(super) struct Moment {
     waits_before: u64,
 }
 
-/// A stream's id, and a name for its numbers. The driver may reuse the first, but nothing the second.
+/// A stream's id, and the id of our `Progress` for it. The driver may give the first to a new stream, but the
+/// second is never reused.
 pub(super) type Runner = (StreamId, StreamId);
 
 struct Relay {
     waits: u64,
     last: Option<Runner>,
-    /// `last` comes after all that each of these held when the thread made that wait, newest first.
+    /// The streams that `last` waits for, directly or through others, newest first. Each has the value of
+    /// `waits` when its wait was queued.
     earlier: [Option<(StreamId, u64)>; LONGEST_RELAY],
 }
 
@@ -40,7 +42,7 @@ impl Moment {
         Some(Self { thread: thread_index(), waits_before })
     }
 
-    /// Whether `then` is known to come after all that `first` held at this thread's next wait for it.
+    /// Whether this thread has, since this moment, queued waits that put `then` behind `first`.
     pub(super) fn is_relayed(self, first: StreamId, then: Runner) -> bool {
         let is_since =
             |&(stream, wait): &(StreamId, u64)| stream == first && wait >= self.waits_before;

@@ -44,7 +44,8 @@ impl<B: Backend> Store<B> {
         let mut is_unrecorded = false;
         for mark in marks.iter().filter(|mark| !mark.record_after(request.in_use, allowance)) {
             is_unrecorded = true;
-            // No errand sees a mark while a graph has it, and the graph may outlive a lent stream.
+            // While a graph holds the block, its marks are in no arena, so no errand polls them. The user may
+            // destroy a lent stream before the graph, so have the cleanup thread watch this mark now.
             if graphs.is_some() {
                 mark.see_out();
             }

@@ -125,7 +125,8 @@ impl<B: Backend> State<B> {
     /// a page idle.
     #[inline(always)]
     pub(super) fn put(&mut self, block: Block) -> bool {
-        // A block that lingers keeps its page from others, so it must count among the few that may.
+        // The last small block is set aside for quick reuse, which keeps its page from other arenas. So allow
+        // that only if a whole page fits the allowance for pages with no event.
         let may_linger = self.most_cached == u64::MAX && self.rules.page <= self.rules.few_pages();
         if may_linger && self.rules.is_small(block.span.len()) {
             self.last_dropped.replace(block).is_some_and(|earlier| self.put_in_hole(earlier))

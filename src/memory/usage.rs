@@ -9,6 +9,16 @@ use crate::sync::Ordering::Relaxed;
 ///
 /// A peak is exact for one stream. For several it may be out by a page for each, so that small
 /// allocations share no counter.
+///
+/// ```
+/// # use gpu_event_pool::{EventPool, MemoryPool, host::Host};
+/// let host = Host::new();
+/// let memory = MemoryPool::new(&EventPool::new(host.clone())?)?;
+/// let _block = memory.allocator(host.stream()?)?.alloc(1000)?;
+/// let stats = memory.stats();
+/// assert_eq!((stats.requested, stats.in_use, stats.misses), (1000, 1024, 1));
+/// # Ok::<(), gpu_event_pool::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct MemoryStats {

@@ -228,7 +228,7 @@ impl<B: Backend> Uses<B> {
         let is_needed = |it: &&mut Entry<B>| match it.kind {
             Kind::Seen if follows_writes => false,
             Kind::Named if is_named => false,
-            // One stands for the work in a capture, and the other for the same work outside it.
+            // A `Captured` entry orders only work in the same capture. Its `Replayed` twin orders all other work.
             Kind::Captured if it.capture != then.capture => false,
             Kind::Replayed if it.capture == then.capture => false,
             _ => it.access.conflicts_with(access),

@@ -40,6 +40,15 @@ pub struct EventPool<B: Backend> {
 ///
 /// At rest, `total == idle + leased + parked + retired`; while other threads use
 /// the pool they are estimates.
+///
+/// ```
+/// # use gpu_event_pool::{EventPool, host::Host};
+/// let pool = EventPool::new(Host::new())?;
+/// let _leases = pool.acquire_many(3)?;
+/// let stats = pool.stats();
+/// assert_eq!((stats.leased, stats.idle), (3, stats.total - 3));
+/// # Ok::<(), gpu_event_pool::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {

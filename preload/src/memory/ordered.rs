@@ -197,8 +197,9 @@ unsafe fn make_room(handle: Handle, has_freed: bool) {
     }
 }
 
-/// Frees all that we hold of this stream, in its order. A free on the legacy stream also orders all blocking
-/// streams, which an allocation there does not. So there it must follow a free of the program's, or add nothing.
+/// Frees all our blocks of this stream, on that stream. On the legacy stream a free also makes blocking streams
+/// wait, which the program may not have asked for. So there we free only just after its own free, or if that
+/// order already holds.
 ///
 /// # Safety
 /// The program has passed this stream to the call in progress.

@@ -45,7 +45,7 @@ pub unsafe fn retry(need: Need, call: &dyn Fn() -> Status) -> Status {
         status = call();
         status != OUT_OF_MEMORY
     });
-    // Any other error is only the wake of the first, which may have invalidated a capture.
+    // Report the original error. It may have invalidated a capture, and retries then fail for that reason.
     if status == SUCCESS { SUCCESS } else { OUT_OF_MEMORY }
 }
 
@@ -54,7 +54,8 @@ fn is_hopeless(bytes: usize) -> bool {
     let (mut free, mut total) = (0, 0);
     // SAFETY: the outputs are ours.
     let answer = relaxed(|| unsafe { driver::cuMemGetInfo_v2(&raw mut free, &raw mut total) });
-    // A pool's spare memory does not count as free. Ours may be held, or on its way back.
+    // The most that giving back could make available. A pool's spare memory is not reported as free, so with
+    // pools assume the whole device. Otherwise allow one cache for what we hold, and one for what is being freed.
     let most = if ordered::is_used() { total } else { free + 2 * settings::cache_bytes() };
     answer.is_ok() && bytes > most
 }
@@ -75,8 +76,8 @@ pub fn give_back_for_good(patience: Duration) {
 fn give_back(cause: Cause, patience: Duration, mut is_enough: impl FnMut() -> bool) {
     let (_pause, start) = (bound::Pause::begin(), Instant::now());
     let moment = ledger::withdraw_all();
-    // A plain free waits for the whole device, so it must first be seen to run dry. In a capture the latest
-    // news of that is from before it began, which will do only if the alternative is a refusal.
+    // A plain free waits for the whole device and could hang, so first see by an event that it has run dry. A
+    // capture forbids that event. We then trust the one from before it, but only to spare the program a refusal.
     let takes_old_news = || matches!(cause, Cause::Refusal(_)) && capture::is_any_open();
     let is_safe = |device| {
         let since = if takes_old_news() { ledger::last_capture_began_at() } else { moment };

@@ -16,6 +16,14 @@ use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{AtomicBool, AtomicU64, Condvar, Mutex, MutexGuard, Origin, lock, sleep_on};
 
 /// A [`Reactor`](crate::Reactor)'s counts. While other threads use it they are estimates.
+///
+/// ```
+/// # use gpu_event_pool::{FnFence, Reactor};
+/// let reactor = Reactor::new()?;
+/// let _future = reactor.wait(FnFence::new(|| Ok(false)));
+/// assert_eq!((reactor.stats().pending, reactor.stats().resolved), (1, 0));
+/// # Ok::<(), gpu_event_pool::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ReactorStats {

@@ -139,8 +139,8 @@ impl<T: Send + 'static> Lender<T> {
             if is_our_turn {
                 return Start::Ended(Ok(self.lend(size, held.into_value())));
             }
-            // Those in line come first. But if we left our own value lying and took another thread's, that
-            // one would need a new value, and the line at the factory would never end.
+            // Others are waiting, so put this finished value back as idle and queue behind them. Left behind
+            // its fence it would serve nobody, and the line would keep making new values.
             self.store.put(size, held, true);
             return self.join_line(size);
         }

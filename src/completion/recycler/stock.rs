@@ -18,6 +18,14 @@ use crate::error::Error;
 use crate::sync::thread_index;
 
 /// A recycler's counts. `total == idle + lent + fenced`.
+///
+/// ```
+/// let buffers = gpu_event_pool::Recycler::new(4, || Ok([0_u8; 64]));
+/// drop(buffers.take()?);
+/// let _loan = buffers.take()?;
+/// assert_eq!((buffers.stats().created, buffers.stats().lent), (1, 1));
+/// # Ok::<(), gpu_event_pool::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RecyclerStats {

@@ -46,8 +46,8 @@ impl<B: Backend> Follower<B> {
         Ok(follower)
     }
 
-    /// For a stream whose work comes after that of every per-thread stream. Its being idle would say
-    /// nothing about those, so it shares its numbers with nobody who might ask that.
+    /// For the stream that other threads use in place of a per-thread stream. A record there waits for every
+    /// per-thread stream, but its being idle proves nothing about them. So it gets numbers of its own.
     pub(crate) fn standing_in(pool: &EventPool<B>, stream: &Arc<B::Stream>) -> Arc<Self> {
         let mut follower = Self::new(pool, stream, StreamInfo::new(StreamId::unique()), true);
         follower.is_stand_in = true;
@@ -167,7 +167,7 @@ impl<B: Backend> Mark<B> {
             self.follower.cover(self.number)
         };
         if ThreadRole::may_record() && poll_and_record().is_ok() {
-            // A mark that had its event has brought no record, so later ones may still lack theirs.
+            // If this mark already had an event, `cover` recorded nothing, and later marks may still lack one.
             if !had_event || state.progress.covered() >= state.progress.issued() {
                 state.unrecorded_bytes.store(0, Relaxed);
             }

@@ -95,13 +95,14 @@ impl<B: Backend> LastValues<B> {
                 // The capture may be this very thread's, so waiting for its end could hang.
                 return if effort == Effort::Wait { Err(Error::Captured) } else { Ok(false) };
             }
-            // A value that another one owned has had its wait already, as a part of that one.
+            // Our own threads leave a finished value for a while, in case its stream is about to begin a capture.
+            // One that another's destructor drops skips that, since its owner has already waited.
             let passed = match ThreadRole::is_service_thread() && !is_disposing() {
                 true => self.follower.state.a_while_ago().passed,
                 false => progress.passed(),
             };
             if passed < oldest {
-                // The wait should begin for all that has finished, and not for one value at a time.
+                // Note all that has finished now, so that those values share one delay.
                 let _ = progress.release_finished_events();
                 return Ok(false);
             }

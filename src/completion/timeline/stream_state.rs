@@ -32,7 +32,7 @@ pub(super) struct Snapshot {
 #[derive(Default)]
 struct Sightings {
     capture: Option<Instant>,
-    /// The first is old enough to act on, and the second replaces it once it is too.
+    /// `aged` is at least `PAUSE_FOR_OWN_CALLS` old. `ageing` is newer, and replaces it on reaching that age.
     aged: Snapshot,
     ageing: Option<(Snapshot, Instant)>,
 }

@@ -129,6 +129,13 @@ fn failure_of(call: &'static str) -> impl FnOnce(DriverError) -> Error {
 impl<T> PooledSlice<T> {
     /// The memory that holds the values. The allocator's stream first waits for their uses so far, and
     /// from now on counts as a stream that [`used_on`](Self::used_on) has named.
+    ///
+    /// ```no_run
+    /// # fn launch_on_own_stream(address: u64) {}
+    /// # fn step(x: &gpu_event_pool::cuda::PooledSlice<f32>) {
+    /// launch_on_own_stream(x.allocation().address());
+    /// # }
+    /// ```
     pub fn allocation(&self) -> &Allocation<Cuda> {
         self.memory.expose();
         self.memory.allocation()
