@@ -156,6 +156,8 @@ mod stand_in {
         Driver::StandIn, [];
         a_plain_free_keeps_an_earlier_owners_order saves ordered,
         a_page_goes_back_if_it_gets_a_hole_while_it_is_zeroed saves plain,
+        a_block_freed_behind_a_kernel_leaves_no_old_data saves plain,
+        a_pool_may_take_a_crowded_page_as_it_empties saves ordered,
         a_thread_that_is_short_of_memory_may_be_cancelled saves plain,
         other_calls_get_cached_memory_too saves ordered,
         a_shortage_on_the_legacy_stream_orders_no_other saves ordered,

@@ -88,6 +88,8 @@ struct Pages {
     /// A page has two to this power of bytes.
     shift: u32,
     by_number: Map<usize, Page>,
+    /// Pages with a block that was freed on a stream. The driver may have one for longer than we list it.
+    with_pending_frees: BTreeSet<usize>,
     /// What they cost in all. Relaxed: see `bound`.
     cost: &'static AtomicUsize,
     /// The bytes that we hold in blocks of less than a page.
@@ -131,6 +133,7 @@ impl Pages {
                 Some(State::Lent) => page.lent_bytes -= bytes,
                 Some(_) => page.held_bytes -= bytes,
                 None => {
+                    page.has_hole |= page.blocks == 0 && self.with_pending_frees.remove(&number);
                     page.blocks += 1;
                     page.most_blocks = page.most_blocks.max(page.blocks);
                 }
@@ -165,6 +168,7 @@ impl Books {
         let pages = Pages {
             shift: page_bytes.ilog2(),
             by_number: new_map(),
+            with_pending_frees: BTreeSet::new(),
             cost,
             held_in_shared: 0,
             is_layout_changed: false,
@@ -284,6 +288,11 @@ impl Books {
         let shelved = self.owners.get_mut(&owner).map(|owner| owner.shelves.take_any(most));
         let shelved = shelved.into_iter().flatten();
         shelved.filter(|&address| self.set_state(address, State::Withdrawn).is_some()).collect()
+    }
+
+    /// If we list this address's page afresh, it may still hold what was there.
+    pub fn note_pending_free(&mut self, address: Address) {
+        self.pages.with_pending_frees.insert(address >> self.pages.shift);
     }
 
     pub fn first_source_in_page(&self, address: Address) -> Option<usize> {

@@ -2,7 +2,7 @@
 //!
 //! Our one event in each context is recorded behind all of its work. Unlike a record on a stream, that
 //! orders nothing, and needs no handle that another thread might be destroying. It can pass before a copy
-//! between two contexts has run, so no block is kept while there is a second one.
+//! between two contexts has run, so no more blocks are kept while there is a second one.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 

@@ -7,7 +7,7 @@
 //! only under the books' lock, and whoever lists a block asks again under that lock.
 //!
 //! The slots are relaxed. That lock orders a crowd's start, and the program orders each block's allocation
-//! before its free. A wrong count can only end a crowd early or late.
+//! before its free. A race can still end a crowd early or late. Its page's blocks are then not kept, or not zeroed.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -51,11 +51,12 @@ impl<const PAGE_BYTES: usize> Crowds<PAGE_BYTES> {
         slot.fetch_update(Relaxed, Relaxed, changed).is_ok()
     }
 
-    /// Whether `begin` may be called for this address's page.
+    /// Pages share slots, so another crowd may be in the way of this address's page.
     pub fn has_room_for(&self, address: Address) -> bool {
         count_in(self.slot(address).0.load(Relaxed)) == 0
     }
 
+    /// Call it under the books' lock, after `has_room_for`.
     pub fn begin(&self, address: Address, device: usize, blocks: usize) {
         let page = (address / PAGE_BYTES) << PAGE_SHIFT;
         self.slot(address).0.store((page | device << COUNT_BITS | blocks) as u64, Relaxed);

@@ -21,7 +21,9 @@ use crate::driver::{Address, Handle, Status};
 
 /// `cuMemFree`, which also takes stream-ordered blocks.
 pub fn free(address: Address, call: impl Fn() -> Status) -> Status {
-    DEVICE.free(address, &call).unwrap_or_else(|| ordered::free_now(address, call))
+    // A pool may have mapped a crowd's page before its last block was counted out, so `ordered` always looks.
+    let really_free = || ordered::free_now(address, &call);
+    DEVICE.free(address, really_free).unwrap_or_else(really_free)
 }
 
 /// `cuMemFreeHost`.

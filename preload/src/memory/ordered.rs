@@ -27,7 +27,7 @@ const STALE_TICKS: u64 = 1024;
 /// orders such a change against the allocations that it should affect.
 static POOL_AGE: AtomicUsize = AtomicUsize::new(0);
 
-/// Relaxed: the program orders an allocation before a later one that could have had its memory.
+/// Relaxed: the program orders an allocation before its free, and before a later one that could have had its memory.
 static IS_USED: AtomicBool = AtomicBool::new(false);
 
 /// Whether the program has ever allocated from a pool.

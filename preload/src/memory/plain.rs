@@ -143,11 +143,11 @@ impl Plain {
         }
     }
 
-    /// Puts a block in the books, unless its page is a crowd.
-    fn add(&self, address: Address, block: Block) -> Option<MutexGuard<'_, Books>> {
+    /// Puts a block in the books, or counts it if its page is a crowd. It may be the one that makes a crowd.
+    fn add(&self, address: Address, block: Block) {
         let mut books = self.books.lock();
         if self.crowds.count(address, 1) {
-            return None;
+            return;
         }
         books.add(address, block);
         // A pinned page stays in the books for `correct_flags`.
@@ -158,9 +158,7 @@ impl Plain {
         {
             self.crowds.begin(address, block.device, blocks.len());
             books.remove_all(blocks);
-            return None;
         }
-        Some(books)
     }
 
     /// A free on a stream is always the driver's. If that leaves only our blocks in a page, they follow it.
@@ -179,24 +177,26 @@ impl Plain {
         }
         let status = self.leave_to_driver(address, call);
         let mut books = self.books.lock();
+        books.note_pending_free(address);
         let deserted = books.deserted_page(address).filter(|_| status == SUCCESS);
-        let blocks = books.remove_all(deserted.unwrap_or_default().1);
+        let mut blocks = deserted.unwrap_or_default().1;
+        blocks.retain(|&at| books.withdraw(at).is_some());
+        let device = blocks.first().and_then(|&at| Some(books.get(at)?.device));
+        let Some(context) = device.map(context::of_device) else { return status };
         let _errand = bound::Errand::begin();
         drop(books);
-        for (address, block) in blocks {
-            let context = context::of_device(block.device);
-            // SAFETY: the block was ours alone, and its zeroing is over. The driver has just accepted such
-            // a free on this stream.
-            let freed = driver::relaxed(|| unsafe {
-                context.finish_idle_stream().and_then(|()| driver::cuMemFreeAsync(address, stream))
-            });
-            if freed.is_err()
-                && let Some(mut books) =
-                    self.add(address, Block { state: State::Withdrawn, ..block })
-            {
-                // Marked so that its next owner waits for any zeroing.
-                books.shelve_zeroed(address);
-            }
+        // SAFETY: the context is alive, since the program has just freed one of its blocks.
+        if driver::relaxed(|| unsafe { context.finish_idle_stream() }).is_err() {
+            let mut books = self.books.lock();
+            // Marked so that their next owners wait for any zeroing.
+            blocks.into_iter().for_each(|address| _ = books.shelve_zeroed(address));
+            return status;
+        }
+        let blocks = self.books.lock().remove_all(blocks);
+        for (address, _) in blocks {
+            // SAFETY: the block was ours alone, and its zeroing is over. The driver has just accepted such a
+            // free on this stream, so only a broken context refuses.
+            let _ = driver::relaxed(|| unsafe { driver::cuMemFreeAsync(address, stream) });
         }
         status
     }
@@ -341,7 +341,7 @@ impl Plain {
         status
     }
 
-    /// Gives `None` if the block cannot be in them.
+    /// Gives `None` if the block cannot be in the books.
     fn books_for(&self, address: Address) -> Option<MutexGuard<'_, Books>> {
         (self.is_used.load(Relaxed) && !self.crowds.has(address)).then(|| self.books.lock())
     }
@@ -366,7 +366,8 @@ impl Plain {
                 hint.store(hash, Relaxed);
             }
             // It was refused, as in a capture, so it still keeps its page in use.
-            Some(block) if process::is_recycling() => drop(self.add(address, block)),
+            Some(block) if process::is_recycling() => self.add(address, block),
+            // It was not listed, so it may have been one of a crowd.
             None if status == SUCCESS => _ = self.crowds.count(address, -1),
             _ => {}
         }

@@ -118,6 +118,56 @@ SCENARIO(a_page_goes_back_if_it_gets_a_hole_while_it_is_zeroed) {
     expect_zeros(stream, word, allocate_plain(false, 16384), 16384);
 }
 
+// The page outlives its last block's free, and so takes the next block, which the library would keep.
+SCENARIO(a_block_freed_behind_a_kernel_leaves_no_old_data) {
+    Handle stream = new_stream(), held = new_stream();
+    Word word = new_word();
+    Address blocks[40];
+    for (int count = 1; count <= 40; count += 39) {
+        OK(cu.cuMemFree(allocate_plain(false, 4096 * count)));
+        for (int i = 0; i < count; i++) set(stream, blocks[i] = allocate_plain(false, 512), 666);
+        OK(cu.cuStreamSynchronize(stream));
+        for (int i = 1; i < count; i++) OK(cu.cuMemFree(blocks[i]));
+        Word gate = hold(held);
+        OK(cu.cuMemFreeAsync(blocks[0], held));
+        Address next = allocate_plain(false, 4096 * count);
+        *gate = 1;
+        OK(cu.cuCtxSynchronize());
+        OK(cu.cuMemFree(next));
+        expect_zeros(stream, word, next = allocate_plain(false, 1024 + count), 1024);
+        OK(cu.cuMemFree(next));
+    }
+}
+
+static void (**after_free)(void);
+static Address crowded;
+
+// The block's first owner still has work pending when its second frees it for good.
+static void reuse_an_ordered_block(void) {
+    *after_free = NULL;
+    Handle stream = new_stream();
+    Word gate = hold(stream);
+    Address block = allocate(4096, stream);
+    EXPECT(block, crowded);
+    set(stream, block, 1);
+    OK(cu.cuMemFreeAsync(block, stream));
+    OK(cu.cuMemFree(allocate(4096, stream)));
+    *gate = 1;
+    OK(cu.cuCtxSynchronize());
+}
+
+SCENARIO(a_pool_may_take_a_crowded_page_as_it_empties) {
+    Address blocks[40];
+    new_word();
+    // The crowd must lie where a pool's page can start.
+    while ((allocate_plain(false, 2 * MIB) + 2 * MIB) % (32 * MIB)) continue;
+    for (int i = 0; i < 40; i++) blocks[i] = allocate_plain(false, 512);
+    for (int i = 1; i < 40; i++) OK(cu.cuMemFree(blocks[i]));
+    after_free = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "after_free");
+    *after_free = reuse_an_ordered_block;
+    OK(cu.cuMemFree(crowded = blocks[0]));
+}
+
 // Some of the blocks are freed on a stream.
 static void *come_and_go_in_crowds(void *unused) {
     enum { BLOCKS = 100 };

@@ -563,7 +563,14 @@ int cuMemHostAlloc(void **memory, size_t bytes, unsigned flags) { ENTER_CONTEXT;
 int cuMemFreeHost(void *memory) { return free_now((Address)memory, true); }
 int cuMemGetInfo_v2(size_t *free, size_t *total) { ENTER; return *free = CAPACITY - used_bytes, *total = CAPACITY, 0; }
 int cuMemAlloc_v2(Address *address, size_t bytes) { ENTER_CONTEXT; REFUSE_IN_CAPTURE; return allocate(address, bytes, &plain, 0); }
-int cuMemFree_v2(Address address) { return free_now(address, false); }
+// A scenario may set this, to act before the library has learnt of a free.
+void (*after_free)(void);
+
+int cuMemFree_v2(Address address) {
+    int status = free_now(address, false);
+    if (after_free) after_free();
+    return status;
+}
 int cuMemAllocAsync(Address *address, size_t bytes, Handle stream) { return cuMemAllocFromPoolAsync(address, bytes, current_pool, stream); }
 int cuMemAllocAsync_ptsz(Address *address, size_t bytes, Handle stream) { return cuMemAllocAsync(address, bytes, stream ? stream : PER_THREAD_STREAM); }
 int cuMemFreeAsync_ptsz(Address address, Handle stream) { return cuMemFreeAsync(address, stream ? stream : PER_THREAD_STREAM); }
