@@ -1,6 +1,7 @@
 //! The one thread that finishes drops which could not wait. It ends soon after its work does.
 //!
-//! It polls and never waits for a stream, so a stuck job holds back no other.
+//! It polls and never waits for a stream, so a stuck job holds back no other. A destructor that blocks does,
+//! and so does that of a CUDA slice which another context is still copying.
 
 use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

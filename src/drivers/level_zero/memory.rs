@@ -20,15 +20,15 @@ use crate::backend::MEMORY_ALIGNMENT;
 use crate::sync::{Mutex, PerProcess, lock};
 
 /// Intel's driver may cut blocks of up to 2 MiB from one allocation, and evicting one then unmaps all of that,
-/// under whatever kernels use it. So a larger block tries the room for them.
+/// under whatever kernels use it. So a larger *trial* block is made resident in their place.
 const LARGEST_SHARED_BLOCK: usize = 2 << 20;
 const TRIAL_BYTES: usize = LARGEST_SHARED_BLOCK + (256 << 10);
 
 /// The bytes that we hold on each device. All contexts and pools of the process share its memory.
 static HELD: PerProcess<Mutex<HashMap<Handle, u64>>> = PerProcess::new();
 
-/// The block that tries the room for small ones. It stays until the last of those has gone, because its free
-/// may wait for the device, which an allocation must not.
+/// The trial block stays until the last small one has gone, because its free may wait for the device. A
+/// successful allocation must not do that.
 #[derive(Default)]
 pub(super) struct Trial {
     block: Option<Handle>,

@@ -30,7 +30,8 @@ use crate::memory::{Allocation, Allocator};
 /// the allocator's stream, and [`read`](Self::read) or [`write`](Self::write) to any other.
 ///
 /// Drop it as soon as its work is queued. A graph that has used it keeps the memory. After a copy to
-/// another context, its next write, fence or drop waits on the host for all of that context's work.
+/// another context, the host waits for all of that context's work before those values are next written,
+/// fenced, exposed by [`allocation`](Self::allocation) or dropped.
 ///
 /// ```no_run
 /// use gpu_event_pool::cuda::{Cuda, cudarc::driver::CudaContext};
@@ -165,6 +166,7 @@ macro_rules! readable {
             }
 
             fn stream(&self) -> &Arc<CudaStream> {
+                self.memory.readers.note_asked_for_stream();
                 self.memory.stream()
             }
         }

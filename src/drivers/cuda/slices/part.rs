@@ -9,32 +9,27 @@ use std::cell::RefCell;
 use std::mem::{self, ManuallyDrop};
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 use cudarc::driver::sys::CUresult;
 use cudarc::driver::{CudaStream, DriverError, LaunchArgs, SyncOnDrop};
 use smallvec::SmallVec;
 
 use super::super::backend::CudaBackend;
-use super::super::context::Context;
 use super::super::owned::{Cuda, handle_of};
-use super::other_contexts;
+use super::other_contexts::Readers;
 use crate::backend::{Backend, StreamId};
 use crate::completion::{AllOf, Follower, Mark, Marks, Timeline};
 use crate::deferred::{Disposable, ThreadRole};
 use crate::error::Error;
 use crate::memory::{Access, Allocation, Seen, Target};
-use crate::sync::lock;
 
 /// A slice's memory, as its views share it.
 pub(super) struct Memory {
     /// Taken only by `drop`.
     allocation: ManuallyDrop<Allocation<Cuda>>,
     pub(super) is_ordered_by_caller: bool,
-    /// The other contexts that have copied from it since it was last written.
-    readers: Mutex<Vec<Context>>,
-    /// Spares a write that lock. Relaxed, since a write's borrow comes after those of the reads.
-    has_readers: AtomicBool,
+    pub(super) readers: Readers,
     /// The host has had it as a plain slice, which a copy may have been given unseen. Our best guess is
     /// then the allocator's stream, so the drop waits for that too. Relaxed, as only the drop reads it.
     was_lent: AtomicBool,
@@ -64,8 +59,7 @@ impl Memory {
         Self {
             allocation: ManuallyDrop::new(allocation),
             is_ordered_by_caller: false,
-            readers: Mutex::default(),
-            has_readers: AtomicBool::new(false),
+            readers: Readers::default(),
             was_lent: AtomicBool::new(false),
         }
     }
@@ -113,30 +107,27 @@ impl Memory {
         let outcome = self.part(Access::ANY.range, true).before_unseen_launch(|_| false);
         report(self.stream(), outcome);
     }
+}
 
-    #[cold]
-    fn wait_for_other_contexts(&self) -> Result<(), Error> {
-        let readers = lock(&self.readers).clone();
-        readers.iter().try_for_each(other_contexts::wait_for)
-    }
+/// A dropped slice that other contexts may still be copying. Its own drop waits for those.
+struct BeingCopied(Allocation<Cuda>, Readers);
 
-    /// Gives the allocation back, unless another context may still be reading it.
+impl BeingCopied {
     #[cold]
-    fn drop_after_other_contexts(&mut self, allocation: Allocation<Cuda>) {
-        let mut last = Self::unused(allocation);
-        last.readers = mem::take(&mut self.readers);
-        if last.allocation.allocator().own_stream().is_inherited() {
-            mem::forget(last);
-        } else if ThreadRole::current() == ThreadRole::Caller
-            || ThreadRole::is_service_thread() && ThreadRole::current() < ThreadRole::NoTeardown
-        {
-            if last.wait_for_other_contexts().is_err() {
-                last.allocation.leak();
-            }
-        } else {
+    fn let_go(self) {
+        if self.0.allocator().own_stream().is_inherited() {
+            mem::forget(self);
+        } else if ThreadRole::current() != ThreadRole::Caller {
             // This thread must not wait, so the cleanup thread does.
-            last.has_readers = true.into();
-            ThreadRole::NoTeardown.run(|| drop(Disposable::new(last)));
+            ThreadRole::NoTeardown.run(|| drop(Disposable::new(self)));
+        }
+    }
+}
+
+impl Drop for BeingCopied {
+    fn drop(&mut self) {
+        if self.1.wait(&Access::ANY.range).is_err() {
+            self.0.leak();
         }
     }
 }
@@ -146,8 +137,8 @@ impl Drop for Memory {
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
         let allocation = unsafe { ManuallyDrop::take(&mut self.allocation) };
-        if *self.has_readers.get_mut() {
-            return self.drop_after_other_contexts(allocation);
+        if self.readers.is_any() {
+            return BeingCopied(allocation, mem::take(&mut self.readers)).let_go();
         }
         let own = allocation.allocator().own_stream();
         if *self.was_lent.get_mut() && !own.is_inherited() {
@@ -183,15 +174,14 @@ impl Part<'_> {
     #[inline]
     fn wait_for_other_contexts(&self) -> Result<(), Error> {
         let Self { memory, access } = self;
-        if access.is_write && memory.has_readers.load(Relaxed) {
-            memory.wait_for_other_contexts()?;
-            // A copy from another view may not be queued yet, so only a write of all ends the matter.
-            if access.range == (0..memory.allocation.requested()) {
-                lock(&memory.readers).clear();
-                memory.has_readers.store(false, Relaxed);
-            }
+        if !access.is_write || !memory.readers.is_any() {
+            Ok(())
+        } else if access.range == Access::ANY.range {
+            // That is `expose`, which has only a shared borrow.
+            memory.readers.wait(&access.range)
+        } else {
+            memory.readers.wait_before_write(&access.range)
         }
-        Ok(())
     }
 
     /// For `read` and `write`.
@@ -223,12 +213,11 @@ impl Part<'_> {
     fn try_before_call_on(&self, stream: &CudaStream, caller: Caller) -> Result<bool, Error> {
         let (memory, capture) = (self.memory, self.memory.backend().capture(stream)?);
         let (found, sibling);
-        let on = if **memory.stream() == *stream
-            && memory.allocation.allocator().own_stream().is_reachable()
-        {
-            if !self.access.is_write && caller != Caller::PinnedCopy {
-                self.note_other_context();
-            }
+        let is_own = **memory.stream() == *stream;
+        if is_own && !self.access.is_write && caller != Caller::PinnedCopy {
+            memory.readers.note_read(handle_of(stream.context()), &self.access.range);
+        }
+        let on = if is_own && memory.allocation.allocator().own_stream().is_reachable() {
             memory.own_target(capture)
         } else {
             let on = Target::new(stream, Cuda::core_stream(stream).id(), capture, None);
@@ -258,18 +247,6 @@ impl Part<'_> {
         // A replay cannot be made to wait, so a graph's memory must be ready when the call returns.
         let could_race_with_replay = self.enter(&on, caller).inspect_err(lose_track)?;
         Ok(capture.is_none() && (on.follower.is_none() || could_race_with_replay))
-    }
-
-    #[inline]
-    fn note_other_context(&self) {
-        let own = handle_of(self.memory.stream().context());
-        if let Some(context) = other_contexts::current_other_than(own) {
-            let mut readers = lock(&self.memory.readers);
-            if !readers.contains(&context) {
-                readers.push(context);
-            }
-            self.memory.has_readers.store(true, Relaxed);
-        }
     }
 
     /// For a plain launch argument. The launch reports an error.
@@ -325,8 +302,8 @@ impl Part<'_> {
 
     /// Stands for every use of these bytes so far.
     pub(super) fn fence(&self) -> Result<AllOf<Cuda>, Error> {
-        if self.memory.has_readers.load(Relaxed) {
-            self.memory.wait_for_other_contexts()?;
+        if self.memory.readers.is_any() {
+            self.memory.readers.wait(&self.access.range)?;
         }
         AllOf::record(self.marks(true)?)
     }

@@ -76,7 +76,7 @@ macro_rules! shared_methods {
             }
 
             /// A fence for every use of these values so far, to wait on or give to a
-            /// [`Reactor`](crate::Reactor).
+            /// [`Reactor`](crate::Reactor). This call itself waits for any copy to another context.
             ///
             /// # Errors
             /// [`Error::Captured`] if one of those streams is capturing, and the driver's errors.

@@ -1,5 +1,6 @@
 //! Other contexts, and a reset.
 
+use cudarc::driver::DevicePtr;
 use gpu_event_pool::EventPool;
 
 use super::*;
@@ -96,6 +97,45 @@ fn the_wait_for_another_context_breaks_no_capture_there() {
             }
         });
         assert_eq!(memory.stats().in_use, 0);
+    });
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn another_thread_may_copy_a_per_thread_streams_slice_to_another_context() {
+    run(|gpu: &Gpu| {
+        let (memory, theirs) = (MemoryPool::new(&gpu.pool()).unwrap(), gpu.foreign_stream());
+        let allocator = memory.allocator(gpu.context.per_thread_stream()).unwrap();
+        let (x, shut) = (allocator.clone_htod(&[7_u8; KIB]).unwrap(), gpu.stream());
+        let (mut copy, gate) = (theirs.alloc_zeros::<u8>(KIB).unwrap(), gpu.shut(&shut));
+        gpu.pool().order(&shut, &theirs).unwrap();
+        std::thread::scope(|scope| _ = scope.spawn(|| theirs.memcpy_dtod(&x, &mut copy).unwrap()));
+        blocks_until_open(gate, || drop(x));
+        assert_eq!(theirs.clone_dtoh(&copy).unwrap(), [7; KIB]);
+    });
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn nothing_waits_for_a_context_that_is_not_copying_those_values() {
+    run(|gpu: &Gpu| {
+        let ((_memory, allocator), theirs) = (pool_and_allocator(gpu), gpu.foreign_stream());
+        let (stream, shut, pool) = (allocator.stream(), gpu.stream(), gpu.pool());
+        let [mut x, mut y, z] = [(); 3].map(|()| allocator.alloc_zeros::<u8>(KIB).unwrap());
+        let mut copy = theirs.alloc_zeros::<u8>(KIB).unwrap();
+        theirs.memcpy_dtod(&x, &mut copy).unwrap();
+        stream.memset_zeros(&mut x.slice_mut(..1)).unwrap();
+        let _gate = gpu.shut(&shut);
+        pool.order(&shut, &theirs).unwrap();
+        theirs.memcpy_dtod(&y.slice(1..), &mut copy).unwrap();
+
+        // This is how cudarc's NCCL calls read a slice.
+        gpu.second_context().bind_to_thread().unwrap();
+        drop(z.device_ptr(stream));
+        drop(z);
+        stream.memset_zeros(&mut x.slice_mut(1..)).unwrap();
+        stream.memset_zeros(&mut y.slice_mut(..1)).unwrap();
+        gpu.assert_held_back(&shut);
     });
 }
 
