@@ -50,7 +50,7 @@ def drop_in(f: Figures) -> str:
         Row("100,000 live events", "live"),
         Row("Small `cudaMalloc` blocks", "small"),
         Row("512 of those at once", "many-small"),
-        Row("`cudaMalloc`, never-repeated sizes", "new-sizes"),
+        Row("`cudaMalloc`, no size twice on a thread", "new-sizes"),
         Row("`cudaMallocAsync`, likewise", "new-ordered-sizes"),
         Row("Graph replay", "graph", [1]),
         Row("Only launches", "launch"),
