@@ -29,8 +29,9 @@
 //! | `store`, `source`, `addresses` | All arenas together, and their pages from the driver |
 //! | `arena`, `state`, `pending` | One stream's blocks, and what they wait for |
 //! | `thread_exit`, `own_stream`, `uses`, `relay` | The streams that use a block, and the waits between them |
-//! | `rules`, `usage`, `fit` | Sizes, counts, and which addresses a request gets |
+//! | `access`, `rules`, `usage`, `fit` | Ranges, sizes, counts, and which addresses a request gets |
 
+mod access;
 mod addresses;
 mod allocation;
 mod allocator;
@@ -56,4 +57,7 @@ pub use allocator::Allocator;
 pub use pool::{MemoryPool, MemoryPoolBuilder};
 pub use usage::MemoryStats;
 #[allow(unused_imports, reason = "only some back ends have typed slices")]
-pub(crate) use uses::{Access, Seen, Target};
+pub(crate) use {
+    access::{Access, Accesses},
+    uses::{Seen, Target},
+};

@@ -5,9 +5,9 @@
 //! at once, so a use has a range. And some uses cannot be seen when they happen: a launch on a stream
 //! that `used_on` named, or a graph's replay. Those never end, so each wait takes a new number.
 
-use std::ops::Range;
 use std::sync::Arc;
 
+use super::access::{Access, Accesses};
 use super::relay::{self, Moment, Runner};
 use crate::backend::{Backend, StreamId};
 use crate::completion::{Follower, Mark, Marks, Use};
@@ -15,29 +15,6 @@ use crate::deferred::ThreadRole;
 use crate::error::Error;
 use crate::pool::EventPool;
 use crate::sync::thread_index;
-
-/// The part of a block that some work touches, and how. The caller has borrowed that part to match.
-#[derive(Clone)]
-pub(crate) struct Access {
-    pub(crate) range: Range<usize>,
-    pub(crate) is_write: bool,
-}
-
-impl Access {
-    pub(crate) const ANY: Self = Self { range: 0..usize::MAX, is_write: true };
-
-    fn overlaps(&self, other: &Self) -> bool {
-        self.range.start < other.range.end && other.range.start < self.range.end
-    }
-
-    fn conflicts_with(&self, other: &Self) -> bool {
-        (self.is_write || other.is_write) && self.overlaps(other)
-    }
-
-    fn covers(&self, other: &Self) -> bool {
-        self.range.start <= other.range.start && other.range.end <= self.range.end
-    }
-}
 
 /// The stream that is about to be given work.
 pub(crate) struct Target<'a, B: Backend> {
@@ -94,9 +71,7 @@ struct Entry<B: Backend> {
     at: Use<B>,
     stream: StreamId,
     per_thread: Option<(usize, Arc<Follower<B>>)>,
-    access: Access,
-    /// It stands for uses of different ranges, and its own range spans them all.
-    is_mixed: bool,
+    accesses: Accesses,
     kind: Kind,
     /// The capture that it was last noted in. A named stream keeps its first.
     capture: Option<u64>,
@@ -107,12 +82,9 @@ struct Entry<B: Backend> {
 }
 
 impl<B: Backend> Entry<B> {
-    /// Whether all of its work is queued by now. A caller who could borrow the block for `next` has ended
-    /// every conflicting loan, but a loan of some other range may still be open.
     fn is_queued_before(&self, next: &Access) -> bool {
-        let has_ended =
-            next.conflicts_with(&self.access) && (!self.is_mixed || next.covers(&self.access));
-        self.kind == Kind::Seen && (has_ended || self.at.number.is_some())
+        self.kind == Kind::Seen
+            && (self.accesses.are_queued_before(next) || self.at.number.is_some())
     }
 
     /// A stand-in orders every thread's stream, so a per-thread stream's own thread does without it.
@@ -231,7 +203,7 @@ impl<B: Backend> Uses<B> {
             // A `Captured` entry orders only work in the same capture. Its `Replayed` twin orders all other work.
             Kind::Captured if it.capture != then.capture => false,
             Kind::Replayed if it.capture == then.capture => false,
-            _ => it.access.conflicts_with(access),
+            _ => it.accesses.all.conflicts_with(access),
         };
         self.0.iter_mut().filter(is_needed).try_for_each(|it| it.order_before(then, access, events))
     }
@@ -248,12 +220,15 @@ impl<B: Backend> Uses<B> {
         }
         let is_ordered = seen != Seen::Unordered && on.follower.is_some();
         if access.is_write {
-            self.0.retain(|it| !(is_ordered && it.kind == Kind::Seen && access.covers(&it.access)));
+            self.0.retain(|it| {
+                !(is_ordered && it.kind == Kind::Seen && access.covers(&it.accesses.all))
+            });
             self.0.iter_mut().for_each(|it| it.follows_writes = false);
         }
-        let mut writes = self.0.iter().filter(|it| it.kind == Kind::Seen && it.access.is_write);
+        let mut writes =
+            self.0.iter().filter(|it| it.kind == Kind::Seen && it.accesses.all.is_write);
         let is_before = |it: &Entry<B>| {
-            it.is_queued_before(access) && (it.stream == on.id || it.access.overlaps(access))
+            it.is_queued_before(access) && (it.stream == on.id || it.accesses.all.overlaps(access))
         };
         let follows_writes = is_ordered && !access.is_write && writes.all(is_before);
         let queued = (seen == Seen::OrderedCopy).then(Moment::now).flatten();
@@ -263,11 +238,13 @@ impl<B: Backend> Uses<B> {
     #[cold]
     fn note_captured(&mut self, on: &Target<'_, B>, access: &Access) {
         let is_like = |it: &Entry<B>| {
-            (it.kind, it.capture, it.access.is_write)
+            (it.kind, it.capture, it.accesses.all.is_write)
                 == (Kind::Captured, on.capture, access.is_write)
         };
-        let has_replays =
-            self.0.iter().any(|it| is_like(it) && !it.is_mixed && it.access.covers(access));
+        let has_replays = self
+            .0
+            .iter()
+            .any(|it| is_like(it) && !it.accesses.is_mixed && it.accesses.all.covers(access));
         self.add(on, access, Kind::Captured, (false, None));
         if has_replays {
             return;
@@ -297,13 +274,11 @@ impl<B: Backend> Uses<B> {
         // Each live timeline has its own entry, because another handle to the stream may go first.
         let is_same = |it: &&mut Entry<B>| {
             let is_replaceable = || it.per_thread.is_some() || it.at.follower.has_lost_timeline();
-            (it.stream, it.kind, it.access.is_write) == (on.id, kind, access.is_write)
+            (it.stream, it.kind, it.accesses.all.is_write) == (on.id, kind, access.is_write)
                 && (Arc::ptr_eq(&it.at.follower, follower) || is_replaceable())
         };
         if let Some(entry) = self.0.iter_mut().find(is_same) {
-            let (old, new) = (&entry.access.range, &access.range);
-            entry.is_mixed |= old != new;
-            entry.access.range = old.start.min(new.start)..old.end.max(new.end);
+            entry.accesses.add(access);
             entry.follows_writes |= follows_writes;
             (entry.at.number, entry.queued) = (None, None);
             if kind != Kind::Named {
@@ -323,8 +298,7 @@ impl<B: Backend> Uses<B> {
             at: Use::on(follower),
             stream: on.id,
             per_thread: on.per_thread.map(|(thread, own)| (thread, Arc::clone(own))),
-            access: access.clone(),
-            is_mixed: false,
+            accesses: Accesses::new(access),
             kind,
             capture: on.capture,
             follows_writes,
@@ -335,8 +309,8 @@ impl<B: Backend> Uses<B> {
     /// Marks for the uses that conflict with `access`, and with `with_reads` for every read of it too.
     pub(crate) fn marks(&mut self, access: &Access, with_reads: bool) -> Result<Marks<B>, Error> {
         let is_wanted = |it: &&mut Entry<B>| {
-            let is_in_the_way =
-                it.access.conflicts_with(access) || (with_reads && it.access.overlaps(access));
+            let is_in_the_way = it.accesses.all.conflicts_with(access)
+                || (with_reads && it.accesses.all.overlaps(access));
             is_in_the_way && it.kind != Kind::Captured && !it.has_passed()
         };
         self.0.iter_mut().filter(is_wanted).map(|it| it.mark(access)).collect()
@@ -371,7 +345,7 @@ impl<B: Backend> Uses<B> {
     ) -> Marks<B> {
         let are_writes_covered = self.0.iter().any(|it| it.follows_writes);
         let is_covered = |it: &Entry<B>| match it.kind {
-            Kind::Seen => it.has_passed() || (it.access.is_write && are_writes_covered),
+            Kind::Seen => it.has_passed() || (it.accesses.all.is_write && are_writes_covered),
             Kind::Named => {
                 let is_still_captured =
                     || matches!(it.follower().capture(), Ok(now) if now == it.capture);

@@ -9,7 +9,6 @@
 //! any capture in that context, or crashes. So does `cuCtxRecordEvent`, whose event moreover completes when the
 //! copy starts, and not when it ends.
 
-use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -18,6 +17,7 @@ use super::super::driver::{DRIVER, Handle};
 use super::super::memory;
 use crate::backend::{MEMORY_ALIGNMENT, MemoryKind};
 use crate::error::Error;
+use crate::memory::{Access, Accesses};
 use crate::sync::lock;
 
 /// The other contexts that may still be copying from one slice.
@@ -34,23 +34,7 @@ pub(super) struct Readers {
 
 struct Reader {
     context: Context,
-    /// Spans all that the context has copied.
-    bytes: Range<usize>,
-    /// Its copies were of different ranges.
-    is_mixed: bool,
-}
-
-impl Reader {
-    fn overlaps(&self, bytes: &Range<usize>) -> bool {
-        self.bytes.start < bytes.end && bytes.start < self.bytes.end
-    }
-
-    /// Whether a caller who has borrowed `bytes` for a write can be sure that all its copies are queued. A view
-    /// of some other range may still be on its way to one.
-    fn is_queued_before_write(&self, bytes: &Range<usize>) -> bool {
-        let is_covered = bytes.start <= self.bytes.start && self.bytes.end <= bytes.end;
-        is_covered || (!self.is_mixed && self.overlaps(bytes))
-    }
+    copies: Accesses,
 }
 
 impl Readers {
@@ -66,43 +50,45 @@ impl Readers {
 
     /// For a read on the slice's own stream, which is in the context `own`.
     #[inline]
-    pub(super) fn note_read(&self, own: Handle, bytes: &Range<usize>) {
+    pub(super) fn note_read(&self, own: Handle, access: &Access) {
         if self.was_asked.load(Relaxed)
             && let Some(current) = DRIVER.current_context().ok().filter(|&it| it != own)
             // SAFETY: it is current, so it is valid now. A primary context's handle stays so. Any other may be
             // destroyed before `wait_for`, and we rely on the driver to refuse it then, which a test checks.
             && let Ok(context) = unsafe { Context::new(current) }
         {
-            self.add(context, bytes);
+            self.add(context, access);
         }
     }
 
     #[cold]
-    fn add(&self, context: Context, bytes: &Range<usize>) {
+    fn add(&self, context: Context, access: &Access) {
         let mut list = lock(&self.list);
         if let Some(it) = list.iter_mut().find(|it| it.context == context) {
-            it.is_mixed |= it.bytes != *bytes;
-            it.bytes = it.bytes.start.min(bytes.start)..it.bytes.end.max(bytes.end);
+            it.copies.add(access);
         } else {
-            list.push(Reader { context, bytes: bytes.clone(), is_mixed: false });
+            list.push(Reader { context, copies: Accesses::new(access) });
         }
         self.is_any.store(true, Relaxed);
     }
 
     /// Waits for the copies of any of these bytes.
     #[cold]
-    pub(super) fn wait(&self, bytes: &Range<usize>) -> Result<(), Error> {
-        let contexts: Vec<_> =
-            lock(&self.list).iter().filter(|it| it.overlaps(bytes)).map(|it| it.context).collect();
+    pub(super) fn wait(&self, access: &Access) -> Result<(), Error> {
+        let contexts: Vec<_> = lock(&self.list)
+            .iter()
+            .filter(|it| it.copies.all.overlaps(access))
+            .map(|it| it.context)
+            .collect();
         contexts.iter().try_for_each(wait_for)
     }
 
     /// Like `wait`, for a caller who has borrowed the bytes for a write. Later writes need not wait again.
     #[cold]
-    pub(super) fn wait_before_write(&self, bytes: &Range<usize>) -> Result<(), Error> {
-        self.wait(bytes)?;
+    pub(super) fn wait_before_write(&self, access: &Access) -> Result<(), Error> {
+        self.wait(access)?;
         let mut list = lock(&self.list);
-        list.retain(|it| !it.is_queued_before_write(bytes));
+        list.retain(|it| !it.copies.are_queued_before(access));
         self.is_any.store(!list.is_empty(), Relaxed);
         Ok(())
     }

@@ -126,7 +126,7 @@ impl BeingCopied {
 
 impl Drop for BeingCopied {
     fn drop(&mut self) {
-        if self.1.wait(&Access::ANY.range).is_err() {
+        if self.1.wait(&Access::ANY).is_err() {
             self.0.leak();
         }
     }
@@ -178,9 +178,9 @@ impl Part<'_> {
             Ok(())
         } else if access.range == Access::ANY.range {
             // That is `expose`, which has only a shared borrow.
-            memory.readers.wait(&access.range)
+            memory.readers.wait(access)
         } else {
-            memory.readers.wait_before_write(&access.range)
+            memory.readers.wait_before_write(access)
         }
     }
 
@@ -215,7 +215,7 @@ impl Part<'_> {
         let (found, sibling);
         let is_own = **memory.stream() == *stream;
         if is_own && !self.access.is_write && caller != Caller::PinnedCopy {
-            memory.readers.note_read(handle_of(stream.context()), &self.access.range);
+            memory.readers.note_read(handle_of(stream.context()), &self.access);
         }
         let on = if is_own && memory.allocation.allocator().own_stream().is_reachable() {
             memory.own_target(capture)
@@ -303,7 +303,7 @@ impl Part<'_> {
     /// Stands for every use of these bytes so far.
     pub(super) fn fence(&self) -> Result<AllOf<Cuda>, Error> {
         if self.memory.readers.is_any() {
-            self.memory.readers.wait(&self.access.range)?;
+            self.memory.readers.wait(&self.access)?;
         }
         AllOf::record(self.marks(true)?)
     }
