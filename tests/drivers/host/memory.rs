@@ -8,7 +8,8 @@ use gpu_event_pool::host::{Call, Host, HostStream};
 use gpu_event_pool::{Allocation, Allocator, Error, EventPool, MemoryPool, Reactor};
 
 use crate::lab::{
-    GLANCE, PATIENCE, blocks_until_open, drain, eventually, in_own_process, on_threads, shut,
+    GLANCE, PATIENCE, blocks_until_open, drain, drop_in_callback, eventually, in_own_process,
+    on_threads, shut,
 };
 
 const KIB: usize = 1 << 10;
@@ -179,14 +180,14 @@ fn small_arenas_share_the_systems_granules() {
 
 #[test]
 fn a_trim_ends_though_later_drops_keep_the_cleanup_thread_at_work() {
-    let (host, events, memory) = pools(usize::MAX);
+    let (host, _, memory) = pools(usize::MAX);
     let allocator = allocator(&host, &memory);
     let [first, second, third] = [(); 3].map(|()| allocator.alloc(16 * MIB).unwrap());
     let drop_behind_gate = |block: Allocation<Host>| (shut(allocator.stream()), drop(block)).0;
     let before_trim = drop_behind_gate(first);
     memory.trim();
     let (after_trim, _last) = (drop_behind_gate(second), shut(allocator.stream()));
-    in_callback(&events, move || drop(third));
+    drop_in_callback(third);
     before_trim.open();
     eventually(|| memory.stats().cached == 32 * MIB);
     after_trim.open();
@@ -294,20 +295,20 @@ fn the_cleanup_thread_records_nothing_to_free_a_block() {
 
 #[test]
 fn a_request_waits_for_what_a_callback_has_dropped_on_a_quiet_stream() {
-    let (host, events, memory) = pools(MIB);
+    let (host, _, memory) = pools(MIB);
     let [quiet, needy] = [(); 2].map(|()| allocator(&host, &memory));
     let (block, gate) = (quiet.alloc(MIB).unwrap(), shut(quiet.stream()));
-    in_callback(&events, move || drop(block));
+    drop_in_callback(block);
     drop(blocks_until_open(gate, || needy.alloc(MIB).unwrap()));
 }
 
 /// Only an idle stream could show that those pages are finished, and a busy one may never be.
 #[test]
 fn a_request_does_not_wait_for_ever_for_what_a_callback_has_dropped_on_a_busy_stream() {
-    let (host, events, memory) = pools(MIB);
+    let (host, _, memory) = pools(MIB);
     let [busy, needy] = [(); 2].map(|()| allocator(&host, &memory));
     let (block, gate) = (busy.alloc(MIB).unwrap(), shut(busy.stream()));
-    in_callback(&events, move || drop(block));
+    drop_in_callback(block);
     assert!(matches!(needy.alloc(MIB), Err(Error::OutOfMemory { .. })));
     drain(busy.stream(), gate);
     drop(needy.alloc(MIB).unwrap());
@@ -356,7 +357,7 @@ fn a_stream_that_a_callback_drops_with_its_small_block_is_let_go() {
                 Box::new(allocator.alloc_pinned(KIB).unwrap())
             }
         };
-        in_callback(&events, move || drop(last_handles));
+        drop_in_callback(last_handles);
         memory.trim();
         assert_ne!(watch.strong_count(), 0, "{case}: the block did not wait");
         gate.open();
