@@ -198,6 +198,13 @@ mod stand_in {
     }
 
     #[test]
+    fn a_page_with_over_32_blocks_is_left_to_the_driver() {
+        let saved = |name| compare(&Run::scenario(Driver::StandIn, name)).plain.saved;
+        assert!(saved("a_page_of_32_blocks") > 0.0);
+        assert_eq!(saved("a_page_of_33_blocks"), 0.0);
+    }
+
+    #[test]
     fn an_old_driver_keeps_its_memory() {
         let run = Run::scenario(Driver::OldStandIn, "every_kind");
         assert_eq!(kinds_left_alone(&run), ["ORDERED", "PLAIN", "PINNED"]);

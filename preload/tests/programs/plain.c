@@ -205,6 +205,17 @@ SCENARIO(a_crowded_page_is_recycled_again_once_it_has_emptied) {
     }
 }
 
+static void share_a_page(int count) {
+    Address blocks[count];
+    for (int round = 0; round < 4; round++) {
+        for (int i = 0; i < count; i++) blocks[i] = allocate_plain(false, 512);
+        for (int i = 0; i < count; i++) OK(cu.cuMemFree(blocks[i]));
+    }
+}
+
+SCENARIO(a_page_of_32_blocks) { share_a_page(32); }
+SCENARIO(a_page_of_33_blocks) { share_a_page(33); }
+
 SCENARIO(threads_may_crowd_a_page_together) {
     pthread_t threads[4];
     cycle_plain(1024);

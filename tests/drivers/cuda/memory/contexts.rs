@@ -1,7 +1,8 @@
 //! Other contexts, and a reset.
 
 use cudarc::driver::DevicePtr;
-use gpu_event_pool::EventPool;
+use gpu_event_pool::host::Host;
+use gpu_event_pool::{EventPool, Fence};
 
 use super::*;
 use crate::host_function::drop_in_host_function;
@@ -14,6 +15,7 @@ enum Next {
     Drop,
     DropInCallback,
     DropInHostFunction,
+    DropOnHostStream,
 }
 
 /// The slice is large and only its end is overwritten, so a write that merely starts with the copy wins.
@@ -37,6 +39,10 @@ fn check_copy_to_another_context<T>(gpu: &Gpu, nexts: &[Next], prepare: impl Fn(
             Next::Write | Next::Drop => kept = Some(x),
             Next::DropInCallback => drop_in_callback(x),
             Next::DropInHostFunction => drop_in_host_function(stream, Box::new(x)),
+            Next::DropOnHostStream => {
+                let host = Host::new().stream().unwrap();
+                host.launch(move || drop(x)).and_then(|()| host.synchronize()).unwrap();
+            }
         }
         blocks_until_open(gate, || {
             let mut x = kept.filter(|_| matches!(next, Next::Write)).unwrap_or_else(|| {
@@ -55,7 +61,13 @@ fn check_copy_to_another_context<T>(gpu: &Gpu, nexts: &[Next], prepare: impl Fn(
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn a_copy_to_another_context_reads_the_slices_values() {
-    let nexts = [Next::Write, Next::Drop, Next::DropInCallback, Next::DropInHostFunction];
+    let nexts = [
+        Next::Write,
+        Next::Drop,
+        Next::DropInCallback,
+        Next::DropInHostFunction,
+        Next::DropOnHostStream,
+    ];
     run(|gpu: &Gpu| check_copy_to_another_context(gpu, &nexts.repeat(2), || ()));
 }
 
@@ -112,6 +124,19 @@ fn another_thread_may_copy_a_per_thread_streams_slice_to_another_context() {
         std::thread::scope(|scope| _ = scope.spawn(|| theirs.memcpy_dtod(&x, &mut copy).unwrap()));
         blocks_until_open(gate, || drop(x));
         assert_eq!(theirs.clone_dtoh(&copy).unwrap(), [7; KIB]);
+    });
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_fence_covers_a_copy_to_another_context() {
+    run(|gpu: &Gpu| {
+        let ((_memory, allocator), theirs) = (pool_and_allocator(gpu), gpu.foreign_stream());
+        let (x, shut) = (allocator.clone_htod(&[7_u8; KIB]).unwrap(), gpu.stream());
+        let (mut copy, gate) = (theirs.alloc_zeros::<u8>(KIB).unwrap(), gpu.shut(&shut));
+        gpu.pool().order(&shut, &theirs).unwrap();
+        theirs.memcpy_dtod(&x, &mut copy).unwrap();
+        blocks_until_open(gate, || x.fence().unwrap().synchronize().unwrap());
     });
 }
 
