@@ -4,6 +4,7 @@
 //! puts them back. A thread that asks for one in the meantime finds none, but must not be refused.
 //! So the list counts these *gathers*. A refusal stands only if no other gather is open after the
 //! search, and none has put items back during it, perhaps into a magazine that was already searched.
+//! One lock around every batch would be simpler, but a frozen batch would then stop the others.
 
 use std::mem;
 

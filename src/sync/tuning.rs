@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 /// Items in a magazine. Threads trade whole magazines, so this sets how rarely they share a write.
+/// With 64, a hand-off would trade twice as often.
 pub(crate) const MAGAZINE_CAPACITY: usize = 128;
 
 /// Magazines made ahead for each cache: the two that it keeps, and a third while it trades.
